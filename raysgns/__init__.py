@@ -1,0 +1,31 @@
+"""Word, item and document embeddings, trained on one machine or on a Ray cluster."""
+
+from raysgns.api import load, remove, restore, resume, train, update
+from raysgns.config import Config
+from raysgns.errors import ConfigError, InputError, ModelError, RaysgnsError, TrainingError, UnknownKeyError
+from raysgns.model.model import Model
+from raysgns.model.report import Report
+from raysgns.model.vectors import KeyedVectors
+from raysgns.training.progress import Progress
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Config",
+    "ConfigError",
+    "InputError",
+    "KeyedVectors",
+    "Model",
+    "ModelError",
+    "Progress",
+    "RaysgnsError",
+    "Report",
+    "TrainingError",
+    "UnknownKeyError",
+    "load",
+    "remove",
+    "restore",
+    "resume",
+    "train",
+    "update",
+]

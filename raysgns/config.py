@@ -1,0 +1,191 @@
+"""Every option, declared once. Keywords, YAML keys, flags and docs/options.md all come from here."""
+
+import codecs
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+import fsspec
+import yaml
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic.fields import FieldInfo
+
+from raysgns.errors import ConfigError, did_you_mean
+
+# These describe where a run happens. An update does not inherit them.
+MACHINE_OPTIONS = frozenset({"num_workers", "threads", "num_servers", "address", "use_ray", "storage_options"})
+# These describe one run's circumstances, so an update does not inherit them either.
+ONE_RUN_OPTIONS = frozenset({"initial_vectors", "overwrite"})
+# These may hold credentials.
+NEVER_STORED = frozenset({"storage_options"})
+
+Location = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+
+
+def _option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+def _by_objective(sgns: int, spherical: int, description: str, **limits: Any) -> Any:
+    return Field(
+        default_factory=lambda options: spherical if options.get("objective") == "spherical" else sgns,
+        description=description,
+        json_schema_extra={"shown_default": f"{sgns}; spherical {spherical}"},
+        **limits,
+    )
+
+
+def _chosen(shown_default: str, description: str, **limits: Any) -> Any:
+    """An option that the run chooses when it is left as None."""
+    return Field(None, description=description, json_schema_extra={"shown_default": shown_default}, **limits)
+
+
+class Config(BaseModel):
+    """The options of a run. See docs/options.md."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    objective: Literal["sgns", "spherical"] = _option(
+        "sgns", "Skip-gram with negative sampling, or spherical word and document vectors."
+    )
+    vector_size: int = _option(100, "Numbers in a vector.", ge=1, le=4_096)
+    window: int = _by_objective(5, 10, "Greatest distance between a word and its context.", ge=1, le=10_000)
+    negative: int = _by_objective(5, 2, "Negative samples for each pair.", ge=1, le=1_000)
+    min_count: int = _option(5, "Keys seen fewer times than this get no vector.", ge=1)
+    sample: float = _option(1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1)
+    ns_exponent: float = _option(0.75, "Negatives are drawn in proportion to count to this power.", ge=-1, le=1)
+    epochs: int | None = _chosen("5; spherical 10; incremental 1", "Passes over the input.", ge=1, le=1_000_000)
+    seed: int = _option(1, "Seed of every random choice.", ge=0, lt=2**63)
+    learning_rate: float | None = _chosen("by objective and kind of run", "The rate at the start.", ge=0, le=1e6)
+    schedule: Literal["linear", "constant", "inverse-time"] | None = _chosen(
+        "by objective and kind of run", "How the rate changes: down to 0, not at all, or as 1 / (1 + tokens / t0)."
+    )
+    schedule_tokens: int | None = _chosen(
+        "the tokens of the first batch",
+        "t0 of the inverse-time schedule: the tokens after which the rate has halved.",
+        ge=1,
+    )
+    unigram_table_size: int = _option(100_000_000, "Most slots in the table of negatives.", ge=1, lt=2**31)
+    margin: float = _option(0.15, "Margin of the spherical loss.", gt=0, le=2)
+
+    incremental: bool = _option(False, "One pass in file order: count a mini-batch, train on it, go on.")
+    batch_tokens: int = _option(1_000_000, "Rough size of an incremental mini-batch. A row is never divided.", ge=1)
+    replay: float = _option(0, "In an update, earlier tokens read again for each new one.", ge=0)
+    max_vocab_size: int | None = _option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
+    decay: float = _option(1, "An update first multiplies the earlier counts by this.", gt=0, le=1)
+    freeze: bool = _option(False, "Keep the existing vectors as they are, and train only new keys.")
+    initial_vectors: Location | None = _option(None, "A word2vec or GloVe file whose vectors a new model starts from.")
+
+    column: str | None = _chosen("text, or the only one that would do", "The column of text or of token lists.")
+    id_column: str | None = _chosen("a row's position", "The column of document ids.")
+    tokenizer: Literal["whitespace", "words"] = _option(
+        "whitespace", "Split text at white space, or into lower-cased runs of letters, marks and digits."
+    )
+    input_format: Literal["parquet", "text", "jsonl", "csv", "tsv"] | None = _chosen(
+        "by file name", "The format of the input files."
+    )
+    encoding: str = _option("utf-8", "Encoding of text, JSON Lines, CSV and TSV files.")
+    delimiter: str | None = _chosen("comma; tab for TSV", "The character between the fields of CSV and TSV files.")
+
+    holdout: float = _option(0, "Share of the rows kept out of training, to measure the loss on.", ge=0, le=0.5)
+    validation: Location | None = _option(None, "A file, folder or glob to measure the held-out loss on.")
+    patience: int | None = _option(None, "Stop after this many held-out losses in a row that are no new low.", ge=1)
+
+    num_workers: int | None = _chosen(
+        "one a node", "Shards of the corpus. One actor is asked for each.", ge=1, le=4_096
+    )
+    threads: int | None = _chosen("a worker's share of its node's CPUs", "Threads of each worker.", ge=1, le=1_024)
+    num_servers: int = _option(1, "Parameter servers that the rows are dealt over.", ge=1, le=256)
+    checkpoint_seconds: float = _option(300, "Least time between checkpoints. 0 is every round.", ge=0)
+    use_ray: bool = _option(True, "Run on Ray, or else in this process.")
+    address: str | None = _chosen("the running cluster, or a new local one", "Address of the Ray cluster.")
+    storage_options: dict[str, Any] | None = _option(None, "Options for fsspec. Never stored or shown.", repr=False)
+    overwrite: bool = _option(False, "Let a new model replace one that has been updated since it was trained.")
+
+    def __init__(self, **options: Any) -> None:
+        try:
+            super().__init__(**options)
+        except ValidationError as error:
+            problems = [
+                _explain(problem) for problem in error.errors() if problem["type"] != "default_factory_not_called"
+            ]
+            raise ConfigError(" ".join(problems)) from None  # pydantic's own text could show credentials
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known_encoding(cls, name: str) -> str:
+        try:
+            return codecs.lookup(name).name
+        except LookupError:
+            raise ValueError("an encoding that Python knows, such as utf-8, cp1252 or utf-16") from None
+
+    @field_validator("delimiter")
+    @classmethod
+    def _is_one_character(cls, delimiter: str | None) -> str | None:
+        delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '\r\n"'):
+            raise ValueError("one ASCII character other than a quote or a line break, or 'tab'")
+        return delimiter
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, as opposed to left at their defaults."""
+        return {name: getattr(self, name) for name in type(self).model_fields if name in self.model_fields_set}
+
+    def replacing(self, **options: Any) -> Self:
+        return type(self)(**(self.given() | options))
+
+
+def gather_options(config: Config | str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Config:
+    """A Config or a YAML file, with keywords laid over it."""
+    if config is None or isinstance(config, Config):
+        return (config or Config()).replacing(**keywords)
+    return Config(**(_read_yaml(os.fspath(config), keywords.get("storage_options") or {}) | dict(keywords)))
+
+
+def allowed_values(field: FieldInfo) -> str:
+    """An option's range in words; empty when it has none."""
+    words = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}
+    limits = [
+        (word, getattr(limit, key)) for limit in field.metadata for key, word in words.items() if hasattr(limit, key)
+    ]
+    return " and ".join(f"{word} {value:,}".removesuffix(".0") for word, value in limits)
+
+
+def shown_default(field: FieldInfo) -> str:
+    if isinstance(field.json_schema_extra, dict):
+        return str(field.json_schema_extra["shown_default"])
+    if isinstance(field.default, bool):
+        return "on" if field.default else "off"
+    return "none" if field.default is None else str(field.default)
+
+
+def _explain(problem: Any) -> str:
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"There is no option {name!r}.{did_you_mean(name.lower(), Config.model_fields)}"
+    if problem["type"].startswith(("greater_than", "less_than")):
+        wanted = allowed_values(Config.model_fields[name])
+    else:
+        wanted = problem["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
+    return f"{name} must be {wanted}" + ("." if name in NEVER_STORED else f", not {problem['input']!r}.")
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML would let the last of two equal keys win in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        names = [str(key.value) for key, _ in node.value]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise yaml.MarkedYAMLError(problem=f"{repeated[0]} is given twice", problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def _read_yaml(path: str, storage_options: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        with fsspec.open(path, "rb", **storage_options) as file:
+            options = yaml.load(file, _UniqueKeyLoader)  # from a stream, errors quote no line, and so no credential
+    except (OSError, yaml.YAMLError) as error:
+        raise ConfigError(f"Cannot read the configuration {path}: {' '.join(str(error).split())}") from None
+    if not isinstance(options, dict | None):
+        raise ConfigError(f"{path} must hold lines of the form 'option: value'.")
+    return {str(name): value for name, value in (options or {}).items()}

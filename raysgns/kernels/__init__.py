@@ -1,0 +1,1 @@
+"""Compiled inner loops: free Numba functions over plain arrays."""

@@ -1,0 +1,89 @@
+"""A table as it is laid out for training, and the ways its rows start and travel."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raysgns.arrays import CACHE_LINE_FLOATS, Array, aligned_rows
+from raysgns.kernels import simd
+from raysgns.kernels.hashing import scramble
+from raysgns.kernels.jit import inlined, kernel
+
+# A row whose sum is this does not move: AdaGrad's step vanishes, and adding to the sum changes nothing.
+FROZEN = 1e300
+
+
+class Rows(NamedTuple):
+    vectors: Array  # float32 (rows, padded size), with zeros in the padding
+    # float64 (rows): how much each row has trained, as its objective counts it. In float32 a
+    # frequent row's sum would stop growing at 2^24 times its increment.
+    sums: Array
+
+    @classmethod
+    def allocate(cls, count: int, vector_size: int) -> "Rows":
+        return cls(aligned_rows(count, vector_size), np.zeros(count))
+
+
+@inlined
+def prefetch_row(table: Rows, slot: int, vector_size: int) -> None:
+    simd.prefetch_item(table.sums, slot)
+    for column in range(0, vector_size, CACHE_LINE_FLOATS):
+        simd.keep_rolled()
+        simd.prefetch(simd.row(table.vectors, slot), column)
+
+
+@inlined
+def normalise(vector: Array) -> None:
+    square = np.float32(0)
+    for k in range(len(vector)):
+        square += vector[k] * vector[k]
+    scale = np.float32(1) / np.sqrt(square)
+    for k in range(len(vector)):
+        vector[k] *= scale
+
+
+@kernel
+def randomise(
+    vectors: Array, slots: Array, hashes: Array, seed: int, vector_size: int, limit: float, unit: bool
+) -> None:
+    """Makes rows uniform in ±limit, then of unit length if asked. A row depends on its hash and the seed alone."""
+    for i in range(len(slots)):
+        vector, stream = vectors[slots[i]], scramble(seed, hashes[i])
+        for k in range(vector_size):
+            vector[k] = ((scramble(stream, k) >> np.uint64(40)) + 0.5 - 2**23) * (limit / 2**23)
+        if unit:
+            normalise(vector)
+
+
+@kernel
+def copy_rows(source: Array, taken: Array, target: Array, placed: Array) -> None:
+    """target[placed] = source[taken], where one of the tables may have padding that the other lacks."""
+    for i in range(len(taken)):
+        old, new = source[taken[i]], target[placed[i]]
+        for k in range(min(len(old), len(new))):
+            new[k] = old[k]
+
+
+@kernel
+def subtract_rows(trained: Array, slots: Array, pulled: Array, moved: Array, changes: Array) -> None:
+    """changes = trained[slots[moved]] - pulled[moved]"""
+    for i in range(len(moved)):
+        new, old, change = trained[slots[moved[i]]], pulled[moved[i]], changes[i]
+        for k in range(len(change)):
+            change[k] = new[k] - old[k]
+
+
+@kernel
+def assign_slots(rows: Array, slot_by_row: Array, listed: Array, count: int, slots: Array) -> int:
+    """Appends the new ones of `rows` to the first `count` of `listed`, and returns its new length.
+
+    slots[i] becomes the place of rows[i] in `listed`. `slot_by_row` holds those places plus one.
+    """
+    for i in range(len(rows)):
+        row = np.uint32(rows[i])
+        if slot_by_row[row] == 0:
+            listed[count] = row
+            count += 1
+            slot_by_row[row] = count
+        slots[i] = slot_by_row[row] - 1
+    return count

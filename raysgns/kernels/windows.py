@@ -1,0 +1,186 @@
+"""From a shard's tokens to training windows. Both objectives train on what is drawn here.
+
+An epoch is the shard's documents laid end to end in a shuffled order, and any range of positions
+in it can be drawn alone. Whether a token is kept and how wide its window is depend only on the
+epoch's seed and the token's place in the shard. So a document that is cut between two ranges
+yields exactly the pairs of the whole.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from raysgns.arrays import Array
+from raysgns.kernels.hashing import below, scramble
+from raysgns.kernels.jit import inlined, kernel
+from raysgns.kernels.simd import keep_rolled
+
+NO_DOCUMENT = -1
+
+
+class Epoch(NamedTuple):
+    tokens: Array  # int32 ids; 0 stands for every unknown key
+    offsets: Array  # int64 (documents + 1): where each document starts in `tokens`
+    order: Array  # int64 (documents): the shuffled order
+    ends: Array  # int64 (documents): the position in the epoch at which order[i] ends
+    keep: Array  # uint32 by id: the chance that subsampling keeps it, times 2^32 - 1
+    window: int
+    seed: int
+
+
+class Slots(NamedTuple):
+    """Where a block's rows are in the worker's tables."""
+
+    by_id: Array  # int32
+    negatives: Array  # int32: the pool of draws from the unigram table
+    documents: Array  # int32 for each document of the block, or empty when there are no document rows
+    first_document: int  # the place in `Epoch.order` of documents[0]
+    hot: int  # slots below this are private: each thread adds its own offset
+
+
+class Windows(NamedTuple):
+    """Window w has the centre kept[centres[w]] and the other positions in starts[w]:stops[w]."""
+
+    kept: Array  # int32 slots
+    widths: Array  # of the window around each kept token
+    centres: Array
+    starts: Array
+    stops: Array
+    documents: Array
+    outputs: Array  # int32, 1 + draws for each window: its centre's slot, then its negatives
+
+    @classmethod
+    def allocate(cls, tokens: int, window: int, draws: int) -> "Windows":
+        # Kernels prefetch for windows past the last, so every array has valid slots to spare.
+        size = tokens + 3 * window + 8
+        kept, widths, centres, starts, stops, documents = np.zeros((6, size), np.int32)
+        return cls(kept, widths, centres, starts, stops, documents, np.zeros((tokens + 4) * (1 + draws), np.int32))
+
+
+@kernel
+def shuffle(offsets: Array, order: Array, ends: Array, seed: int) -> None:
+    """Fills an epoch's `order` and `ends`."""
+    for i in range(len(order)):
+        j = np.int64(scramble(seed, i) % np.uint64(i + 1))
+        order[i] = order[j]
+        order[j] = i
+    position = 0
+    for i in range(len(order)):
+        position += offsets[order[i] + 1] - offsets[order[i]]
+        ends[i] = position
+
+
+@inlined
+def _survives(epoch: Epoch, token: int, bits: np.uint64) -> bool:
+    return np.uint32(bits) < epoch.keep[np.uint32(token)]
+
+
+@inlined
+def _is_kept(epoch: Epoch, at: int) -> bool:
+    return _survives(epoch, epoch.tokens[at], scramble(epoch.seed, at))
+
+
+@inlined
+def _piece(epoch: Epoch, place: int, start: int, stop: int) -> tuple[int, int, int, int]:
+    """The part of document order[place] inside start:stop, as indices into `tokens`.
+
+    Returns (left, first, last, right): centres are in first:last, and left:right adds the tokens
+    on either side that their windows can reach.
+    """
+    document = epoch.order[place]
+    begin, end = epoch.offsets[document], epoch.offsets[document + 1]
+    shift = end - epoch.ends[place]
+    first, last = max(begin, start + shift), min(end, stop + shift)
+    left, found = first, 0
+    while left > begin and found < epoch.window:
+        left -= 1
+        found += _is_kept(epoch, left)
+    right, found = last, 0
+    while right < end and found < epoch.window:
+        found += _is_kept(epoch, right)
+        right += 1
+    return left, first, last, right
+
+
+@kernel
+def mark_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, used: Array) -> None:
+    """Sets used[id] for every id that the positions start:stop, in the documents `places`, can train."""
+    for place in range(places[0], places[1]):
+        left, _, _, right = _piece(epoch, place, start, stop)
+        for at in range(left, right):
+            used[np.uint32(epoch.tokens[at])] = True
+
+
+@inlined
+def _private(slot: int, hot: int, offset: int) -> int:
+    return slot + (offset if slot < hot else 0)
+
+
+@inlined
+def _subsample(epoch: Epoch, start: int, stop: int, windows: Windows, count: int) -> int:
+    """Appends the ids kept from tokens[start:stop] to the `count` in `windows.kept`."""
+    for at in range(start, stop):
+        keep_rolled()
+        token, bits = epoch.tokens[np.uint64(at)], scramble(epoch.seed, at)
+        windows.kept[np.uint64(count)] = token
+        windows.widths[np.uint64(count)] = 1 + below(bits, epoch.window)
+        count += _survives(epoch, token, bits)
+    return count
+
+
+@kernel
+def draw_windows(
+    epoch: Epoch, slots: Slots, places: tuple[int, int], start: int, stop: int, draws: int, offset: int, out: Windows
+) -> int:
+    """Fills `out` with the windows of the positions start:stop, and returns how many there are.
+
+    `draws` is the number of negatives a window, and `offset` where this thread's private slots are.
+    """
+    kept = count = 0
+    for place in range(places[0], places[1]):
+        left, first, last, right = _piece(epoch, place, start, stop)
+        document = slots.documents[place - slots.first_document] if len(slots.documents) else NO_DOCUMENT
+        lowest = kept
+        first_centre = _subsample(epoch, left, first, out, lowest)
+        last_centre = _subsample(epoch, first, last, out, first_centre)
+        kept = _subsample(epoch, last, right, out, last_centre)
+        if kept == lowest and document != NO_DOCUMENT:
+            # Subsampling must not leave a short document's row untrained.
+            for at in range(first, last):
+                if epoch.tokens[at]:
+                    out.kept[lowest] = epoch.tokens[at]
+                    kept = last_centre = lowest + 1
+        if kept - lowest < 2 and document == NO_DOCUMENT:
+            kept = lowest
+            continue
+        for i in range(last_centre - first_centre):
+            centre, w = first_centre + i, np.uint64(count + i)
+            width = out.widths[np.uint64(centre)]
+            out.centres[w], out.documents[w] = centre, document
+            out.starts[w], out.stops[w] = max(lowest, centre - width), min(kept, centre + width + 1)
+        count += last_centre - first_centre
+
+    ids, by_id, hot = out.kept, slots.by_id, slots.hot
+    for i in range(kept):
+        ids[i] = _private(by_id[np.uint32(ids[i])], hot, offset)
+    ids[kept] = 0
+    # The pool's draws are independent already, and reading it in order from a random start misses no cache.
+    filled, cursor = 0, below(scramble(~epoch.seed, start), len(slots.negatives))
+    while filled < count * (1 + draws):
+        pool, outputs = slots.negatives[cursor:], out.outputs[filled : count * (1 + draws)]
+        for i in range(min(len(pool), len(outputs))):
+            outputs[i] = _private(pool[i], hot, offset)
+        filled, cursor = filled + len(pool), 0
+    for w in range(count):
+        out.outputs[np.uint64(w * (1 + draws))] = ids[np.uint32(out.centres[w])]
+    return count
+
+
+@kernel
+def count_known(tokens: Array, offsets: Array, counts: Array) -> None:
+    """Counts each document's tokens that have a row."""
+    for document in range(len(counts)):
+        known = 0
+        for token in tokens[offsets[document] : offsets[document + 1]]:
+            known += token != 0
+        counts[document] = known
