@@ -1,0 +1,90 @@
+"""Which columns can be trained on, and which of a table's to use."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from raysgns.config import Config
+from raysgns.errors import InputError, did_you_mean
+
+STRING, INTEGER = pa.large_string(), pa.int64()
+DEFAULT_COLUMN = "text"
+
+
+@dataclass(frozen=True)
+class Columns:
+    column: str
+    id_column: str | None
+    key_type: pa.DataType | None  # None for a column of nothing but nulls
+    id_type: pa.DataType | None
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    )
+
+
+def scalar_key_type(kind: pa.DataType) -> pa.DataType | None:
+    """The type that values of this kind have as keys; the null type for nulls; None if they cannot be keys."""
+    if pa.types.is_dictionary(kind):
+        return scalar_key_type(kind.value_type)
+    if pa.types.is_integer(kind):
+        return INTEGER
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
+        return STRING
+    return kind if pa.types.is_null(kind) else None
+
+
+def _token_type(kind: pa.DataType) -> pa.DataType | None:
+    if is_list(kind):
+        return scalar_key_type(kind.value_type)
+    found = scalar_key_type(kind)
+    return None if found == INTEGER else found  # one integer a row has no context
+
+
+def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
+    """A column's name as the table spells it. Letter case and surrounding spaces count only to break a tie."""
+    found = [column for column in schema.names if column == wanted] or [
+        column for column in schema.names if column.strip().casefold() == wanted.strip().casefold()
+    ]
+    if len(found) > 1:
+        raise InputError(f"{name} has {len(found)} columns named {wanted!r}. Rename all but one.")
+    return found[0] if found else None
+
+
+def _offer(usable: list[str], option: str) -> str:
+    if not usable:
+        return "None of its columns would do."
+    return f"Set {option} to one that would do: {', '.join(map(repr, usable))}."
+
+
+def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
+    """Finds and checks the columns that the options ask for, in the table called `name`."""
+    id_column, id_type = None, None
+    if config.id_column is not None:
+        usable = [field.name for field in schema if scalar_key_type(field.type) is not None]
+        id_column = _find(schema, config.id_column, name)
+        if id_column is None:
+            hint = did_you_mean(config.id_column, usable)
+            raise InputError(f"{name} has no column {config.id_column!r}.{hint} {_offer(usable, 'id_column')}")
+        if (id_type := scalar_key_type(schema.field(id_column).type)) is None:
+            kind = schema.field(id_column).type
+            raise InputError(
+                f"Column {id_column!r} of {name} holds {kind}, not strings or integers. {_offer(usable, 'id_column')}"
+            )
+
+    usable = [field.name for field in schema if _token_type(field.type) is not None and field.name != id_column]
+    wanted = DEFAULT_COLUMN if config.column is None else config.column
+    column = _find(schema, wanted, name)
+    if column is None and config.column is None and len(usable) == 1:
+        column = usable[0]
+    if column is None:
+        raise InputError(f"{name} has no column {wanted!r}.{did_you_mean(wanted, usable)} {_offer(usable, 'column')}")
+    if (key_type := _token_type(schema.field(column).type)) is None:
+        kind = schema.field(column).type
+        raise InputError(
+            f"Column {column!r} of {name} holds {kind}, not text or lists of tokens. {_offer(usable, 'column')}"
+        )
+    key_type, id_type = (None if kind == pa.null() else kind for kind in (key_type, id_type))
+    return Columns(column, id_column, key_type, id_type)

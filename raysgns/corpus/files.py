@@ -1,0 +1,110 @@
+"""Finding input files, and telling whether one has changed."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+from fsspec.core import has_magic
+
+from raysgns.errors import InputError
+from raysgns.locations import Location, PathLike, StorageOptions, explaining
+
+_DIGEST_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class File:
+    location: Location
+    size: int
+    stamp: str  # the file system's own mark of a version: an ETag, or a time
+
+    @classmethod
+    def from_info(cls, location: Location, info: dict[str, Any]) -> "File":
+        marks = (
+            info[name] for name in ("ETag", "etag", "mtime", "LastModified", "last_modified", "created") if name in info
+        )
+        return cls(location, int(info["size"]), str(next(marks, "")))
+
+    @classmethod
+    def at(cls, location: Location) -> "File":
+        location.fs.invalidate_cache()
+        return cls.from_info(location, location.fs.info(location.path))
+
+    def digest(self) -> str:
+        """A hash of the size and of both ends. It stays the same when a file is copied or touched."""
+        fs, path = self.location.fs, self.location.path
+        ends = [(0, min(self.size, _DIGEST_BYTES)), (max(_DIGEST_BYTES, self.size - _DIGEST_BYTES), self.size)]
+        with explaining(InputError, f"read {self.location}"):
+            content = b"".join(fs.cat_file(path, start, stop) for start, stop in ends if start < stop)
+        return hashlib.sha256(b"%d " % self.size + content).hexdigest()[:32]
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Opens the file, after checking that it is the version that was planned on."""
+        location = self.location
+        with explaining(InputError, f"read {location}"):
+            try:
+                now = File.at(location)
+            except FileNotFoundError:
+                advice = (
+                    " Every node must see a local path: use a shared folder or an object store." * location.is_local
+                )
+                raise InputError(f"{location} is gone, or is not visible from this node.{advice}") from None
+            # Copies of a local file on other nodes have times of their own.
+            if now.size != self.size or (now.stamp != self.stamp and not location.is_local):
+                raise InputError(f"{location} changed during the run. Train on files that are complete.")
+            # Readers ask for large ranges, and reading ahead would fetch columns that nobody wants.
+            with location.fs.open(location.path, "rb", cache_type="none") as stream:
+                yield stream
+
+
+@dataclass(frozen=True)
+class Listing:
+    groups: list[list[File]]  # for each input, in path order
+    ignored: int
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Hadoop's rule for markers, checksums and work in progress. A partition such as `_day=1` is data."""
+    names = relative_path.split("/")
+    return any(n.startswith(".") or (n.startswith("_") and "=" not in n) or n.endswith("_$folder$") for n in names)
+
+
+def _expand(location: Location) -> tuple[str, dict[str, dict[str, Any]]]:
+    """Everything that a file, folder or glob stands for, and the root below which names may hide a file."""
+    fs, path = location.fs, location.path
+    if fs.isfile(path):
+        return path, {path: fs.info(path)}
+    if not has_magic(path) or fs.isdir(path):
+        return path, fs.find(path, detail=True)
+    found = {}
+    for match, info in fs.glob(path, detail=True).items():
+        found |= fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
+    return re.split(r"[*?\[]", path)[0].rpartition("/")[0], found
+
+
+def list_files(inputs: Sequence[PathLike], storage_options: StorageOptions, output: Location | None) -> Listing:
+    """The data files of the inputs, each once. A model's own folder is never data."""
+    groups, ignored, seen = [], 0, set()
+    for url in inputs:
+        location = Location.of(url, storage_options)
+        with explaining(InputError, f"list {location}"):
+            root, found = _expand(location)
+        files = []
+        for path, info in sorted(found.items()):
+            file = File.from_info(Location(location.fs, path), info)
+            is_output = output is not None and str(file.location).startswith(f"{output}/")
+            if is_output or path.endswith("/") or _is_hidden(path[len(root) :]):
+                ignored += 1
+            else:
+                files.append(file)
+        if not files:
+            only_hidden = " but hidden ones, whose names start with '_' or '.'" if found else ""
+            raise InputError(f"There are no files at {location}{only_hidden}.")
+        groups.append([file for file in files if str(file.location) not in seen])
+        ignored += len(files) - len(groups[-1])
+        seen.update(str(file.location) for file in files)
+    return Listing(groups, ignored)

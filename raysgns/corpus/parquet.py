@@ -1,0 +1,79 @@
+"""Parquet files."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from raysgns.config import Config
+from raysgns.corpus.columns import choose_columns
+from raysgns.corpus.files import File
+from raysgns.corpus.source import CHUNK_BYTES, Chunk, Source, Span, Split, even_ranges
+from raysgns.errors import InputError
+
+# A column of repeated values is far larger decoded than its metadata says.
+_MOST_ROWS_A_CHUNK = 16_384
+_READ_BYTES = 4 << 20
+
+
+class RowGroup(NamedTuple):
+    start: int
+    rows: int
+    weight: int
+
+
+class ParquetSource(Source):
+    def __init__(self, file: File, config: Config) -> None:
+        self.file, self.name = file, str(file.location)
+        with self._open() as parquet:
+            columns, metadata = choose_columns(parquet.schema_arrow, config, self.name), parquet.metadata
+            leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] == columns.column]
+        self.column, self.id_column = columns.column, columns.id_column
+        self.key_type, self.id_type = columns.key_type, columns.id_type
+        self._groups: list[RowGroup] = []
+        self.row_count = 0
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            chunks = [group.column(leaf) for leaf in leaves]
+            weight = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
+            self._groups.append(RowGroup(self.row_count, group.num_rows, weight))
+            self.row_count += group.num_rows
+        self.weight = sum(group.weight for group in self._groups)
+
+    def cut(self, number: int, target: float, workers: int) -> list[Split]:
+        return [
+            Split(
+                self,
+                Span(number, 0, group.start + start, group.start + stop),
+                group.weight * (stop - start) / group.rows,
+            )
+            for group in self._groups
+            for start, stop in even_ranges(group.rows, group.weight / target)
+        ]
+
+    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        """Decodes only the row groups that the spans touch, and each only as far as they reach."""
+        names = list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
+        number = spans[0].source
+        with self._open() as parquet:
+            for index, (row, rows, weight) in enumerate(self._groups):
+                stops = [span.stop_row for span in spans if span.start_row < row + rows and span.stop_row > row]
+                if not stops or not rows:
+                    continue
+                size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * rows // max(weight, 1)))
+                for batch in parquet.iter_batches(size, [index], names, use_threads=False):
+                    ids = None if self.id_column is None else batch[self.id_column]
+                    yield Chunk(Span(number, 0, row, row + len(batch)), batch[self.column], ids)
+                    row += len(batch)  # noqa: PLW2901
+                    if row >= max(stops):
+                        break
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with self.file.open() as stream:
+            try:
+                # Buffered, a row group is streamed. Otherwise its whole column is read at once.
+                yield pq.ParquetFile(stream, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
+            except pa.ArrowException as error:
+                raise InputError(f"{self.name} is not a complete Parquet file: {error}") from None

@@ -1,0 +1,133 @@
+"""A shard: rows as int32 tokens in scratch files."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array, empty, grown
+from raysgns.corpus.scratch import ScratchArray, ScratchList, scratch_zeros
+from raysgns.corpus.source import Span
+from raysgns.kernels.windows import Epoch, count_known, shuffle
+from raysgns.vocab.counter import KeyCounter, Tally
+from raysgns.vocab.index import KeyIndex
+from raysgns.vocab.messages import Lexicon
+
+_TOKENS_A_PASS = 1 << 20
+
+# By (source, first_byte): the position, among all the rows that a model has read, of row 0 there.
+Origins = Mapping[tuple[int, int], int]
+
+
+class Shard:
+    """A token is 1 + its key's place in the lexicon, or 0 if the key has no row."""
+
+    def __init__(self, tokens: Array, offsets: Array, lexicon: Lexicon) -> None:
+        self.tokens, self.offsets = tokens, offsets
+        self.rows = np.concatenate([np.zeros(1, np.int32), lexicon.rows])
+        self.keep = np.concatenate([np.zeros(1, np.uint32), lexicon.keep])
+        self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
+        self._seed: int | None = None
+
+    def epoch(self, seed: int, window: int) -> Epoch:
+        if seed != self._seed:
+            shuffle(self.offsets, self._order, self._ends, seed)
+            self._seed = seed
+        return Epoch(self.tokens, self.offsets, self._order, self._ends, self.keep, window, seed)
+
+    def known_tokens(self) -> Array:
+        """For each row, its tokens whose keys have rows."""
+        counts = scratch_zeros(len(self.offsets) - 1, np.int64)
+        count_known(self.tokens, self.offsets, counts)
+        return counts
+
+
+@dataclass(frozen=True)
+class _Segment:
+    """Tokens up to `stop` that are numbered by these keys."""
+
+    stop: int
+    keys: pa.Array
+
+
+class ShardWriter:
+    """Numbers and counts tokens as they are read.
+
+    With a `capacity`, memory is bounded: when that many keys have been seen, they go to disk, their
+    counts go into a Misra-Gries summary, and numbering starts afresh.
+    """
+
+    def __init__(self, key_type: pa.DataType, capacity: int | None) -> None:
+        self._capacity = capacity
+        self._index, self._counts = KeyIndex(key_type), empty(np.int64)
+        self._summary: KeyCounter | None = None
+        self._segments: ScratchList[_Segment] = ScratchList()
+        self._ids: ScratchList[tuple[Span, pa.Array | None]] = ScratchList()
+        self._tokens, self._offsets = ScratchArray(np.int32), ScratchArray(np.int64)
+        self._offsets.append(np.zeros(1))
+
+    @property
+    def row_count(self) -> int:
+        return len(self._offsets) - 1
+
+    @property
+    def token_count(self) -> int:
+        return len(self._tokens)
+
+    def append(self, tokens: pa.Array, lengths: Array) -> None:
+        self._offsets.append(len(self._tokens) + np.cumsum(lengths))
+        for start in range(0, len(tokens), _TOKENS_A_PASS):
+            numbers = self._index.add(tokens[start : start + _TOKENS_A_PASS])
+            self._counts = grown(self._counts, len(self._index))
+            np.add.at(self._counts, numbers, 1)
+            self._tokens.append(numbers)
+            if self._capacity and len(self._index) > self._capacity:
+                self._end_segment(self._capacity)
+
+    def name_rows(self, span: Span, ids: pa.Array | None) -> None:
+        """Notes where the rows just appended came from, and their ids if they have any."""
+        self._ids.append((span, None if ids is None else pa.concat_arrays([ids])))  # a copy, so that no more is pickled
+
+    def tally(self) -> Tally:
+        """The counts of everything appended so far."""
+        if self._summary is None or self._capacity is None:
+            return self._segment_tally()
+        self._end_segment(self._capacity)
+        return self._summary.tally()
+
+    def distinct_keys(self) -> pa.Array | None:
+        """None if there were too many to keep in memory."""
+        return self._index.keys if self._summary is None else None
+
+    def identify(self, origins: Origins, id_type: pa.DataType) -> tuple[pa.Array, Array]:
+        """Every row's id and position. Without a column of ids, they are the same."""
+        ids, positions = [pa.array([], id_type)], [empty(np.int64)]
+        for span, named in self._ids:
+            positions.append(origins[span.source, span.first_byte] + np.arange(span.start_row, span.stop_row))
+            ids.append(pa.array(positions[-1]) if named is None else named)
+        return pa.concat_arrays(ids), np.concatenate(positions)
+
+    def finish(self, lexicon: Lexicon) -> Shard:
+        """Renumbers the tokens by the lexicon, in place."""
+        tokens, known, start = self._tokens.mapped(), KeyIndex.of(lexicon.keys), 0
+        self._segments.append(_Segment(len(tokens), self._index.keys))
+        for segment in self._segments:
+            renumbered = known.find(segment.keys) + 1
+            for at in range(start, segment.stop, _TOKENS_A_PASS):
+                piece = tokens[at : min(at + _TOKENS_A_PASS, segment.stop)]
+                piece[:] = renumbered.take(piece)
+            start = segment.stop
+        self._index, self._counts, self._summary = KeyIndex(known.key_type), empty(np.int64), None
+        return Shard(tokens, self._offsets.mapped(), lexicon)
+
+    def _segment_tally(self) -> Tally:
+        counts = self._counts[: len(self._index)].copy()
+        return Tally(self._index.keys, counts, counts)
+
+    def _end_segment(self, capacity: int) -> None:
+        self._summary = self._summary or KeyCounter(self._index.key_type)
+        self._summary.add(self._segment_tally())
+        self._summary.keep(self._summary.prune(capacity))
+        self._segments.append(_Segment(len(self._tokens), self._index.keys))
+        self._index, self._counts = KeyIndex(self._index.key_type), empty(np.int64)

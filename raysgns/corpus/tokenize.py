@@ -1,0 +1,62 @@
+"""From a column to tokens, with Arrow's kernels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array
+from raysgns.corpus.columns import STRING, is_list
+from raysgns.errors import InputError
+
+
+@dataclass(frozen=True)
+class Tokens:
+    values: pa.Array  # every row's tokens, end to end, without nulls
+    lengths: Array  # int64 for each row
+    null_rows: int
+    null_tokens: int
+
+
+def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
+    try:
+        if pa.types.is_dictionary(values.type):
+            return values.dictionary.cast(key_type).take(values.indices)
+        return values.cast(key_type)
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
+        ) from None
+
+
+def _only_words(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(pc.utf8_normalize(pc.utf8_lower(texts), "NFC"), r"[^\pL\pM\pN ]+", " ")
+
+
+def tokenize(column: pa.Array, tokenizer: str, key_type: pa.DataType, name: str) -> Tokens:
+    """Splits text into tokens. Lists are taken as they are."""
+    if is_list(column.type):
+        lists, values = column, as_keys(column.flatten(), key_type, name)
+        wanted, null_tokens = values.is_valid(), values.null_count
+    else:
+        texts = as_keys(column, STRING, name)
+        lists = pc.utf8_split_whitespace(_only_words(texts) if tokenizer == "words" else texts)
+        values = lists.flatten().cast(key_type)
+        # White space at either end of a text leaves an empty token.
+        wanted, null_tokens = pc.not_equal(values, "") if len(values) else values.is_valid(), 0
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+    if wanted.false_count:
+        unwanted = np.flatnonzero(~wanted.to_numpy(zero_copy_only=False))
+        lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), unwanted, "right"), minlength=len(lengths))
+        values = values.filter(wanted)
+    return Tokens(values, lengths, column.null_count, null_tokens)
+
+
+def estimate_tokens(column: pa.Array, name: str) -> Array:
+    """Each row's tokens, roughly and cheaply. At least 1, so that empty rows fill a mini-batch too."""
+    if is_list(column.type):
+        counts = pc.list_value_length(column)
+    else:
+        counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
+    return np.maximum(counts.fill_null(0).to_numpy().astype(np.int64), 1)

@@ -1,0 +1,1 @@
+"""A trained model: its vectors and their queries, its stored format, and exports."""

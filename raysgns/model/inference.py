@@ -1,0 +1,91 @@
+"""Vectors for new texts, with the words frozen."""
+
+import logging
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array
+from raysgns.config import Config
+from raysgns.corpus.memory import read_memory
+from raysgns.corpus.source import MemorySource, common_type
+from raysgns.corpus.tokenize import tokenize
+from raysgns.errors import InputError
+from raysgns.kernels import spherical
+from raysgns.kernels.rows import Rows, randomise
+from raysgns.vocab.index import KeyIndex
+from raysgns.vocab.unigram import UnigramTable, keep_thresholds
+
+log = logging.getLogger("raysgns")
+
+
+def warn_of_empty(count: int) -> None:
+    if count:
+        log.warning("%s of the texts had no known token. Their vectors are zero.", f"{count:,}")
+
+
+class Inferrer:
+    """It pickles as its arguments, and builds the rest where it is used."""
+
+    def __init__(self, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
+        self._keys, self._counts, self._vectors, self._rate = keys, counts, vectors, rate
+        self._negatives: Array | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Inferrer, (self._keys, self._counts, np.asarray(self._vectors), self._rate)
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex.of(self._keys)
+
+    @cached_property
+    def _words(self) -> Rows:
+        words = Rows.allocate(*self._vectors.shape)
+        words.vectors[:, : self._vectors.shape[1]] = self._vectors
+        return words
+
+    def infer_all(self, texts: Any, config: Config) -> Array:
+        if isinstance(texts, str):
+            raise InputError("infer takes a list of texts or of token lists. Put a single text in a list.")
+        results = [self.infer(piece, config) for piece in read_memory(texts, config)]
+        warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
+        return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
+
+    def infer(self, piece: MemorySource, config: Config) -> tuple[Array, Array]:
+        """Each row's vector, and how many of its tokens are known."""
+        common_type([piece], "key_type", self._keys.type, "key")
+        tokens = tokenize(piece.chunk.texts, config.tokenizer, self._keys.type, piece.name)
+        rows = self._index.find(tokens.values)
+        offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
+        rows, counts = rows[rows >= 0], np.diff(offsets)
+        # A text's seed is the sum of its keys' hashes, so nothing else in the batch has a say in it.
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(self._index.hashes[rows])])
+        seeds = np.diff(running[offsets]) + np.uint64(config.seed)
+
+        if self._negatives is None:
+            table = UnigramTable(config.unigram_table_size, config.ns_exponent)
+            table.rebuild(self._counts)
+            self._keep = keep_thresholds(self._counts, int(self._counts.sum()), config.sample)
+            self._negatives = table.slots
+        size, documents = config.vector_size, Rows.allocate(len(counts), config.vector_size)
+        known = np.flatnonzero(counts)
+        randomise(documents.vectors, known, seeds[known], config.seed, size, 1.0, True)
+        assert config.epochs is not None
+        spherical.infer_documents(
+            self._words,
+            documents,
+            rows,
+            offsets,
+            seeds,
+            self._keep,
+            self._negatives,
+            config.epochs,
+            self._rate,
+            config.margin,
+            size,
+            config.negative,
+            spherical.Scratch.allocate(1, config.negative, size),
+        )
+        return np.ascontiguousarray(documents.vectors[:, :size]), counts

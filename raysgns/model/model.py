@@ -1,0 +1,165 @@
+"""A stored model, opened for use."""
+
+import logging
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array
+from raysgns.config import Config
+from raysgns.errors import ConfigError, ModelError
+from raysgns.locations import Location, PathLike, StorageOptions, explaining
+from raysgns.model.manifest import Manifest, State, read_manifest
+from raysgns.model.report import Report
+from raysgns.model.snapshot import MissingFileError, Snapshot, part_name, write_bytes
+from raysgns.model.store import Store
+from raysgns.model.vectors import KeyedVectors, StoredRows
+
+if TYPE_CHECKING:
+    from raysgns.model.inference import Inferrer
+
+TABLES = ("words", "context", "sum", "documents")
+
+Result = TypeVar("Result")
+log = logging.getLogger("raysgns")
+
+
+def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest, Snapshot]:
+    """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
+    while True:
+        manifest = read_manifest(folder)
+        saved = manifest.checkpoint and manifest.checkpoint.version
+        version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
+        if version is None:
+            raise ModelError(
+                f"The run at {folder} has written no checkpoint yet. If it has stopped, finish it with resume."
+            )
+        try:
+            return manifest, Snapshot(folder, version)
+        except MissingFileError:
+            if read_manifest(folder).generation == manifest.generation:  # or else a writer has just replaced it
+                raise
+
+
+class Model:
+    """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`."""
+
+    def __init__(self, folder: Location, checkpoint: bool = False) -> None:
+        self._folder, self._wants_checkpoint = folder, checkpoint
+        self._open()
+
+    def __repr__(self) -> str:
+        version = self._snapshot.version
+        return f"<raysgns.Model: {version.objective}, {version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions>"
+
+    @property
+    def wv(self) -> KeyedVectors:
+        """The word vectors, most frequent key first."""
+        return self.table("words")
+
+    @property
+    def dv(self) -> KeyedVectors:
+        """The document vectors, in the order in which the documents were first read."""
+        return self.table("documents")
+
+    @property
+    def finished(self) -> bool:
+        """False if this is a checkpoint."""
+        return self._snapshot.version == self._manifest.model
+
+    @property
+    def config(self) -> Config:
+        """The options of the last run that trained."""
+        return Config(**self._state.settled)
+
+    @property
+    def reports(self) -> list[Report]:
+        """One for each run that changed the model, oldest first."""
+        return self._state.reports
+
+    @cached_property
+    def report(self) -> Report:
+        """What the last run read, dropped and trained."""
+        return self.reports[-1]
+
+    def table(self, name: str) -> KeyedVectors:
+        """One of "words", "context", "sum" (of those two) and "documents"."""
+        if name not in TABLES:
+            raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
+        if name == "documents":
+            self._require_documents()
+        if name not in self._tables:
+            table = self._from_one_version(lambda: self._read_table(name))
+            self._tables[name] = table
+        return self._tables[name]
+
+    def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
+        """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
+        options = {"column": column, "id_column": None} | ({} if epochs is None else {"epochs": epochs})
+        return self._inferrer().infer_all(texts, self.config.replacing(**options))
+
+    def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
+        """Copies the model to a folder. It can be updated there."""
+        if not self.finished:
+            raise ModelError("This is the checkpoint of an unfinished run. Finish it with resume, then save it.")
+        with Store(Location.of(output, storage_options)) as store, explaining(ModelError, f"write to {store.folder}"):
+            store.check_replaceable(overwrite or store.manifest.model == self._snapshot.version)
+            folder = store.new_version()
+            for name in self._snapshot.version.files:
+                write_bytes(folder / name, self._snapshot.content(name).data)
+            store.commit(self._snapshot.version.model_copy(update={"folder": folder.name}), None)
+
+    def _open(self) -> None:
+        self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint)
+        self._tables: dict[str, KeyedVectors] = {}
+        self._cached_inferrer: Inferrer | None = None
+        self._cached_state: State | None = None
+
+    @property
+    def _state(self) -> State:
+        if self._cached_state is None:
+            self._cached_state = self._from_one_version(lambda: self._snapshot.state())  # noqa: PLW0108
+        return self._cached_state
+
+    def _from_one_version(self, read: Callable[[], Result]) -> Result:
+        """A remote model is read lazily. If an update has replaced it meanwhile, all of it moves to the new version."""
+        while True:
+            try:
+                return read()
+            except MissingFileError:
+                if read_manifest(self._folder).generation == self._manifest.generation:
+                    raise
+                log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
+                self._open()
+
+    def _require_documents(self) -> None:
+        if self._snapshot.version.id_type is None:
+            raise ModelError("A skip-gram model has no document vectors. Train with objective 'spherical' to get them.")
+
+    def _read_table(self, name: str) -> KeyedVectors:
+        snapshot = self._snapshot
+
+        def parts(table: str) -> list[Array]:
+            return [snapshot.array(part_name(table, part)) for part in range(snapshot.version.parts)]
+
+        if name == "documents":
+            listed = snapshot.table("documents.parquet", ["key", "count"])
+            rows = np.flatnonzero(listed["count"].to_numpy())
+            listed = listed.filter(pc.greater(listed["count"], 0))
+        else:
+            listed = snapshot.table("keys.parquet", ["key", "count", "row"])
+            rows = listed["row"].to_numpy()
+        stored = list(map(np.add, parts("words"), parts("context"))) if name == "sum" else parts(name)
+        return KeyedVectors(listed["key"].combine_chunks(), listed["count"].to_numpy(), StoredRows(stored, rows))
+
+    def _inferrer(self) -> "Inferrer":
+        from raysgns.model.inference import Inferrer  # imports Numba
+
+        self._require_documents()
+        if self._cached_inferrer is None:
+            words = self.wv
+            self._cached_inferrer = Inferrer(words._keys, words.counts, words.vectors, self._state.document_rate)
+        return self._cached_inferrer

@@ -1,0 +1,135 @@
+"""What a run read, dropped and trained."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+# A curve is thinned when it has this many points, so that an endless run's report stays small.
+_MOST_POINTS = 2_000
+
+
+class Point(BaseModel):
+    """One round."""
+
+    tokens: int  # trained in the run so far
+    seconds: float  # spent training so far
+    loss: float
+    tokens_per_second: float
+    learning_rate: float
+
+
+class HeldOutPoint(BaseModel):
+    """The loss on held-out rows after an epoch, or after an incremental mini-batch."""
+
+    tokens: int
+    loss: float
+
+
+class Drift(BaseModel):
+    """The cosines between the most frequent old keys' vectors before an update and after it."""
+
+    keys: int
+    mean_cosine: float
+    lowest_tenth: float  # the 10th percentile
+
+
+class Report(BaseModel):
+    kind: Literal["train", "update", "remove", "restore"]
+    started: str  # ISO 8601, in UTC
+    options: dict[str, Any] = {}  # as they were settled
+
+    files_read: int = 0
+    files_ignored: int = 0  # hidden, or named twice
+    files_already_trained: int = 0
+    files_changed: list[str] = []  # since they were trained; skipped
+    files_gone: list[str] = []  # wanted for replay
+
+    rows_read: int = 0
+    rows_null: int = 0
+    rows_without_known_tokens: int = 0  # null and empty rows among them
+    rows_held_out: int = 0
+    tokens_read: int = 0
+    tokens_null: int = 0
+    tokens_held_out: int = 0
+    tokens_without_vector: int = 0  # their keys are under min_count, past max_vocab_size or removed
+    tokens_replayed: int = 0
+    tokens_trained: int = 0  # over all epochs, before subsampling
+
+    keys: int = 0
+    keys_added: int = 0
+    keys_evicted: int = 0
+    count_error: int = 0  # no count is too low by more than this
+    documents: int = 0
+    documents_added: int = 0
+    documents_repeated: int = 0  # rows that continue the vector of an id seen before
+    documents_without_id: int = 0
+    documents_removed: int = 0  # taken out by this run, or rows skipped because their id was
+
+    rounds: int = 0
+    loss: float | None = None  # of the last round
+    stopped_early: bool = False
+    drift: Drift | None = None
+    curve: list[Point] = []
+    held_out: list[HeldOutPoint] = []
+
+    seconds: dict[str, float] = {}  # by phase: start, read, count, train, evaluate, save
+    kernel_seconds: float = 0  # that the slowest worker of each round spent in the kernel
+    server_seconds: float = 0  # that the busiest server spent on pulls, pushes and merges
+    bytes_moved: int = 0
+    workers_lost: int = 0
+    servers_lost: int = 0
+    blocks_reassigned: int = 0  # from a straggler
+
+    def thin(self) -> None:
+        for points in (self.curve, self.held_out):
+            if len(points) >= _MOST_POINTS:
+                del points[-2::-2]
+
+    def dropped(self) -> dict[str, int]:
+        """What was left out, by reason, where anything was."""
+        reasons = {
+            "files that are hidden or named twice": self.files_ignored,
+            "files that were trained before": self.files_already_trained,
+            "files that changed since they were trained": len(self.files_changed),
+            "files to replay that are gone": len(self.files_gone),
+            "null rows": self.rows_null,
+            "other rows with no known token": self.rows_without_known_tokens - self.rows_null,
+            "rows held out": self.rows_held_out,
+            "null tokens": self.tokens_null,
+            "tokens of rare, evicted or removed keys": self.tokens_without_vector,
+            "document vectors of rows with a null id": self.documents_without_id,
+            "document vectors of removed ids": self.documents_removed,
+        }
+        return {reason: count for reason, count in reasons.items() if count}
+
+    def summary(self) -> str:
+        """A few lines for a person."""
+        files = f" from {self.files_read:,} file{'s' * (self.files_read != 1)}" if self.files_read else ""
+        lines = [f"Read     {self.tokens_read:,} tokens in {self.rows_read:,} rows{files}"]
+        if self.tokens_replayed:
+            lines.append(f"Replayed {self.tokens_replayed:,} earlier tokens")
+        lines += [f"Skipped  {count:,} {reason}" for reason, count in self.dropped().items()]
+        lines.append(f"Keys     {self.keys:,} ({self.keys_added:,} added, {self.keys_evicted:,} evicted)")
+        if self.count_error:
+            lines[-1] += f"; counts may be low by up to {self.count_error:,}"
+        if self.documents:
+            lines.append(
+                f"Docs     {self.documents:,} ({self.documents_added:,} added, {self.documents_repeated:,} repeated ids)"
+            )
+        if self.loss is not None:
+            speed = self.tokens_trained / max(self.seconds.get("train", 0), 1e-9)
+            lines.append(
+                f"Trained  {self.tokens_trained:,} tokens in {self.rounds:,} rounds, {speed:,.0f} a second; loss {self.loss:.4f}"
+            )
+        if self.held_out:
+            lines.append(f"Held-out loss {self.held_out[-1].loss:.4f}" + "; stopped early" * self.stopped_early)
+        if self.drift:
+            lines.append(
+                f"Drift    the {self.drift.keys:,} most frequent old keys kept a mean cosine of {self.drift.mean_cosine:.3f}"
+            )
+        if self.workers_lost or self.servers_lost:
+            lines.append(
+                f"Lost     {self.workers_lost} workers and {self.servers_lost} servers; their work was done again"
+            )
+        lines.append("Time     " + ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in self.seconds.items()))
+        return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Keys, their counts and the unigram table."""

@@ -1,0 +1,100 @@
+"""The adaptive unigram table (Kaji and Kobayashi 2017, Algorithm 1), updated a batch at a time."""
+
+import numpy as np
+
+from raysgns.arrays import Array, empty, grown
+
+# A table that is rebuilt at every batch has this many slots a key, whatever the weights' scale.
+_REBUILT_SLOTS_A_KEY = 64
+
+
+def keep_thresholds(counts: Array, total: int, sample: float) -> Array:
+    """word2vec's chance of keeping each key in subsampling, times 2^32 - 1."""
+    ratio = sample * total / np.maximum(counts, 1) if sample else np.ones(len(counts))
+    return (np.minimum(np.sqrt(ratio) + ratio, 1) * (2**32 - 1)).astype(np.uint32)
+
+
+def weights(counts: Array, exponent: float) -> Array:
+    return np.where(counts > 0, np.maximum(counts, 1).astype(np.float64) ** exponent, 0)
+
+
+def spread(rows: Array, shares: Array, slots: int, offset: float = 0.5) -> Array:
+    """`slots` copies of the rows, each within one copy of its share: systematic sampling."""
+    ends = np.cumsum(shares)
+    edges = np.minimum((ends / ends[-1] * slots + offset).astype(np.int64), slots)
+    return np.repeat(rows.astype(np.int32), np.diff(edges, prepend=0))
+
+
+def _rounded(rows: Array, amounts: Array) -> Array:
+    """Rounds at random, but with one fixed dither a row, so that errors do not add up over batches."""
+    return (amounts + (rows * 0.6180339887498949) % 1).astype(np.int64)
+
+
+class UnigramTable:
+    """Slots that hold rows in proportion to count^exponent, kept so as the counts grow.
+
+    Until it is full, a row has count^exponent slots. After that the table is a reservoir sample.
+    `z` is the sum of count^exponent over all rows.
+    """
+
+    def __init__(self, capacity: int, exponent: float, slots: Array | None = None, z: float = 0) -> None:
+        self._capacity, self._exponent, self.z = capacity, exponent, z
+        self._slots = empty(np.int32) if slots is None else slots
+        self._size = len(self._slots)
+
+    @property
+    def slots(self) -> Array:
+        return self._slots[: self._size]
+
+    def draw(self, count: int, seed: int) -> Array:
+        # 64-bit positions: NumPy would convert narrower ones before indexing.
+        return self.slots.take(np.random.default_rng(seed).integers(self._size, size=count))
+
+    def rebuild(self, counts: Array) -> None:
+        """Starts again from every row's count."""
+        rows, shares = np.arange(len(counts)), weights(counts, self._exponent)
+        self.z = float(shares.sum())
+        copies = _rounded(rows, shares)
+        if not self.z:
+            self._slots = empty(np.int32)
+        elif self._exponent <= 0:
+            self._slots = spread(rows, shares, min(self._capacity, max(1 << 16, _REBUILT_SLOTS_A_KEY * len(rows))))
+        elif copies.sum() < self._capacity:
+            self._slots = np.repeat(rows.astype(np.int32), copies)
+        else:
+            self._slots = spread(rows, shares, self._capacity)
+        self._size = len(self._slots)
+
+    def grow(self, rows: Array, before: Array, counts: Array, random: np.random.Generator) -> None:
+        """Follows the counts of `rows` from `before` to what they are in `counts`, which covers every row."""
+        old, new = weights(before, self._exponent), weights(counts[rows], self._exponent)
+        gain = float((new - old).sum())
+        self.z += gain
+        if self._exponent <= 0:  # weights do not grow with the counts, so there is nothing to add
+            self.rebuild(counts)
+        elif self._size < self._capacity:
+            copies = _rounded(rows, new) - _rounded(rows, old)
+            size = self._size + int(copies.sum())
+            if size >= self._capacity:
+                self.rebuild(counts)
+            else:
+                self._slots = grown(self._slots, size)
+                self._slots[self._size : size] = np.repeat(rows.astype(np.int32), copies)
+                self._size = size
+        elif gain > 0:
+            # The slots must be distinct: drawn with replacement, they would favour the older counts.
+            replaced = random.choice(self._size, random.binomial(self._size, min(1, gain / self.z)), replace=False)
+            self._slots[replaced] = spread(rows, new - old, len(replaced), random.random())
+
+    def evict(self, rows: Array, before: Array, counts: Array, random: np.random.Generator) -> None:
+        """Takes out `rows`, whose counts were `before` and are now zero in `counts`."""
+        self.z -= float(weights(before, self._exponent).sum())
+        gone = np.zeros(len(counts), bool)
+        gone[rows] = True
+        holes = gone[self.slots]
+        if self._size < self._capacity or not counts.any():
+            self._slots = self.slots[~holes]
+            self._size = len(self._slots)
+        else:
+            shares = weights(counts, self._exponent)
+            self.slots[holes] = spread(np.arange(len(counts)), shares, int(holes.sum()), random.random())
