@@ -1,0 +1,3 @@
+from raysgns.cli import main
+
+main()

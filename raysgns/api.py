@@ -1,0 +1,117 @@
+"""The functions that users call. Ray and Numba are imported only when one of them has to train."""
+
+import logging
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+from raysgns.config import Config, gather_options
+from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.model.model import Model
+from raysgns.model.vectors import Key
+from raysgns.training.progress import Callback, Observers
+
+log = logging.getLogger("raysgns")
+
+
+def train(
+    data: Any,
+    output: PathLike | None = None,
+    *,
+    config: Config | PathLike | None = None,
+    on_round: Callback | None = None,
+    on_epoch: Callback | None = None,
+    **options: Any,
+) -> Model:
+    """Trains a new model.
+
+    `data` is a file, folder or glob, or a list of those; a table, data frame or dataset; or an
+    iterable of token lists. The model is stored in the folder `output`, if there is one. Keywords
+    are the options of `Config`, and win over `config`. A callback gets a `Progress`, and ends the
+    run by returning True.
+    """
+    from raysgns import runs
+
+    settings, observers = gather_options(config, options), Observers(on_round, on_epoch)
+    if output is None:
+        with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
+            runs.train(data, Location.of(scratch), settings, observers)
+            return load(scratch)
+    runs.train(data, Location.of(output, settings.storage_options), settings, observers)
+    return load(output, storage_options=settings.storage_options)
+
+
+def update(
+    model: PathLike,
+    data: Any,
+    output: PathLike | None = None,
+    *,
+    config: Config | PathLike | None = None,
+    on_round: Callback | None = None,
+    on_epoch: Callback | None = None,
+    **options: Any,
+) -> Model:
+    """Trains a stored model on what is new in `data`, in place or into the folder `output`.
+
+    It keeps the options that were given before, except those about machines. The rest is as in `train`.
+    """
+    from raysgns import runs
+
+    settings = gather_options(config, options)
+    source, target = (
+        Location.of(path, settings.storage_options) for path in (model, model if output is None else output)
+    )
+    idle_report = runs.update(source, target, data, settings, Observers(on_round, on_epoch))
+    if idle_report is None:
+        return Model(target)
+    if output is not None and str(source) != str(target):
+        Model(source).save(output, overwrite=settings.overwrite, storage_options=settings.storage_options)
+    unchanged = Model(target)
+    unchanged.report = idle_report
+    return unchanged
+
+
+def resume(
+    model: PathLike,
+    *,
+    address: str | None = None,
+    storage_options: StorageOptions = None,
+    on_round: Callback | None = None,
+    on_epoch: Callback | None = None,
+) -> Model:
+    """Finishes an interrupted run, with every option that it had. A finished model is returned as it is."""
+    from raysgns import runs
+
+    folder = Location.of(model, storage_options)
+    runs.resume(folder, storage_options, address, Observers(on_round, on_epoch))
+    return Model(folder)
+
+
+def load(model: PathLike, *, checkpoint: bool = False, storage_options: StorageOptions = None) -> Model:
+    """Opens a stored model: the finished one, or with `checkpoint` the latest state of a run that has not ended."""
+    loaded = Model(Location.of(model, storage_options), checkpoint)
+    if not loaded.finished and not checkpoint:
+        log.warning("The model is unfinished: these are the vectors of its last checkpoint.")
+    return loaded
+
+
+def remove(
+    model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
+) -> Model:
+    """Erases keys and documents from a stored model. Updates leave them out until they are restored."""
+    from raysgns import runs
+
+    folder = Location.of(model, storage_options)
+    runs.edit_model(folder, "remove", keys, documents)
+    return Model(folder)
+
+
+def restore(
+    model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
+) -> Model:
+    """Lets later updates learn removed keys and documents again, from nothing."""
+    from raysgns import runs
+
+    folder = Location.of(model, storage_options)
+    runs.edit_model(folder, "restore", keys, documents)
+    return Model(folder)

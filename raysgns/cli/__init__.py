@@ -1,0 +1,44 @@
+"""The command line. Results go to standard output, and progress to standard error."""
+
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from raysgns import RaysgnsError, __version__
+from raysgns.cli import demo, inspection, training
+
+USERS_MISTAKE = 2
+
+
+class _Program(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RaysgnsError as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(USERS_MISTAKE)
+        except KeyboardInterrupt as interrupt:
+            click.echo(str(interrupt) or "Stopped.", err=True)
+            ctx.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))
+
+
+@click.group(cls=_Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="raysgns")
+def program() -> None:
+    """Train word, item and document embeddings on one machine or on a Ray cluster."""
+
+
+for _module in (training, inspection, demo):
+    for _command in _module.COMMANDS:
+        program.add_command(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log = logging.getLogger("raysgns")
+    log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
+    log.setLevel(logging.INFO)
+    program(arguments, prog_name="raysgns")

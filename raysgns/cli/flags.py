@@ -1,0 +1,73 @@
+"""Flags, made from the declaration of the options."""
+
+import json
+import typing
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from raysgns.config import Config, shown_default
+from raysgns.errors import InputError
+from raysgns.model.vectors import Key
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def flag_name(option: str) -> str:
+    """A switch has two names, as in "--ray/--no-ray"."""
+    name = option.removeprefix("use_").replace("_", "-")
+    return f"--{name}/--no-{name}" if Config.model_fields[option].annotation is bool else f"--{name}"
+
+
+def choices(annotation: Any) -> tuple[str, ...]:
+    if typing.get_origin(annotation) is typing.Literal:
+        return typing.get_args(annotation)
+    return tuple(choice for part in typing.get_args(annotation) for choice in choices(part))
+
+
+def _parse_json(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
+    try:
+        parsed = None if text is None else json.loads(text)
+    except ValueError:
+        parsed = text
+    if not isinstance(parsed, dict | None):
+        raise click.BadParameter("""it must be a JSON object, such as '{"anon": true}'.""")  # never echo a credential
+    return parsed
+
+
+def _flag(option: str) -> Decorator:
+    """Values stay text here, so that Config checks a flag as it checks a keyword or a YAML key."""
+    field = Config.model_fields[option]
+    kinds = typing.get_args(field.annotation) or (field.annotation,)
+    settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
+    if option == "storage_options":
+        settings |= {"metavar": "JSON", "callback": _parse_json}
+    elif choices(field.annotation):
+        settings["metavar"] = "|".join(choices(field.annotation))
+    elif bool not in kinds:
+        settings["metavar"] = "N" if int in kinds else "X" if float in kinds else "TEXT"
+    return click.option(flag_name(option), option, **settings)
+
+
+def option_flags(*options: str) -> Decorator:
+    """Adds flags for the named options, or for all."""
+
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for option in reversed(options or Config.model_fields):
+            command = _flag(option)(command)
+        return command
+
+    return decorate
+
+
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def typed_keys(texts: Iterable[str], type_name: str | None) -> list[Key]:
+    """Keys from the command line, in a model's own type."""
+    try:
+        return [int(text) if type_name == "int64" else text for text in texts]
+    except ValueError as error:
+        raise InputError(f"This model's keys are integers: {error}.") from None

@@ -1,0 +1,29 @@
+"""Where workers and servers run: on Ray, or in this process. Nothing else imports Ray."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from raysgns.config import Config
+from raysgns.training.protocol import Runtime
+
+
+def open_runtime(config: Config) -> AbstractContextManager[Runtime]:
+    if config.use_ray:
+        from raysgns.runtime.actors import ray_runtime
+
+        return ray_runtime(config)
+    from raysgns.runtime.local import local_runtime
+
+    return local_runtime(config)
+
+
+def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
+    """Each item with function(item), computed in parallel with only a few items under way at a time."""
+    if config.use_ray:
+        from raysgns.runtime.tasks import map_on_ray
+
+        return map_on_ray(function, items, config)
+    from raysgns.runtime.local import map_on_threads
+
+    return map_on_threads(function, items, config)

@@ -1,0 +1,1 @@
+"""The training loop, its workers and its servers: plain classes that know nothing of Ray."""

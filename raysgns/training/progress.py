@@ -1,0 +1,51 @@
+"""What callbacks and logs are told as a run goes on."""
+
+import datetime
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+log = logging.getLogger("raysgns.progress")
+
+_LOG_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The state of a run after a round."""
+
+    round: int  # counted from 1, like the epoch and the batch
+    epoch: int
+    batch: int
+    tokens: int  # trained in this run, before subsampling
+    done: float | None  # the share of the run, if its length is known
+    tokens_per_second: float
+    seconds_left: float | None
+    learning_rate: float
+    loss: float
+    held_out_loss: float | None  # the latest
+
+    def describe(self) -> str:
+        left = "" if self.seconds_left is None else f", {datetime.timedelta(seconds=round(self.seconds_left))} left"
+        held_out = "" if self.held_out_loss is None else f" (held out {self.held_out_loss:.4f})"
+        return f"{self.tokens_per_second:,.0f} tokens/s, loss {self.loss:.4f}{held_out}{left}"
+
+
+# Returning True ends the run, which is then saved as finished.
+Callback = Callable[[Progress], bool | None]
+
+
+class Observers:
+    def __init__(self, on_round: Callback | None, on_epoch: Callback | None) -> None:
+        self._on_round, self._on_epoch = on_round, on_epoch
+        self._logged = -float("inf")
+
+    def notify(self, progress: Progress, ends_epoch: bool) -> bool:
+        """Returns whether a callback wants the run to end."""
+        if time.monotonic() - self._logged >= _LOG_SECONDS or progress.done == 1:
+            self._logged = time.monotonic()
+            share = "" if progress.done is None else f"{progress.done:.0%}, "
+            log.info("%s%s tokens, %s", share, f"{progress.tokens:,}", progress.describe())
+        callbacks = [self._on_round, self._on_epoch if ends_epoch else None]
+        return any([callback(progress) is True for callback in callbacks if callback])  # noqa: C419 (both must run)

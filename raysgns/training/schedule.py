@@ -1,0 +1,46 @@
+"""How long each round is, and the learning rate in it. Neither ever depends on the clock or on live actors."""
+
+import math
+
+from raysgns.config import Config
+
+# The most tokens for one thread in one round: some seconds of work. It bounds a worker's memory,
+# the work lost with a worker, and the wait for a checkpoint.
+MAX_THREAD_TOKENS = 1 << 24
+# A round smaller than this is all overhead.
+_FEWEST_TOKENS = 2_000
+# Rows move furthest at the start, where merging errs most. So the first round is this much smaller
+# than the rest, and rounds grow by this share of all that has been trained.
+_WARM_UP, _GROWTH = 12, 0.3
+
+
+def rounds_a_run(workers: int) -> float:
+    """The more workers, the further each runs ahead of the others in a round, so the shorter it must be."""
+    return min(55, 5 * workers)
+
+
+def next_fraction(fraction: float, shard_tokens: list[int], trained: int, horizon: int, threads: int) -> float:
+    """Where in the epoch the round that starts at `fraction` ends. Every shard gives the same share of itself.
+
+    `trained` is the tokens that the model has trained on in its life, and `horizon` that number at
+    the end of this batch.
+    """
+    step = MAX_THREAD_TOKENS * threads / max(shard_tokens)
+    workers = sum(tokens > 0 for tokens in shard_tokens)
+    if workers > 1:
+        full = horizon / rounds_a_run(workers)
+        tokens = max(min(full, full / _WARM_UP + _GROWTH * trained), _FEWEST_TOKENS)
+        step = min(step, tokens / sum(shard_tokens))
+    rounds_left = math.ceil((1 - fraction) / step - 0.1)  # even steps, with no sliver at the end
+    return 1.0 if rounds_left <= 1 else fraction + (1 - fraction) / rounds_left
+
+
+def learning_rate(config: Config, progress: float | None, tokens: int, first_batch_tokens: int) -> float:
+    """The rate after a run has trained on `tokens`, which is the share `progress` of it if that is known."""
+    assert config.learning_rate is not None
+    if config.schedule == "linear":
+        assert progress is not None
+        return config.learning_rate * max(1 - progress, 0)
+    if config.schedule == "inverse-time":
+        return config.learning_rate / (1 + tokens / (config.schedule_tokens or first_batch_tokens))
+    return config.learning_rate

@@ -1,0 +1,60 @@
+"""Shared fixtures. Importing this file makes it safe to start Ray, so it must come before `import ray`."""
+
+import atexit
+import os
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+import platformdirs
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Compiled kernels stay in the real home folder, so that only the first run pays for them.
+os.environ.setdefault("RAYSGNS_CACHE_DIR", platformdirs.user_cache_dir("raysgns"))
+
+# Unless it finds this file, a Ray head asks the clouds' metadata addresses who it is. The path is
+# short because Ray's socket paths are limited to 107 bytes.
+_HOME = tempfile.mkdtemp(prefix="r", dir="/tmp")
+atexit.register(shutil.rmtree, _HOME, ignore_errors=True)
+Path(_HOME, "ray_bootstrap_config.yaml").write_text("{}")
+os.environ.update(
+    HOME=_HOME,
+    RAY_TMPDIR=_HOME,
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray on loopback
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="disabled",
+    RAY_AUTH_TOKEN=secrets.token_hex(32),
+    TPU_VISIBLE_CHIPS="",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+for _name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+    os.environ.pop(_name, None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """One single-node cluster for a module's tests."""
+    import ray
+
+    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20)
+    yield ray
+    ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """A folder of two Parquet files of planted topics, with the columns id, label and text. Do not change it."""
+    from tests.support import topic_table, write_parquet
+
+    folder, table = tmp_path_factory.mktemp("corpus"), topic_table()
+    write_parquet(folder / "part-0.parquet", table[:300], row_group_size=100)
+    write_parquet(folder / "part-1.parquet", table[300:])
+    return folder
