@@ -1,14 +1,20 @@
 """The commands that read a model."""
 
 import json
+import re
 from typing import Any
 
 import click
 
-from raysgns.cli.flags import option_flags
+import raysgns
+from raysgns.cli.flags import option_flags, typed_keys
 from raysgns.locations import Location
-from raysgns.model.manifest import read_manifest
-from raysgns.model.model import open_snapshot
+from raysgns.model.export import FORMATS
+from raysgns.model.manifest import read_manifest, type_name
+from raysgns.model.model import TABLES, open_snapshot
+
+# A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
+_ESCAPES = {ord(character): ascii(character)[1:-1] for character in "\\\t\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 
 
 def _describe(folder: Location) -> tuple[dict[str, Any], str]:
@@ -64,4 +70,51 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
         click.echo(f"\nLast run\n{summary}")
 
 
-COMMANDS = (info,)
+# Unknown options are let through, as the way to take a key such as -1.
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("model")
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@click.option("--negative", metavar="KEY", multiple=True, help="A key to subtract. It may be given several times.")
+@click.option("--topn", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Lines to print.")
+@click.option("--from", "source", type=click.Choice(TABLES), default="words", help="The keys' table. [default: words]")
+@click.option("--to", "target", type=click.Choice(TABLES), help="The table to search. [default: the keys' table]")
+@option_flags("storage_options")
+def similar(
+    model: str,
+    keys: tuple[str, ...],
+    negative: tuple[str, ...],
+    topn: int,
+    source: str,
+    target: str | None,
+    storage_options: Any,
+) -> None:
+    """Print the nearest keys, each with a tab and its cosine."""
+    loaded = raysgns.load(model, storage_options=storage_options)
+    asked, searched = loaded.table(source), loaded.table(target or source)
+    for key in keys:
+        if re.match("--[a-z]", key) and key not in asked:
+            raise click.NoSuchOption(key)
+    added, subtracted = (typed_keys(texts, type_name(asked._keys.type)) for texts in (keys, negative))
+    if searched is asked:
+        neighbours = searched.most_similar(added, subtracted, topn)
+    else:
+        weights = [1.0] * len(added) + [-1.0] * len(subtracted)
+        query = asked.get_mean_vector(added + subtracted, weights, ignore_missing=False)
+        neighbours = searched.most_similar(query, topn=topn)
+    for neighbour, cosine in neighbours:
+        click.echo(f"{str(neighbour).translate(_ESCAPES)}\t{cosine:.6f}")
+
+
+@click.command()
+@click.argument("model")
+@click.argument("output", metavar="OUT")
+@click.option("--format", type=click.Choice(FORMATS), required=True, help="With projector, OUT is a folder.")
+@click.option("--table", type=click.Choice(TABLES), default="words", show_default=True, help="The vectors to write.")
+@click.option("--escape", is_flag=True, help="Percent-encode the keys that the format cannot hold, as in new%20york.")
+@option_flags("storage_options")
+def export(model: str, output: str, storage_options: Any, **choices: Any) -> None:
+    """Write a table of vectors in a format that other programs read."""
+    raysgns.load(model, storage_options=storage_options).export(output, storage_options=storage_options, **choices)
+
+
+COMMANDS = (similar, export, info)

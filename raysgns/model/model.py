@@ -12,11 +12,13 @@ from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
+from raysgns.model.export import export
 from raysgns.model.manifest import Manifest, State, read_manifest
 from raysgns.model.report import Report
 from raysgns.model.snapshot import MissingFileError, Snapshot, part_name, write_bytes
 from raysgns.model.store import Store
-from raysgns.model.vectors import KeyedVectors, StoredRows
+from raysgns.model.stored import StoredRows, SummedRows
+from raysgns.model.vectors import KeyedVectors
 
 if TYPE_CHECKING:
     from raysgns.model.inference import Inferrer
@@ -101,6 +103,22 @@ class Model:
         options = {"column": column, "id_column": None} | ({} if epochs is None else {"epochs": epochs})
         return self._inferrer().infer_all(texts, self.config.replacing(**options))
 
+    def export(
+        self,
+        path: PathLike,
+        format: str = "parquet",
+        *,
+        table: str = "words",
+        escape: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        """Writes a table as "parquet", "word2vec", "word2vec-binary" or "glove"; or as "projector", into a folder.
+
+        Only Parquet holds every key. The others refuse one that is empty or holds a separator,
+        unless `escape` lets them percent-encode it.
+        """
+        export(self.table(table)._exported(), Location.of(path, storage_options), format, escape)
+
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
         if not self.finished:
@@ -142,8 +160,8 @@ class Model:
     def _read_table(self, name: str) -> KeyedVectors:
         snapshot = self._snapshot
 
-        def parts(table: str) -> list[Array]:
-            return [snapshot.array(part_name(table, part)) for part in range(snapshot.version.parts)]
+        def read(table: str) -> StoredRows:
+            return StoredRows([snapshot.array(part_name(table, part)) for part in range(snapshot.version.parts)], rows)
 
         if name == "documents":
             listed = snapshot.table("documents.parquet", ["key", "count"])
@@ -152,8 +170,8 @@ class Model:
         else:
             listed = snapshot.table("keys.parquet", ["key", "count", "row"])
             rows = listed["row"].to_numpy()
-        stored = list(map(np.add, parts("words"), parts("context"))) if name == "sum" else parts(name)
-        return KeyedVectors(listed["key"].combine_chunks(), listed["count"].to_numpy(), StoredRows(stored, rows))
+        stored = SummedRows(read("words"), read("context")) if name == "sum" else read(name)
+        return KeyedVectors(listed["key"].combine_chunks(), listed["count"].to_numpy(), stored)
 
     def _inferrer(self) -> "Inferrer":
         from raysgns.model.inference import Inferrer  # imports Numba

@@ -1,47 +1,46 @@
 """Vectors by key, and the queries on them."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.errors import UnknownKeyError
+from raysgns.errors import ConfigError, InputError
+from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.model import nearest
+from raysgns.model.export import Exported, arrow_table, export
+from raysgns.model.keys import Key, Keys
+from raysgns.model.stored import StoredRows, SummedRows
 
-Key = str | int
+__all__ = ["Key", "KeyedVectors", "StoredRows"]
+
+Neighbours = list[tuple[Key, float]]
+
+log = logging.getLogger("raysgns")
 
 
-class StoredRows:
-    """Chosen rows of a table that is stored in parts, in a chosen order. Nothing is read until it is asked for."""
+def _is_vector(term: Any) -> bool:
+    return isinstance(term, np.ndarray) and term.ndim == 1 and term.dtype.kind == "f"
 
-    def __init__(self, parts: Sequence[Array], rows: Array) -> None:
-        self._parts, self._rows = parts, rows
-        self.vector_size = int(parts[0].shape[1])
 
-    def take(self, places: Array | slice) -> Array:
-        rows = self._rows[places]
-        if len(self._parts) == 1:
-            return np.asarray(self._parts[0]).take(rows, axis=0)
-        taken = np.empty((len(rows), self.vector_size), np.float32)
-        for number, part in enumerate(self._parts):
-            here = rows % len(self._parts) == number
-            taken[here] = part[rows[here] // len(self._parts)]
-        return taken
-
-    def whole(self) -> Array:
-        """All of them: the stored table itself if it is in this order, and otherwise a copy."""
-        if len(self._parts) == 1 and np.array_equal(self._rows, np.arange(len(self._rows))):
-            return self._parts[0][: len(self._rows)]
-        return self.take(slice(None))
+def _as_list(terms: Any) -> list[Any]:
+    """One key or vector stands for a list of one. An array of integers is a list of keys."""
+    if terms is None:
+        return []
+    is_one = isinstance(terms, str | bytes) or _is_vector(terms) or not isinstance(terms, Iterable)
+    return [terms] if is_one else list(terms)
 
 
 class KeyedVectors:
     """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key."""
 
-    def __init__(self, keys: pa.Array, counts: Array, stored: StoredRows) -> None:
+    def __init__(self, keys: pa.Array, counts: Array, stored: StoredRows | SummedRows) -> None:
         self._keys, self._stored = keys, stored
+        self._lookup = Keys(keys)
         self.counts = counts
         self.vector_size = stored.vector_size
 
@@ -51,13 +50,16 @@ class KeyedVectors:
         vectors.flags.writeable = False  # norms are cached
         return vectors
 
-    @cached_property
+    @property
     def index_to_key(self) -> list[Key]:
-        return self._keys.to_numpy(zero_copy_only=False).tolist()  # type: ignore[no-any-return]
+        return self._lookup.listed
 
-    @cached_property
+    @property
     def key_to_index(self) -> dict[Key, int]:
-        return dict(zip(self.index_to_key, range(len(self)), strict=True))
+        return self._lookup.places
+
+    def __repr__(self) -> str:
+        return f"<raysgns.KeyedVectors: {len(self):,} keys, {self.vector_size} dimensions>"
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -66,23 +68,163 @@ class KeyedVectors:
         return iter(self.index_to_key)
 
     def __contains__(self, key: object) -> bool:
-        return key in self.key_to_index
+        return self._lookup.find(key) is not None
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Array:
-        if isinstance(key, str | int | np.integer):
+        """A copy of a key's vector, or a row for each of several keys."""
+        if isinstance(key, str | bytes) or not isinstance(key, Iterable):
             return self[[key]][0]  # type: ignore[no-any-return]
-        return self._stored.take(np.array([self._index(one) for one in key], np.int64))
+        return self._stored.take(np.array([self._lookup.place(one) for one in key], np.int64))
 
-    def most_similar(self, positive: Any = (), negative: Any = (), topn: int = 10) -> list[tuple[Key, float]]:
-        unit = self.vectors / np.linalg.norm(self.vectors, axis=1, keepdims=True)
-        positive = [positive] if isinstance(positive, str | int) else positive
-        query = sum(unit[self._index(key)] for key in positive) - sum(unit[self._index(key)] for key in negative)
-        cosines = unit @ (query / np.linalg.norm(query))
-        best = [self.index_to_key[i] for i in np.argsort(-cosines)[: topn + len(positive) + len(negative)]]
-        return [(key, float(cosines[self._index(key)])) for key in best if key not in (*positive, *negative)][:topn]
+    def get_vector(self, key: Key, norm: bool = False) -> Array:
+        """A key's vector; with `norm`, at unit length."""
+        return nearest.unit(self[key]) if norm else self[key]
 
-    def _index(self, key: Key) -> int:
-        try:
-            return self.key_to_index[key]
-        except KeyError:
-            raise UnknownKeyError(f"{key!r} is not in the model.") from None
+    def get_mean_vector(
+        self,
+        keys: Iterable[Key | Array],
+        weights: Sequence[float] | Array | None = None,
+        pre_normalize: bool = True,
+        post_normalize: bool = False,
+        ignore_missing: bool = True,
+    ) -> Array:
+        """The weighted mean of keys' vectors. A vector may stand in for a key, and is taken as it is."""
+        terms = _as_list(keys)
+        if not terms:
+            raise InputError("At least one key or vector is needed.")
+        if weights is not None and len(weights) != len(terms):
+            raise InputError(f"There are {len(terms)} keys but {len(weights)} weights. Give one weight for each key.")
+        mean, total = np.zeros(self.vector_size, np.float32), 0.0
+        for term, weight in zip(terms, [1.0] * len(terms) if weights is None else weights, strict=True):
+            if _is_vector(term) or not ignore_missing or term in self:
+                mean += weight * self._vector_of(term, pre_normalize)
+                total += abs(float(weight))
+        if not np.isfinite(mean).all():
+            raise InputError("A vector or a weight holds NaN or infinity.")
+        return nearest.unit(mean) if post_normalize else mean / (total or 1)
+
+    def similarity(self, w1: Key, w2: Key) -> float:
+        """The cosine between two keys."""
+        return float(self._vector_of(w1, True) @ self._vector_of(w2, True))
+
+    def doesnt_match(self, words: Iterable[Key]) -> Key:
+        """The key that is furthest from the mean of all. Unknown keys are left out, with a warning."""
+        given = _as_list(words)
+        known: list[Key] = [word for word in given if word in self]
+        if not known:
+            raise InputError(f"None of {given!r} is in the model.")
+        if len(known) < len(given):
+            log.warning("Left out, as they are not in the model: %r", [word for word in given if word not in self])
+        vectors = nearest.unit(self[known])
+        return min(zip((vectors @ vectors.mean(axis=0)).tolist(), known, strict=True))[1]
+
+    @overload
+    def most_similar(
+        self, positive: Any = None, negative: Any = None, topn: int = 10, *, restrict_vocab: int | None = None
+    ) -> Neighbours: ...
+
+    @overload
+    def most_similar(
+        self, positive: Any = None, negative: Any = None, *, topn: None, restrict_vocab: int | None = None
+    ) -> Array: ...
+
+    @overload
+    def most_similar(
+        self, *, queries: Iterable[Any], topn: int = 10, restrict_vocab: int | None = None
+    ) -> list[Neighbours]: ...
+
+    def most_similar(
+        self,
+        positive: Any = None,
+        negative: Any = None,
+        topn: int | None = 10,
+        *,
+        restrict_vocab: int | None = None,
+        queries: Iterable[Any] | None = None,
+    ) -> Any:
+        """The `topn` keys nearest to the positive terms less the negative ones, with their cosines, best first.
+
+        A term is a key, a vector, or a pair of one of those and a weight. The query's own keys are
+        left out. `restrict_vocab` searches only that many of the first keys. With `topn=None` the
+        result is an array of all the cosines.
+
+        `queries` asks many questions in one pass and gives a list of results. Each is what
+        `positive` would be.
+        """
+        if queries is not None and (positive is not None or negative is not None):
+            raise ConfigError("Give queries, or positive and negative, not both. A query may hold (key, -1) terms.")
+        if restrict_vocab is not None and restrict_vocab < 0:
+            raise ConfigError(f"restrict_vocab must be at least 0, not {restrict_vocab}.")
+        asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
+        searched = slice(restrict_vocab or None)
+        rows = nearest.cosines(
+            np.array([vector for vector, _ in asked]), np.asarray(self.vectors)[searched], self._inverse_norms[searched]
+        )
+        results = [
+            row if topn is None else self._best(row, topn, own) for row, (_, own) in zip(rows, asked, strict=True)
+        ]
+        return results[0] if queries is None else results
+
+    def to_arrow(self) -> pa.Table:
+        """The columns key, count and vector, as in a Parquet export."""
+        return arrow_table(self._keys, self.counts, self.vectors)
+
+    def to_gensim(self) -> Any:
+        """A copy as gensim's KeyedVectors, with the counts. Integer keys become strings: gensim confuses them with rows."""
+        from gensim.models import KeyedVectors as GensimVectors
+
+        copy = GensimVectors(self.vector_size)
+        copy.index_to_key = self._keys.cast(pa.large_string()).to_pylist()
+        copy.key_to_index = {key: index for index, key in enumerate(copy.index_to_key)}
+        copy.vectors, copy.next_index = self._stored.take(slice(None)), len(self)
+        copy.expandos["count"] = np.array(self.counts)
+        return copy
+
+    def save_word2vec_format(
+        self,
+        fname: PathLike,
+        *,
+        binary: bool = False,
+        write_header: bool = True,
+        escape: bool = False,
+        storage_options: StorageOptions = None,
+    ) -> None:
+        """Writes word2vec's text or binary format, or without the header GloVe's. See `Model.export`."""
+        if binary and not write_header:
+            raise ConfigError("The binary format cannot be read without its header. Leave write_header on.")
+        format = "word2vec-binary" if binary else "word2vec" if write_header else "glove"
+        export(self._exported(), Location.of(fname, storage_options), format, escape)
+
+    def _exported(self) -> Exported:
+        return Exported(self._keys, self.counts, self._stored)
+
+    @cached_property
+    def _inverse_norms(self) -> Array:
+        return nearest.inverse_norms(np.asarray(self.vectors))
+
+    def _vector_of(self, term: Any, norm: bool) -> Array:
+        if not _is_vector(term):
+            vector = self[[term]][0]
+            return nearest.unit(vector) if norm else vector  # type: ignore[no-any-return]
+        if len(term) != self.vector_size:
+            raise InputError(f"A vector has {len(term)} numbers, but the model's have {self.vector_size}.")
+        return term  # type: ignore[no-any-return]
+
+    def _query(self, positive: Any, negative: Any) -> tuple[Array, set[int]]:
+        """A unit vector, and the places of the keys that it was made from."""
+        weighted = [
+            term if isinstance(term, tuple | list) and len(term) == 2 else (term, sign)
+            for terms, sign in ((positive, 1.0), (negative, -1.0))
+            for term in _as_list(terms)
+        ]
+        terms, weights = [term for term, _ in weighted], [weight for _, weight in weighted]
+        if not all(isinstance(weight, int | float | np.number) for weight in weights):
+            raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
+        vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
+        return vector, {self._lookup.place(term) for term in terms if not _is_vector(term)}
+
+    def _best(self, cosines: Array, topn: int, left_out: set[int]) -> Neighbours:
+        if topn < 1:
+            return []
+        places = [place for place in nearest.highest(cosines, topn + len(left_out)).tolist() if place not in left_out]
+        return [(self._keys[place].as_py(), cosines.item(place)) for place in places[:topn]]

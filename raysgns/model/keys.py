@@ -1,0 +1,90 @@
+"""Finding a key's place in a table, and what to say when it has none."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.errors import UnknownKeyError, did_you_mean
+
+Key = str | int
+
+# Building the dictionary costs about as much as this many scans of the keys.
+_SCANS_BEFORE_DICTIONARY = 50
+# difflib takes microseconds a key, so it sees only the keys that share most letter pairs with the unknown one.
+_CANDIDATES = 300
+_LETTER_PAIRS = 12
+
+
+class Keys:
+    """The keys of a table, in its order. The first few lookups scan them, so that a short script starts at once."""
+
+    def __init__(self, array: pa.Array) -> None:
+        self.array = array
+        self._are_integers = pa.types.is_integer(array.type)
+        self._scans_left = _SCANS_BEFORE_DICTIONARY
+
+    @cached_property
+    def listed(self) -> list[Key]:
+        return self.array.to_pylist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def places(self) -> dict[Key, int]:
+        self._scans_left = 0
+        return dict(zip(self.listed, range(len(self.array)), strict=True))
+
+    def find(self, key: Any) -> int | None:
+        if not isinstance(key, int | np.integer if self._are_integers else str):
+            return None
+        if self._scans_left <= 0:
+            return self.places.get(key)
+        self._scans_left -= 1
+        try:
+            place: int = pc.index(self.array, int(key) if self._are_integers else key).as_py()
+        except (OverflowError, UnicodeError, pa.ArrowInvalid):  # no stored key is like that
+            return None
+        return place if place >= 0 else None
+
+    def place(self, key: Any) -> int:
+        if (place := self.find(key)) is None:
+            raise UnknownKeyError(_Unknown(key.item() if isinstance(key, np.generic) else key, self))
+        return place
+
+    def advice(self, key: Any) -> str:
+        """A sentence that may help with an unknown key, or nothing."""
+        if not isinstance(key, int if self._are_integers else str):
+            return f" Its keys are {'integers' if self._are_integers else 'strings'}."
+        return self._near_spellings(key) if isinstance(key, str) else ""
+
+    def _near_spellings(self, key: str) -> str:
+        wanted = key.lower().encode(errors="replace").decode()
+        lengths = pc.utf8_length(self.array)
+        alike = self.array.filter(pc.less_equal(pc.abs(pc.subtract(lengths, len(wanted))), 2))
+        lowered = pc.utf8_lower(alike)
+        pairs = list(dict.fromkeys(wanted[start : start + 2] for start in range(len(wanted) - 1)))
+        matches = [pc.equal(lowered, wanted), pc.starts_with(lowered, wanted[:1]), pc.ends_with(lowered, wanted[-1:])]
+        matches += [pc.match_substring(lowered, pair) for pair in pairs[:: len(pairs) // _LETTER_PAIRS + 1]]
+        shared = np.sum([match.to_numpy(zero_copy_only=False) for match in matches], axis=0, dtype=np.int8)
+        candidates = alike.take(np.argsort(-shared, kind="stable")[:_CANDIDATES]).to_pylist()
+        other_case = [candidate for candidate in candidates if candidate.lower() == wanted]
+        return did_you_mean(other_case[0] if other_case else key, other_case or candidates)
+
+
+@dataclass(frozen=True, repr=False)
+class _Unknown:
+    """An error's message, written only if it is shown: code that catches KeyError must not pay for a search."""
+
+    key: Any
+    keys: Keys
+
+    def __str__(self) -> str:
+        return f"{self.key!r} is not in the model.{self.keys.advice(self.key)}"
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)

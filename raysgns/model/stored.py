@@ -1,0 +1,48 @@
+"""The rows of a stored table, read only when they are asked for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from raysgns.arrays import Array
+
+
+class StoredRows:
+    """Chosen rows of a table that is stored in parts, in a chosen order."""
+
+    def __init__(self, parts: Sequence[Array], rows: Array) -> None:
+        self._parts, self._rows = parts, rows
+        self.vector_size = int(parts[0].shape[1])
+
+    def take(self, places: Array | slice) -> Array:
+        """A copy of some of them."""
+        rows = self._rows[places]
+        if len(self._parts) == 1:
+            return np.asarray(self._parts[0]).take(rows, axis=0)
+        taken = np.empty((len(rows), self.vector_size), np.float32)
+        for number, part in enumerate(self._parts):
+            here = rows % len(self._parts) == number
+            taken[here] = part[rows[here] // len(self._parts)]
+        return taken
+
+    def whole(self) -> Array:
+        """All of them: the stored table itself if it is in this order, and otherwise a copy."""
+        if len(self._parts) == 1 and np.array_equal(self._rows, np.arange(len(self._rows))):
+            return self._parts[0][: len(self._rows)]
+        return self.take(slice(None))
+
+
+class SummedRows:
+    """The sums of two tables' rows."""
+
+    def __init__(self, first: StoredRows, second: StoredRows) -> None:
+        self._first, self._second = first, second
+        self.vector_size = first.vector_size
+
+    def take(self, places: Array | slice) -> Array:
+        taken = self._first.take(places)
+        taken += self._second.take(places)
+        return taken
+
+    def whole(self) -> Array:
+        return self.take(slice(None))
