@@ -1,8 +1,6 @@
 """Workers and servers as Ray actors."""
 
-import logging
 import operator
-import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,21 +14,18 @@ from ray.util import metrics
 
 from raysgns.config import Config
 from raysgns.errors import TrainingError
-from raysgns.runtime.capacity import check_workers_can_start, settle_workers
+from raysgns.runtime.capacity import MARKET_LABEL, Capacity, settle_workers
 from raysgns.runtime.links import ActorCall, ActorLink
 from raysgns.training.protocol import Call, Link, Metrics, WorkerLostError
-
-log = logging.getLogger("raysgns")
 
 # A server takes no CPU, so that it fits beside a worker that takes them all, and on a head with
 # none. It asks for a little memory so that the autoscaler does not take its node for idle.
 _SERVER_OPTIONS = {
     "num_cpus": 0,
     "memory": 1 << 20,
-    "label_selector": {"ray.io/market-type": "!spot"},
+    "label_selector": {MARKET_LABEL: "!spot"},
     "scheduling_strategy": "SPREAD",
 }
-_NOTICE_SECONDS = 20
 _MOST_FAILED_STARTS = 5
 
 
@@ -71,7 +66,7 @@ class RayRuntime:
         self.servers: list[ActorLink] = []
         self._workers: list[ActorLink] = []
         self._pending: dict[ActorLink, ActorCall] = {}
-        self._failed_starts, self._noticed = 0, time.monotonic()
+        self._failed_starts, self._capacity = 0, Capacity(self.config)
         self._server_memory = 0
         self._gauges = {
             name: metrics.Gauge(f"raysgns_{name}", description, ("run",)).set_default_tags({"run": self._name})
@@ -93,10 +88,7 @@ class RayRuntime:
         for call in self.wait(list(self._pending.values()), 0) if self._pending else ():
             self._welcome(next(link for link, greeting in self._pending.items() if greeting is call))
         self._request_workers()
-        if not self._workers and time.monotonic() - self._noticed > _NOTICE_SECONDS:
-            self._noticed = time.monotonic()
-            check_workers_can_start(self.config)
-            log.warning("Waiting for a node with %d free CPU(s) for a worker.", self.config.threads)
+        self._capacity.watch_workers(len(self._workers))
         return self._workers
 
     def wait(self, calls: Sequence[Any], seconds: float) -> Sequence[Call]:
@@ -117,6 +109,7 @@ class RayRuntime:
         for link in (*self._workers, *self._pending):
             link.submit("connect", self.servers)
         self._request_workers()
+        self._capacity.await_server_node()
 
     def server_memory(self) -> int:
         if not self._server_memory:
@@ -158,7 +151,7 @@ class RayRuntime:
                 ) from None
         else:
             self._workers.append(link)
-            self._failed_starts, self._noticed = 0, time.monotonic()
+            self._failed_starts = 0
 
 
 @contextmanager

@@ -1,15 +1,32 @@
-"""What the cluster has room for."""
+"""What the cluster has room for, and whether it is worth waiting for more."""
 
+import logging
 import math
+import time
+from typing import Any
 
 import ray
 
 from raysgns.config import Config
 from raysgns.errors import TrainingError
+from raysgns.runtime.autoscaler import may_add_node
+
+log = logging.getLogger("raysgns")
+
+MARKET_LABEL = "ray.io/market-type"
+# A request is refused once it has looked hopeless for this long. An autoscaler reports every five
+# seconds, and nodes that were started by hand may be about to join.
+PATIENCE_SECONDS = 15.0
+NOTICE_SECONDS = 20.0
+_LOOK_SECONDS = 1.0
+
+
+def _live_nodes() -> list[dict[str, Any]]:
+    return [node for node in ray.nodes() if node["Alive"]]
 
 
 def _node_cpus() -> list[int]:
-    return [cpus for node in ray.nodes() if node["Alive"] and (cpus := int(node["Resources"].get("CPU", 0)))]
+    return [cpus for node in _live_nodes() if (cpus := int(node["Resources"].get("CPU", 0)))]
 
 
 def settle_workers(config: Config) -> Config:
@@ -21,10 +38,63 @@ def settle_workers(config: Config) -> Config:
     )
 
 
-def check_workers_can_start(config: Config) -> None:
-    """Called now and then while no worker is up. Raises if none ever will be."""
-    cpus = _node_cpus()
-    if cpus and max(cpus) < (config.threads or 1):
+class _Wait:
+    """A wait for one kind of node. Ray would leave an actor that fits nowhere pending for ever, in silence."""
+
+    def __init__(self, wanted: str) -> None:
+        self._wanted, self._was_met = wanted, False
+        self._noticed, self._hopeless_since = time.monotonic(), math.inf
+
+    def end(self) -> None:
+        self._was_met, self._noticed = True, time.monotonic()
+
+    def goes_on(self, has_hope: bool) -> bool:
+        """A node that the run has had may come back, and giving up would lose the work since the last checkpoint."""
+        now = time.monotonic()
+        self._hopeless_since = math.inf if has_hope or self._was_met else min(self._hopeless_since, now)
+        if now - self._noticed >= NOTICE_SECONDS:
+            self._noticed = now
+            log.warning("Waiting for %s.", self._wanted)
+        return now - self._hopeless_since < PATIENCE_SECONDS
+
+
+class Capacity:
+    """Watches a run's pending actors: says what they wait for, and raises if it will never come."""
+
+    def __init__(self, config: Config) -> None:
+        self._threads = config.threads or 1
+        self._for_worker = _Wait(f"a node with {self._threads} free CPU(s) for a worker")
+        self._for_server = _Wait("a node that is not a spot machine, for a server")
+        self._looked = -math.inf
+
+    def watch_workers(self, alive: int) -> None:
+        """Cheap enough to call at every turn of a loop."""
+        if alive:
+            self._for_worker.end()
+            return
+        if time.monotonic() - self._looked < _LOOK_SECONDS:
+            return
+        self._looked, largest = time.monotonic(), max(_node_cpus(), default=0)
+        if self._for_worker.goes_on(largest >= self._threads or may_add_node(self._threads, None)):
+            return
+        if largest:
+            raise TrainingError(
+                f"No node has the {self._threads} CPUs that a worker needs, and no autoscaler can add one: "
+                f"the largest has {largest}. Lower threads, or add larger nodes."
+            )
+        advice = "Lower threads, add" if self._threads > 1 else "Add"
         raise TrainingError(
-            f"No node has the {config.threads} CPUs that a worker needs: the largest has {max(cpus)}. Lower threads."
+            f"The cluster has no CPUs, and no autoscaler can add a node with the {self._threads} that a worker needs. "
+            f"{advice} such a node or node type, or use --no-ray."
         )
+
+    def await_server_node(self) -> None:
+        """Call it once the servers have been asked for, so that an autoscaler sees them."""
+        while all(node["Labels"].get(MARKET_LABEL) == "spot" for node in _live_nodes()):
+            if not self._for_server.goes_on(may_add_node(0, MARKET_LABEL)):
+                raise TrainingError(
+                    f"Every node is labelled {MARKET_LABEL}=spot, and no autoscaler can add another kind. "
+                    "Servers hold the model, so they need a node, or a node type with memory, that is not spot."
+                )
+            time.sleep(_LOOK_SECONDS)
+        self._for_server.end()
