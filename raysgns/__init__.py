@@ -3,6 +3,7 @@
 from raysgns.api import load, remove, restore, resume, train, update
 from raysgns.config import Config
 from raysgns.errors import ConfigError, InputError, ModelError, RaysgnsError, TrainingError, UnknownKeyError
+from raysgns.evaluation.scores import evaluate
 from raysgns.model.model import Model
 from raysgns.model.report import Report
 from raysgns.model.vectors import KeyedVectors
@@ -22,6 +23,7 @@ __all__ = [
     "Report",
     "TrainingError",
     "UnknownKeyError",
+    "evaluate",
     "load",
     "remove",
     "restore",

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from raysgns import RaysgnsError, __version__
-from raysgns.cli import demo, inspection, training
+from raysgns.cli import demo, evaluation, inspection, training
 
 USERS_MISTAKE = 2
 
@@ -32,7 +32,7 @@ def program() -> None:
     """Train word, item and document embeddings on one machine or on a Ray cluster."""
 
 
-for _module in (training, inspection, demo):
+for _module in (training, evaluation, inspection, demo):
     for _command in _module.COMMANDS:
         program.add_command(_command)
 

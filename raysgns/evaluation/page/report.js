@@ -1,0 +1,59 @@
+// Fills the page in from the facts that it holds.
+
+const show = (id, ...nodes) => byId(id).replaceChildren(...nodes);
+
+function timeTable(run) {
+  const total = Object.values(run.seconds).reduce((sum, seconds) => sum + seconds, 0);
+  if (!total) return [note("This run was not timed.")];
+  const figure = (seconds) => `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
+  const rows = Object.entries(run.seconds).map(([phase, seconds]) => [phase, figure(seconds), seconds / total]);
+  const kernel = `In training, the slowest worker spent ${figure(run.kernel_seconds)} in the kernel`;
+  return [table(rows), note(`${kernel}, and the busiest server worked for ${figure(run.server_seconds)}.`)];
+}
+
+function showRun(run) {
+  const curve = (points, field, name, settings) =>
+    lineChart(
+      { [name]: points.map((point) => [point.tokens, point[field]]) },
+      { across: "tokens trained", empty: "This run trained nothing.", ...settings },
+    );
+  const dropped = Object.entries(run.dropped).map(([reason, count]) => [reason, whole(count)]);
+  const noHeldOut = "None was measured. Train with the holdout or validation option to get one.";
+  show("summary", run.summary);
+  show("options", Object.entries(run.options).map((option) => option.join(" ")).join(" · "));
+  show("loss", curve(run.curve, "loss", "loss"));
+  show("held-out", curve(run.held_out, "loss", "held-out loss", { empty: noHeldOut }));
+  show("throughput", curve(run.curve, "tokens_per_second", "tokens a second", { fromZero: true }));
+  show("rate", curve(run.curve, "learning_rate", "learning rate", { fromZero: true }));
+  show("time", ...timeTable(run));
+  show("dropped", dropped.length ? table(dropped) : note("Nothing was dropped."));
+}
+
+function showRuns(runs) {
+  const title = (run) => `Run ${run.number}: ${run.kind}, ${run.started.slice(0, 16).replace("T", " ")} UTC`;
+  const picker = byId("run");
+  picker.append(...runs.map((run) => html("option", {}, title(run))));
+  picker.addEventListener("change", () => showRun(runs[picker.selectedIndex]));
+  // A removal has no curves, so the page opens on the last run that has.
+  picker.selectedIndex = Math.max(runs.findLastIndex((run) => run.curve.length), 0);
+  showRun(runs[picker.selectedIndex]);
+}
+
+function showModel(facts) {
+  const documents = facts.documents ? ` · ${whole(facts.documents)} documents` : "";
+  document.title = `${facts.name}: raysgns report`;
+  show("name", facts.name);
+  show("size", `${facts.objective} · ${whole(facts.keys)} keys${documents} · ${facts.vector_size} dimensions`);
+  byId("unfinished").hidden = facts.finished;
+
+  const noKeys = "The model has no keys.";
+  show("frequencies", lineChart({ count: facts.frequencies }, { across: "rank", empty: noKeys, logarithmic: true }));
+  const drift = (field) => facts.drift.map((point) => [point.run, point[field]]);
+  const series = { mean: drift("mean_cosine"), "10th percentile": drift("lowest_tenth") };
+  show("drift", lineChart(series, { across: "run", empty: "The model has not been updated." }));
+}
+
+const facts = JSON.parse(byId("facts").textContent);
+showModel(facts);
+showRuns(facts.runs);
+showExplorer(facts);

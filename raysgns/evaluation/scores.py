@@ -1,0 +1,98 @@
+"""Scoring a model on whichever tests the caller has."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from raysgns.config import Config
+from raysgns.corpus.files import list_files
+from raysgns.corpus.formats import open_sources
+from raysgns.corpus.memory import read_memory
+from raysgns.corpus.plan import stream
+from raysgns.corpus.source import MemorySource
+from raysgns.errors import ConfigError
+from raysgns.evaluation.analogies import score_analogies
+from raysgns.evaluation.analogy_file import read_analogies
+from raysgns.evaluation.cosines import Scores
+from raysgns.evaluation.documents import score_documents
+from raysgns.evaluation.labels import read_labels
+from raysgns.evaluation.pair_file import read_pairs
+from raysgns.evaluation.sequences import score_sequences
+from raysgns.evaluation.similarity import score_pairs
+from raysgns.evaluation.spelling import Spellings
+from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.model.model import Model
+
+Paths = PathLike | Sequence[PathLike]
+
+
+def evaluate(
+    model: Model | PathLike,
+    *,
+    pairs: Paths = (),
+    analogies: Paths = (),
+    labels: Paths = (),
+    sequences: Any = (),
+    table: str = "words",
+    restrict_vocab: int = 300_000,
+    case_sensitive: bool = False,
+    label_column: str = "label",
+    column: str | None = None,
+    only_held_out: bool = False,
+    topn: int = 10,
+    encoding: str = "utf-8",
+    storage_options: StorageOptions = None,
+) -> dict[str, Any]:
+    """Scores a model. The result is what `raysgns evaluate --json` prints; see docs/evaluation.md.
+
+    `pairs` and `analogies` are files of rated pairs and of analogies, looked up among the first
+    `restrict_vocab` keys of `table`. `labels` are files with the documents' ids and a `label_column`.
+    `sequences` is any input that `train` takes: the last item of each row is predicted from the one
+    before. With `only_held_out`, just the rows that the model's `holdout` option left out are.
+    """
+    has_sequences = not isinstance(sequences, list | tuple | None) or bool(sequences)
+    if not (pairs or analogies or labels or has_sequences):
+        raise ConfigError("There is nothing to evaluate on. Give pairs, analogies, labels or sequences.")
+    for name, value in (("restrict_vocab", restrict_vocab), ("topn", topn)):
+        if not isinstance(value, int) or value < 1:
+            raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    reading = Config(encoding=encoding, storage_options=storage_options)
+    model = model if isinstance(model, Model) else Model(Location.of(model, storage_options))
+    keyed, trained = model.table(table), model.config
+    if has_sequences and table == "documents":
+        raise ConfigError("Sequences hold items, not documents. Set table to words, context or sum.")
+    if only_held_out and not (has_sequences and trained.holdout):
+        raise ConfigError("only_held_out needs sequences, and a model that was trained with the holdout option.")
+
+    # Every small file is read first, so that a mistake in the last is found before any long work.
+    rated = [(file, read_pairs(file, reading.encoding)) for file in _locations(pairs, storage_options)]
+    asked = [(file, read_analogies(file, reading.encoding)) for file in _locations(analogies, storage_options)]
+    scores: Scores = {"table": table, "finished": model.finished}
+    if rated or asked:
+        tested = keyed.vectors[:restrict_vocab], Spellings(keyed.index_to_key[:restrict_vocab], case_sensitive)
+        scores["pairs"] = [{"file": str(file)} | score_pairs(*tested, test) for file, test in rated]
+        scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
+    if labels:
+        documents, groups = model.dv, list_files(_listed(labels), storage_options, None).groups
+        found = read_labels(documents, groups, reading.replacing(column=label_column, id_column=trained.id_column))
+        scores["documents"] = score_documents(documents.vectors, found)
+    if has_sequences:
+        config = trained.replacing(**reading.given(), column=column or trained.column, id_column=None)
+        scores["sequences"] = score_sequences(keyed, _read_rows(sequences, config), config, topn, only_held_out)
+    return scores
+
+
+def _listed(paths: Paths) -> Sequence[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
+def _locations(paths: Paths, storage_options: StorageOptions) -> list[Location]:
+    return [Location.of(path, storage_options) for path in _listed(paths)]
+
+
+def _read_rows(data: Any, config: Config) -> Iterator[MemorySource]:
+    paths = _listed(data)
+    if not (isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)):
+        return read_memory(data, config)
+    groups = list_files(paths, config.storage_options, None).groups
+    return stream([source for group in groups if group for source in open_sources(group, config)])

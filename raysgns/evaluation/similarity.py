@@ -1,0 +1,31 @@
+"""How well cosines follow people's ratings of pairs."""
+
+import numpy as np
+
+from raysgns.arrays import Array
+from raysgns.evaluation.cosines import Scores, batches, coverage, unit
+from raysgns.evaluation.pair_file import RatedPairs
+from raysgns.evaluation.spelling import Spellings
+
+_PAIRS_A_BATCH = 4_096
+
+
+def score_pairs(vectors: Array, spellings: Spellings, pairs: RatedPairs) -> Scores:
+    rows, known = spellings.rows(pairs.words)
+    cosines = np.empty(len(rows))
+    for batch in batches(len(rows), _PAIRS_A_BATCH):
+        cosines[batch] = (unit(vectors[rows[batch, 0]]) * unit(vectors[rows[batch, 1]])).sum(axis=1)
+    return {"spearman": spearman(cosines, np.array(pairs.ratings)[known])} | coverage(len(rows), len(known))
+
+
+def spearman(first: Array, second: Array) -> float | None:
+    """The correlation of ranks. There is none unless both sides vary."""
+    if min(len(np.unique(first)), len(np.unique(second))) < 2:
+        return None
+    return float(np.corrcoef(_ranks(first), _ranks(second))[0, 1])
+
+
+def _ranks(values: Array) -> Array:
+    """Equal values share the mean of their ranks."""
+    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(ties) - (ties - 1) / 2)[places])
