@@ -38,7 +38,7 @@ class File:
         fs, path = self.location.fs, self.location.path
         ends = [(0, min(self.size, _DIGEST_BYTES)), (max(_DIGEST_BYTES, self.size - _DIGEST_BYTES), self.size)]
         with explaining(InputError, f"read {self.location}"):
-            content = b"".join(fs.cat_file(path, start, stop) for start, stop in ends if start < stop)
+            content = b"".join(fs.cat_file(path, start=start, end=stop) for start, stop in ends if start < stop)
         return hashlib.sha256(b"%d " % self.size + content).hexdigest()[:32]
 
     @contextmanager
