@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import raysgns
-from raysgns.cli.flags import option_flags, typed_keys
+from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
 from raysgns.model.export import FORMATS
 from raysgns.model.manifest import read_manifest, type_name
@@ -64,7 +64,8 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
             click.echo(f"{name.replace('_', ' '):16}{shown}")
     if run := facts["unfinished_run"]:
         click.echo(
-            f"\nAn unfinished {run['kind']} run has saved {run['rounds_saved']} rounds. If it has stopped, finish it with resume."
+            f"\nAn unfinished {run['kind']} run has saved {run['rounds_saved']} rounds. "
+            "If it has stopped, finish it with resume."
         )
     if summary:
         click.echo(f"\nLast run\n{summary}")
@@ -117,4 +118,21 @@ def export(model: str, output: str, storage_options: Any, **choices: Any) -> Non
     raysgns.load(model, storage_options=storage_options).export(output, storage_options=storage_options, **choices)
 
 
-COMMANDS = (similar, export, info)
+@click.command()
+@click.argument("model")
+@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
+@click.option("-o", "--output", metavar="OUT.parquet", required=True, help="The file to write.")
+@click.option("--epochs", metavar="N", help="Passes over each text. [default: the model's]")
+@option_flags("column", "id_column", "input_format", "encoding", "delimiter")
+@option_flags("use_ray", "num_workers", "threads", "address", "storage_options")
+def infer(model: str, inputs: tuple[str, ...], output: str, **flags: Any) -> None:
+    """Write a vector for each new text, with a spherical model's words frozen.
+
+    The columns that the model was trained on are the defaults, where the input has them.
+    """
+    from raysgns.inferring import infer_files  # imports Numba
+
+    infer_files(raysgns.load(model, storage_options=flags["storage_options"]), inputs, output, given(flags))
+
+
+COMMANDS = (similar, infer, export, info)

@@ -1,8 +1,8 @@
 """Vectors for new texts, with the words frozen."""
 
 import logging
-from functools import cached_property
-from typing import Any
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,25 +26,36 @@ def warn_of_empty(count: int) -> None:
         log.warning("%s of the texts had no known token. Their vectors are zero.", f"{count:,}")
 
 
+class _Tables(NamedTuple):
+    keys: KeyIndex
+    words: Rows
+    keep: Array
+    negatives: Array
+
+
 class Inferrer:
     """It pickles as its arguments, and builds the rest where it is used."""
 
     def __init__(self, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
         self._keys, self._counts, self._vectors, self._rate = keys, counts, vectors, rate
-        self._negatives: Array | None = None
+        self.key_type = keys.type
+        self._tables: _Tables | None = None
+        self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Inferrer, (self._keys, self._counts, np.asarray(self._vectors), self._rate)
 
-    @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex.of(self._keys)
-
-    @cached_property
-    def _words(self) -> Rows:
-        words = Rows.allocate(*self._vectors.shape)
-        words.vectors[:, : self._vectors.shape[1]] = self._vectors
-        return words
+    def _tables_for(self, config: Config) -> _Tables:
+        """Built once, by the first thread that asks. They follow only options that are the model's own."""
+        with self._building:
+            if self._tables is None:
+                words = Rows.allocate(*self._vectors.shape)
+                words.vectors[:, : self._vectors.shape[1]] = self._vectors
+                unigrams = UnigramTable(config.unigram_table_size, config.ns_exponent)
+                unigrams.rebuild(self._counts)
+                keep = keep_thresholds(self._counts, int(self._counts.sum()), config.sample)
+                self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots)
+            return self._tables
 
     def infer_all(self, texts: Any, config: Config) -> Array:
         if isinstance(texts, str):
@@ -57,33 +68,29 @@ class Inferrer:
         """Each row's vector, and how many of its tokens are known."""
         common_type([piece], "key_type", self._keys.type, "key")
         tokens = tokenize(piece.chunk.texts, config.tokenizer, self._keys.type, piece.name)
-        rows = self._index.find(tokens.values)
+        tables = self._tables_for(config)
+        rows = tables.keys.find(tokens.values)
         offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
         rows, counts = rows[rows >= 0], np.diff(offsets)
         # A text's seed is the sum of its keys' hashes, so nothing else in the batch has a say in it.
-        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(self._index.hashes[rows])])
+        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(tables.keys.hashes[rows])])
         seeds = np.diff(running[offsets]) + np.uint64(config.seed)
 
-        if self._negatives is None:
-            table = UnigramTable(config.unigram_table_size, config.ns_exponent)
-            table.rebuild(self._counts)
-            self._keep = keep_thresholds(self._counts, int(self._counts.sum()), config.sample)
-            self._negatives = table.slots
         size, documents = config.vector_size, Rows.allocate(len(counts), config.vector_size)
         known = np.flatnonzero(counts)
         randomise(documents.vectors, known, seeds[known], config.seed, size, 1.0, True)
         assert config.epochs is not None
         spherical.infer_documents(
-            self._words,
+            tables.words,
             documents,
             rows,
             offsets,
             seeds,
-            self._keep,
-            self._negatives,
+            tables.keep,
+            tables.negatives,
             config.epochs,
             self._rate,
-            config.margin,
+            config.document_margin,
             size,
             config.negative,
             spherical.Scratch.allocate(1, config.negative, size),

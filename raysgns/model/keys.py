@@ -43,7 +43,7 @@ class Keys:
             return self.places.get(key)
         self._scans_left -= 1
         try:
-            place: int = pc.index(self.array, int(key) if self._are_integers else key).as_py()
+            place: int = pc.index(self.array, self._as_scalar(key)).as_py()
         except (OverflowError, UnicodeError, pa.ArrowInvalid):  # no stored key is like that
             return None
         return place if place >= 0 else None
@@ -58,6 +58,15 @@ class Keys:
         if not isinstance(key, int if self._are_integers else str):
             return f" Its keys are {'integers' if self._are_integers else 'strings'}."
         return self._near_spellings(key) if isinstance(key, str) else ""
+
+    def _as_scalar(self, key: Any) -> pa.Scalar:
+        """Made from its bytes, because pa.scalar imports pandas, which takes longer than opening a model."""
+        if self._are_integers:
+            kind, buffers = pa.int64(), [np.array([int(key)], np.int64)]
+        else:
+            text = np.frombuffer(key.encode(), np.uint8)
+            kind, buffers = pa.large_string(), [np.array([0, len(text)], np.int64), text]
+        return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)]).cast(self.array.type)[0]
 
     def _near_spellings(self, key: str) -> str:
         wanted = key.lower().encode(errors="replace").decode()

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
@@ -46,6 +47,11 @@ def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest,
                 raise
 
 
+def _integers(column: pa.ChunkedArray) -> Array:
+    """Arrow's own to_numpy imports pandas, which would double the time that it takes to open a model."""
+    return np.asarray(column.combine_chunks().to_tensor())
+
+
 class Model:
     """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`."""
 
@@ -55,7 +61,8 @@ class Model:
 
     def __repr__(self) -> str:
         version = self._snapshot.version
-        return f"<raysgns.Model: {version.objective}, {version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions>"
+        sizes = f"{version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions"
+        return f"<raysgns.Model: {version.objective}, {sizes}>"
 
     @property
     def wv(self) -> KeyedVectors:
@@ -100,8 +107,8 @@ class Model:
 
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
         """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
-        options = {"column": column, "id_column": None} | ({} if epochs is None else {"epochs": epochs})
-        return self._inferrer().infer_all(texts, self.config.replacing(**options))
+        options = {name: value for name, value in {"epochs": epochs, "column": column}.items() if value is not None}
+        return self._inferrer().infer_all(texts, self.config.replacing(id_column=None, **options))
 
     def export(
         self,
@@ -165,13 +172,13 @@ class Model:
 
         if name == "documents":
             listed = snapshot.table("documents.parquet", ["key", "count"])
-            rows = np.flatnonzero(listed["count"].to_numpy())
+            rows = np.flatnonzero(_integers(listed["count"]))
             listed = listed.filter(pc.greater(listed["count"], 0))
         else:
             listed = snapshot.table("keys.parquet", ["key", "count", "row"])
-            rows = listed["row"].to_numpy()
+            rows = _integers(listed["row"])
         stored = SummedRows(read("words"), read("context")) if name == "sum" else read(name)
-        return KeyedVectors(listed["key"].combine_chunks(), listed["count"].to_numpy(), stored)
+        return KeyedVectors(listed["key"].combine_chunks(), _integers(listed["count"]), stored)
 
     def _inferrer(self) -> "Inferrer":
         from raysgns.model.inference import Inferrer  # imports Numba

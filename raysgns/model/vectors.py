@@ -170,7 +170,7 @@ class KeyedVectors:
         return arrow_table(self._keys, self.counts, self.vectors)
 
     def to_gensim(self) -> Any:
-        """A copy as gensim's KeyedVectors, with the counts. Integer keys become strings: gensim confuses them with rows."""
+        """A copy for gensim, with the counts. Integer keys become strings, or it would mix in row numbers."""
         from gensim.models import KeyedVectors as GensimVectors
 
         copy = GensimVectors(self.vector_size)

@@ -1,0 +1,81 @@
+"""Inference from files to a Parquet file, in parallel and in bounded memory."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array
+from raysgns.config import MACHINE_OPTIONS, Config
+from raysgns.corpus.columns import INTEGER
+from raysgns.corpus.files import File, list_files
+from raysgns.corpus.formats import READING_OPTIONS, open_sources
+from raysgns.corpus.plan import stream
+from raysgns.corpus.source import MemorySource, common_type
+from raysgns.corpus.tokenize import as_keys
+from raysgns.errors import InputError
+from raysgns.locations import Location, PathLike
+from raysgns.model.export import arrow_schema, arrow_table, write_parquet
+from raysgns.model.inference import warn_of_empty
+from raysgns.model.model import Model
+from raysgns.runtime import map_in_order
+
+log = logging.getLogger("raysgns")
+
+
+def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, options: Mapping[str, Any]) -> None:
+    """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
+    inferrer, trained = model._inferrer(), model.config
+    # How the training files were encoded, and where the training ran, says nothing about this run.
+    left_behind = MACHINE_OPTIONS.union(READING_OPTIONS)
+    config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
+    target = Location.of(output, config.storage_options)
+    groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]
+    if any(str(file.location) == str(target) for group in groups for file in group):
+        raise InputError(f"The output {target} is also an input. Write it somewhere else.")
+    config = _with_trained_columns(config, trained, groups[0][0])
+    sources = [source for group in groups for source in open_sources(group, config)]
+    common_type(sources, "key_type", inferrer.key_type, "key")
+    id_type = common_type(sources, "id_type", None, "id") or INTEGER
+    results = map_in_order(partial(inferrer.infer, config=config), stream(sources), config)
+    write_parquet(target, arrow_schema(id_type, config.vector_size), _keyed(results, id_type))
+
+
+def _with_trained_columns(config: Config, trained: Config, first: File) -> Config:
+    """Where no column was asked for, takes the one that the model was trained on, if the first file has it."""
+    id_columns = [config.id_column] if config.id_column else dict.fromkeys([trained.id_column, None])
+    columns = [config.column] if config.column else dict.fromkeys([trained.column, None])
+    *preferred, chosen = (
+        config.replacing(id_column=id_column, column=column)
+        for id_column, column in itertools.product(id_columns, columns)
+    )
+    for candidate in preferred:
+        with suppress(InputError):
+            open_sources([first], candidate)
+            chosen = candidate
+            break
+    else:
+        open_sources([first], chosen)  # a file that cannot be read at all is not said to lack a column
+    if trained.id_column and not chosen.id_column:
+        log.info("%s has no ids in a column %r, so a row's key is its position.", first.location, trained.id_column)
+    return chosen
+
+
+def _keyed(results: Iterable[tuple[MemorySource, tuple[Array, Array]]], id_type: pa.DataType) -> Iterator[pa.Table]:
+    rows = empty_rows = null_ids = 0
+    for piece, (vectors, counts) in results:
+        ids = piece.chunk.ids
+        keys = pa.array(np.arange(rows, rows + len(counts))) if ids is None else as_keys(ids, id_type, piece.name)
+        yield arrow_table(keys, counts, vectors)
+        rows += len(counts)
+        empty_rows += int((counts == 0).sum())
+        null_ids += keys.null_count
+    log.info("Inferred %s vectors.", f"{rows:,}")
+    warn_of_empty(empty_rows)
+    if null_ids:
+        log.warning("%s of the rows had no id. Their keys are null.", f"{null_ids:,}")
