@@ -1,5 +1,6 @@
 """Reading a label for each of a model's documents."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,12 @@ import pyarrow.parquet as pq
 from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.corpus.files import File
+from raysgns.corpus.formats import open_sources
+from raysgns.corpus.plan import stream
 from raysgns.errors import InputError
 from raysgns.model.vectors import KeyedVectors
+
+_TEXT_TABLE = re.compile(r"\.(csv|tsv|tab|jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 
 # Ids, if the model has a column of them, and labels.
 Rows = tuple[pa.Array | None, pa.Array]
@@ -32,7 +37,7 @@ def read_labels(documents: KeyedVectors, groups: Sequence[Sequence[File]], confi
     numbers: dict[str, int] = {}
     rows = matched = 0
     for file in (file for group in groups for file in group):
-        for ids, labels in _read_parquet(file, config):
+        for ids, labels in _read(file, config):
             keys = map(str, range(rows, rows + len(labels))) if ids is None else _texts(ids, file)
             rows += len(labels)
             for key, label in zip(keys, _texts(labels, file), strict=True):
@@ -54,6 +59,12 @@ def _texts(column: pa.Array, file: File) -> list[str | None]:
         raise InputError(f"Ids and labels are single values, but {file.location} has {column.type}.") from None
 
 
+def _read(file: File, config: Config) -> Iterator[Rows]:
+    if _TEXT_TABLE.search(file.location.name):
+        return ((piece.chunk.ids, piece.chunk.texts) for piece in stream(open_sources([file], config)))
+    return _read_parquet(file, config)
+
+
 def _read_parquet(file: File, config: Config) -> Iterator[Rows]:
     """The corpus's own reader would refuse a column of numbers, since there is no training on one."""
     with file.open() as content:
@@ -64,7 +75,9 @@ def _read_parquet(file: File, config: Config) -> Iterator[Rows]:
             for batch in parquet.iter_batches(columns=names):
                 yield None if config.id_column is None else batch[names[0]], batch[names[-1]]
         except pa.ArrowException as error:
-            raise InputError(f"Cannot read {file.location} as Parquet: {error}") from None
+            raise InputError(
+                f"Cannot read {file.location} as Parquet, and its name does not say CSV, TSV or JSON Lines: {error}"
+            ) from None
 
 
 def _column_name(names: list[str], wanted: str, file: File) -> str:

@@ -11,7 +11,7 @@ from raysgns.locations import Location, explaining
 
 log = logging.getLogger("raysgns")
 
-# None is any run of white space. Of separators that fit equally well, the earlier is taken.
+# None is any run of white space. It comes last, because it also cuts most lines that have another separator.
 _SEPARATORS = ("\t", ";", ",", "|", None)
 _LINE_BREAK = re.compile(r"\r\n?|\n")  # splitlines() would also cut at characters that a key may hold
 _COMMENT = re.compile(r"#(\s|$)")  # "#tag" is a key
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 
 
 def read_lines(file: Location, encoding: str, fits: Callable[[list[str]], bool]) -> list[Line]:
-    """The lines that are neither blank nor comments, cut at the separator with which most of them fit."""
+    """The lines that are neither blank nor comments, cut at the first separator with which most of them fit."""
     texts = [
         (number, text)
         for number, text in enumerate(_LINE_BREAK.split(_read_text(file, encoding)), 1)
@@ -37,7 +37,8 @@ def read_lines(file: Location, encoding: str, fits: Callable[[list[str]], bool])
         readings = [[Line(number, text, _split(text, mark)) for number, text in texts] for mark in _SEPARATORS]
     except csv.Error as error:
         raise InputError(f"{file} is not a list of words: {error}.") from None
-    best = max(readings, key=lambda lines: sum(fits(line.fields) for line in lines))
+    fitting = [sum(fits(line.fields) for line in lines) for lines in readings]
+    best = next(lines for lines, count in zip(readings, fitting, strict=True) if 2 * count >= max(fitting))
     return [line for line in best if any(line.fields)]
 
 
@@ -63,7 +64,8 @@ def _read_text(file: Location, encoding: str) -> str:
 def _split(text: str, separator: str | None) -> list[str]:
     if separator is None:
         return text.split()
-    # Between tabs, a lone quotation mark is a key.
-    quoting = csv.QUOTE_NONE if text.count('"') % 2 else csv.QUOTE_MINIMAL
-    fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True, quoting=quoting), [])
+    if text.count('"') % 2:  # a lone quotation mark is part of a key
+        fields = text.split(separator)
+    else:
+        fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
     return [field.strip() for field in fields]

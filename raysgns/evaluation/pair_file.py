@@ -37,8 +37,9 @@ def read_pairs(file: Location, encoding: str) -> RatedPairs:
 
     is_data = [len(line.fields) == width and all(_is_number(line.fields[c]) for c in numeric) for line in lines]
     start = is_data.index(True) if any(is_data) else 0
-    header = lines[start - 1] if start and len(lines[start - 1].fields) == width else None
-    names = [re.sub(r"[\W_]", "", name.lower()) for name in header.fields] if header else [""] * width
+    header = next((line for line in lines[:start] if len(line.fields) == width and _is_header(line)), None)
+    start = lines.index(header) + 1 if header else start
+    names = _names(header) if header else [""] * width
     first, second = _word_columns(file, names, filled, numeric)
     rating = _rating_column(file, names, [column for column in numeric if column not in (first, second)])
 
@@ -70,15 +71,24 @@ def _may_be_pair(fields: list[str]) -> bool:
     return len(fields) >= 3 and any(map(_is_number, fields))
 
 
+def _names(line: Line) -> list[str]:
+    return [re.sub(r"[\W_]", "", field.lower()) for field in line.fields]
+
+
+def _is_header(line: Line) -> bool:
+    """One with no familiar name might be a damaged pair, so it is not skipped in silence."""
+    return any(_WORD_NAME.fullmatch(name) or _SCORE_NAME.fullmatch(name) for name in _names(line))
+
+
 def _word_columns(file: Location, names: list[str], filled: list[int], numeric: list[int]) -> list[int]:
-    named = [column for column in filled if _WORD_NAME.fullmatch(names[column])]
+    named = [column for column, name in enumerate(names) if _WORD_NAME.fullmatch(name)]
     textual = [column for column in filled if column not in numeric]
     if len(named) == 2:
         return named
-    if len(textual) >= 2:
+    if not named and len(textual) >= 2:
         return textual[:2]
     unrated = [column for column in filled if not _SCORE_NAME.fullmatch(names[column])]
-    if len(filled) == 3 and len(unrated) >= 2:  # the keys are integers
+    if not named and len(filled) == 3 and len(unrated) >= 2:  # the keys are integers
         return unrated[:2]
     raise InputError(f"Cannot tell which columns of {file} hold the words. Name them word1 and word2 in a header.")
 

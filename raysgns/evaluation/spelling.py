@@ -23,7 +23,7 @@ class Spellings:
     def rows(self, questions: Sequence[Sequence[str]]) -> tuple[Array, Array]:
         """The rows of the questions whose words are all known, and a mask that says which those are."""
         rows = np.array([[self._rows.get(self._folded(word), -1) for word in words] for words in questions])
-        known = (rows >= 0).all(axis=1)
+        known = np.asarray(rows.min(axis=1) >= 0)
         return rows[known], known
 
     def _folded(self, word: str) -> str:

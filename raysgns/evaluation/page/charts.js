@@ -2,7 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const whole = (number) => number.toLocaleString("en");
-const brief = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 4 });
+const brief = (number) => number.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 5 });
 
 function filled(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
