@@ -35,10 +35,18 @@ class Location:
 
     @classmethod
     def of(cls, url: PathLike, storage_options: StorageOptions = None) -> "Location":
+        shown = without_credentials(os.fspath(url))
         try:
             fs, path = url_to_fs(os.fspath(url), **(storage_options or {}))
+            if storage_options and "s3" in fs.protocol:  # it would look at them only in the middle of its first call
+                with explaining(ConfigError, f"open {shown}"):
+                    fs.connect()
+        except ConfigError:
+            raise
+        except TypeError as error:
+            raise ConfigError(f"Cannot open {shown} with these storage_options: {error}") from None
         except (ImportError, ValueError) as error:
-            raise ConfigError(f"Cannot open {without_credentials(os.fspath(url))}: {error}") from None
+            raise ConfigError(f"Cannot open {shown}: {without_credentials(str(error))}") from None
         fs.invalidate_cache()  # a cached listing would miss today's files
         return cls(fs, path.rstrip("/") or "/")
 
@@ -67,6 +75,16 @@ class Location:
         """Whether every node is sure to see the same files here."""
         return not isinstance(self.fs, LocalFileSystem | MemoryFileSystem)
 
+    def lacks_bucket(self) -> bool:
+        """Some object stores would make a misspelt bucket at the first write."""
+        if not any(protocol in self.fs.protocol for protocol in ("s3", "gcs")):
+            return False
+        try:
+            self.fs.info(self.path.partition("/")[0])
+        except OSError as error:  # the right to a folder need not include the right to look at its bucket
+            return isinstance(error, FileNotFoundError)
+        return False
+
     @contextmanager
     def writing(self) -> Iterator[IO[bytes]]:
         """A new file that is on the disk, not just in its cache, once the block ends."""
@@ -85,7 +103,8 @@ class Location:
                 with file:
                     yield file
             except BaseException:
-                file.discard()
+                with suppress(Exception):  # which must not hide why the block ended
+                    file.discard()
                 raise
             file.commit()
             return
@@ -114,4 +133,7 @@ def explaining(error_type: type[RaysgnsError], action: str) -> Iterator[None]:
         ):
             raise
         reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
+        # The operating system's refusals have a number, and an object store's have none.
+        if (isinstance(error, PermissionError) and error.errno is None) or "Credentials" in type(error).__name__:
+            reason = f"{reason.rstrip('.')}. Check the credentials, in storage_options or in every node's environment."
         raise error_type(f"Cannot {action}: {without_credentials(reason)}") from error

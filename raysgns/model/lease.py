@@ -1,5 +1,6 @@
 """One writer at a time for a model's folder."""
 
+import logging
 import threading
 import time
 import uuid
@@ -10,9 +11,12 @@ from filelock import FileLock, Timeout
 from raysgns.errors import ModelError
 from raysgns.locations import Location
 
+log = logging.getLogger("raysgns")
+
 LEASE = "writer.lock"
 RENEW_SECONDS = 3.0
 EXPIRY_SECONDS = 20.0
+_MOST_BYTES = 128
 
 
 def _busy(folder: Location) -> ModelError:
@@ -46,14 +50,10 @@ class RemoteLease:
         self._folder, self._file = folder, folder / LEASE
         self._owner = uuid.uuid4().hex.encode()
         self._released = threading.Event()
-        if (seen := self._read()) is not None:
-            self._wait_for_expiry(seen)
-        try:
-            self._file.fs.pipe_file(
-                self._file.path, self._owner, mode="create" if self._read() is None else "overwrite"
-            )
-        except FileExistsError:
-            raise _busy(folder) from None
+        if (seen := self._read()) is not None and self._expires(seen):
+            self._file.fs.pipe_file(self._file.path, self._owner)  # of two that take over at once, one fails `check`
+        else:
+            self._create()
         self._renewer = threading.Thread(target=self._renew, daemon=True)
         self._renewer.start()
 
@@ -68,23 +68,35 @@ class RemoteLease:
             if self._is_held():
                 self._file.fs.rm_file(self._file.path)
 
-    def _read(self) -> bytes | None:
+    def _create(self) -> None:
         try:
-            return bytes(self._file.fs.cat_file(self._file.path))
+            self._file.fs.pipe_file(self._file.path, self._owner, mode="create")
+        except OSError:
+            # Stores differ in how they say that the file exists, and some have no conditional write at all.
+            if self._read() not in (None, self._owner):
+                raise _busy(self._folder) from None
+            self._file.fs.pipe_file(self._file.path, self._owner)
+
+    def _read(self) -> bytes | None:
+        try:  # for a whole file, s3fs would first consult its cached listing
+            return bytes(self._file.fs.cat_file(self._file.path, start=0, end=_MOST_BYTES))
         except FileNotFoundError:
             return None
 
     def _is_held(self) -> bool:
         return (self._read() or b"").startswith(self._owner)
 
-    def _wait_for_expiry(self, seen: bytes) -> None:
+    def _expires(self, seen: bytes) -> bool:
+        """Watches another's lease. False if it is released, and an error if it is renewed."""
+        log.info("%s has a writer's lease. Waiting up to %d s to see if it has died.", self._folder, EXPIRY_SECONDS)
         deadline = time.monotonic() + EXPIRY_SECONDS
         while time.monotonic() < deadline:
             time.sleep(RENEW_SECONDS / 6)
             if (now := self._read()) is None:
-                return
+                return False
             if now != seen:
                 raise _busy(self._folder)
+        return True
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):

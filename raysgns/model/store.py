@@ -28,6 +28,8 @@ class Store:
             if fs.isfile(path):
                 raise ModelError(f"{self.folder} is a file. A model is a folder: choose another output.")
             self._existed = fs.exists(path)
+            if not self._existed and self.folder.lacks_bucket():
+                raise ModelError(f"Cannot write to {self.folder}: its bucket does not exist. Create it first.")
             others = [name for name in self._names() if name != LEASE and not _LEFTOVER.fullmatch(name)]
             if others and find_manifest(self.folder) is None:
                 raise ModelError(f"{self.folder} holds {others[0]!r} and is not a model. Choose a new or empty folder.")
