@@ -1,5 +1,6 @@
 """Which columns can be trained on, and which of a table's to use."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -43,11 +44,23 @@ def _token_type(kind: pa.DataType) -> pa.DataType | None:
     return None if found == INTEGER else found  # one integer a row has no context
 
 
-def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
-    """A column's name as the table spells it. Letter case and surrounding spaces count only to break a tie."""
-    found = [column for column in schema.names if column == wanted] or [
-        column for column in schema.names if column.strip().casefold() == wanted.strip().casefold()
+def _spellings(names: Sequence[str], wanted: str) -> list[str]:
+    """Letter case and surrounding spaces count only to break a tie."""
+    return [name for name in names if name == wanted] or [
+        name for name in names if name.strip().casefold() == wanted.strip().casefold()
     ]
+
+
+def needed_columns(names: Sequence[str], config: Config) -> list[str]:
+    """The columns that `choose_columns` has to see: those that the options name, or all if one is missing."""
+    wanted = [DEFAULT_COLUMN if config.column is None else config.column, config.id_column]
+    found = [_spellings(names, name) for name in wanted if name is not None]
+    return [name for name in names if not all(found) or any(name in spellings for spellings in found)]
+
+
+def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
+    """A column's name as the table spells it."""
+    found = _spellings(schema.names, wanted)
     if len(found) > 1:
         raise InputError(f"{name} has {len(found)} columns named {wanted!r}. Rename all but one.")
     return found[0] if found else None
@@ -75,6 +88,7 @@ def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
             )
 
     usable = [field.name for field in schema if _token_type(field.type) is not None and field.name != id_column]
+    usable = [column for column in usable if schema.types[schema.names.index(column)] != pa.null()] or usable
     wanted = DEFAULT_COLUMN if config.column is None else config.column
     column = _find(schema, wanted, name)
     if column is None and config.column is None and len(usable) == 1:

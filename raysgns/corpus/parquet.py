@@ -76,4 +76,7 @@ class ParquetSource(Source):
                 # Buffered, a row group is streamed. Otherwise its whole column is read at once.
                 yield pq.ParquetFile(stream, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True)
             except pa.ArrowException as error:
-                raise InputError(f"{self.name} is not a complete Parquet file: {error}") from None
+                reason = str(error).rstrip(". ")
+                raise InputError(
+                    f"{self.name} is not a complete Parquet file: {reason}. Write it again, or move it away."
+                ) from None

@@ -1,6 +1,7 @@
 """What every kind of input has in common: it is cut into splits, and read as chunks."""
 
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -83,6 +84,8 @@ class Source(ABC):
     weight: float  # roughly the bytes of its text
     key_type: pa.DataType | None  # large_string or int64; None if it has no values to tell by
     id_type: pa.DataType | None
+    column: str | None = None  # as the input spells it, where it has columns
+    id_column: str | None = None
     row_count: int | None = None  # where it is known without reading
 
     @abstractmethod
@@ -95,18 +98,19 @@ class Source(ABC):
 
     def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
         """Exactly the rows of some of this source's splits, in one pass."""
-        wanted = sorted(splits, key=lambda split: (split.span, split.stripe))
+        wanted = deque(sorted(splits, key=lambda split: (split.span, split.stripe)))
         for chunk in self.scan([split.span for split in wanted]):
             here = chunk.span
-            wanted = [s for s in wanted if (s.span.last_byte, s.span.stop_row) > (here.last_byte, here.start_row)]
             for split in wanted:
                 span = split.span
-                if span.first_byte > here.first_byte or span.start_row >= here.stop_row:
+                if (span.first_byte, span.start_row) >= (here.first_byte, here.stop_row):
                     break
                 start = max(span.start_row - here.start_row, len(chunk) * split.stripe // split.stripes)
                 stop = min(span.stop_row - here.start_row, len(chunk) * (split.stripe + 1) // split.stripes)
-                if start < stop:
+                if span.first_byte == here.first_byte and start < stop:
                     yield chunk.slice(start, stop)
+            while wanted and (wanted[0].span.first_byte, wanted[0].span.stop_row) <= (here.first_byte, here.stop_row):
+                wanted.popleft()
             if not wanted:
                 return
 
@@ -154,7 +158,7 @@ def common_type(sources: Iterable[Source], attribute: str, known: pa.DataType | 
             known, witness = found, source.name
         elif found is not None and found != known:
             kinds = ["integers" if pa.types.is_integer(kind) else "strings" for kind in (found, known)]
-            column = getattr(source, "column" if attribute == "key_type" else "id_column", None)
+            column = source.column if attribute == "key_type" else source.id_column
             where = f"column {column!r} of {source.name}" if column else source.name
             raise InputError(f"The {what} type differs: {where} has {kinds[0]}, but {witness} has {kinds[1]}.")
     return known

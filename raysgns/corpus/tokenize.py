@@ -10,6 +10,11 @@ from raysgns.arrays import Array
 from raysgns.corpus.columns import STRING, is_list
 from raysgns.errors import InputError
 
+# The zero-width non-joiner and joiner are part of a word's spelling in Persian and in Indic scripts.
+_JOINERS = r"\x{200C}\x{200D}"
+# Soft hyphens, direction marks and variation selectors neither end a word nor change it. A zero-width space ends one.
+_INVISIBLE = rf"[^\P{{Cf}}\x{{200B}}{_JOINERS}]|[\x{{FE00}}-\x{{FE0F}}]"
+
 
 @dataclass(frozen=True)
 class Tokens:
@@ -31,7 +36,18 @@ def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
 
 
 def _only_words(texts: pa.Array) -> pa.Array:
-    return pc.replace_substring_regex(pc.utf8_normalize(pc.utf8_lower(texts), "NFC"), r"[^\pL\pM\pN ]+", " ")
+    """Lower-cased, composed words with nothing but spaces between them."""
+    replace = pc.replace_substring_regex
+    if not pc.string_is_ascii(texts).false_count:
+        return replace(pc.ascii_lower(texts), "[^a-z0-9 ]+", " ")
+    texts = pc.utf8_normalize(replace(texts, _INVISIBLE, ""), "NFC")
+    # Arrow lowers letter by letter, so it does not know that a sigma has another form at the end of a word.
+    texts = pc.utf8_lower(replace(texts, r"(\pL\pM*)Σ($|[^\pL\pM])", r"\1ς\2"))
+    # Arrow lowers İ to i, where other programs leave a second dot. Some letters compose only in lower case.
+    texts = pc.utf8_normalize(pc.replace_substring(texts, "i\u0307", "i"), "NFC")
+    texts = replace(texts, rf"[^\pL\pM\pN{_JOINERS} ]+", " ")
+    # No word starts with a mark or a joiner: those belonged to a symbol. A non-joiner at its end does nothing.
+    return replace(replace(texts, rf"(^| )[\pM{_JOINERS}]+", " "), r"\x{200C}+( |$)", " ")
 
 
 def tokenize(column: pa.Array, tokenizer: str, key_type: pa.DataType, name: str) -> Tokens:
@@ -59,4 +75,4 @@ def estimate_tokens(column: pa.Array, name: str) -> Array:
         counts = pc.list_value_length(column)
     else:
         counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
-    return np.maximum(counts.fill_null(0).to_numpy().astype(np.int64), 1)
+    return np.asarray(counts.fill_null(0), np.int64).clip(1)

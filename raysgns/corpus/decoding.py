@@ -1,0 +1,137 @@
+"""A file of characters, compressed or not, as blocks of whole lines."""
+
+import io
+import lzma
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+
+from raysgns.corpus.files import File
+from raysgns.corpus.source import CHUNK_BYTES
+from raysgns.errors import InputError
+
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".gzip": "gzip",
+    ".bz2": "bz2",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".xz": "xz",
+}
+# Enough to check a file by, and little enough to fetch from each of thousands of files.
+HEAD_BYTES = 1 << 16
+_TYPICAL_COMPRESSION = 3
+# In these, what a byte means depends on the bytes before it.
+_STATEFUL_ENCODINGS = ("utf-16", "utf-32", "utf-7", "iso2022", "hz")
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """In a block, every line ends with a line feed, and none starts with a byte-order mark."""
+
+    file: File
+    encoding: str
+
+    @property
+    def name(self) -> str:
+        return str(self.file.location)
+
+    @property
+    def compression(self) -> str | None:
+        return COMPRESSIONS.get(posixpath.splitext(self.file.location.name.lower())[1])
+
+    @property
+    def weight(self) -> int:
+        return self.file.size * (_TYPICAL_COMPRESSION if self.compression else 1)
+
+    @property
+    def is_seekable(self) -> bool:
+        """Whether the start of a line can be found from any byte."""
+        is_stateful = self.encoding.startswith(_STATEFUL_ENCODINGS)
+        return not self.compression and not is_stateful and "\n".encode(self.encoding).endswith(b"\n")
+
+    def check(self) -> None:
+        """Refuses what decodes without an error and yet is not text, as UTF-16 may when read as UTF-8."""
+        with self._explaining(), self._open(HEAD_BYTES) as text:
+            head = text.read(1024)
+        if head.count("\0") > max(1, len(head) // 100):  # scraped text has a stray one here and there
+            raise self._not_text("it holds zero bytes")
+
+    def blocks(self, size: int = CHUNK_BYTES) -> Iterator[str]:
+        """The whole file. Its blocks are the same on every reading, so that workers can share them out."""
+        with self._explaining(), self._open(size) as text:
+            while block := text.read(size):
+                yield _tidy(block + text.readline())
+
+    def blocks_in(self, first_byte: int, last_byte: int) -> Iterator[str]:
+        """The lines that start within a range of bytes."""
+        with self._explaining(), self.file.open() as stream:
+            # One byte earlier, to see whether a line starts exactly at `first_byte`.
+            stream.seek(max(first_byte - 1, 0))
+            content = stream.read(last_byte - stream.tell())
+            if first_byte:
+                content = content.partition(b"\n")[2]
+            if content and not content.endswith(b"\n"):
+                content += io.BufferedReader(pa.PythonFile(stream, "r"), HEAD_BYTES).readline()
+            block = content.decode(self.encoding)
+        if "\r" in block:
+            block = block.replace("\r\n", "\n").replace("\r", "\n")
+        if block:
+            yield _tidy(block)
+
+    def place_of(self, is_wanted: Callable[[str], object]) -> str:
+        """Names the first line of some kind, for a message. It reads the file again, so that reading need not count."""
+        with suppress(UnicodeError), self._open(CHUNK_BYTES, "surrogateescape") as text:
+            for number, line in enumerate(text, 1):
+                if is_wanted(_tidy(line)[:-1]):
+                    return f"{self.name}, line {number}"
+        return self.name
+
+    @contextmanager
+    def _open(self, read_bytes: int, errors: str = "strict") -> Iterator[IO[str]]:
+        with self.file.open() as stream:
+            # An empty file is no valid archive, but it plainly has no rows.
+            compression = self.compression if self.file.size else None
+            raw: Any = pa.input_stream(pa.PythonFile(stream, "r"), None, read_bytes)
+            if compression:
+                raw = _decompressing(raw, compression)
+            try:
+                with io.TextIOWrapper(raw, self.encoding, errors) as text:
+                    yield text
+            except (OSError, EOFError, lzma.LZMAError) as error:
+                if not compression:
+                    raise
+                raise InputError(
+                    f"Cannot read {self.name} as a complete {compression} file: {error}. "
+                    "Copy it again, or correct its extension."
+                ) from None
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeError as error:
+            place = self.place_of(re.compile("[\udc80-\udcff]").search)  # what stands for a byte that did not decode
+            raise self._not_text(getattr(error, "reason", str(error)), place) from None
+
+    def _not_text(self, reason: str, place: str | None = None) -> InputError:
+        return InputError(
+            f"{place or self.name} is not {self.encoding} text: {reason}. Set encoding to the file's own, such as "
+            "cp1252 or utf-16. If it is compressed, end its name with .gz, .bz2, .xz, .zst or .lz4; unpack an archive."
+        )
+
+
+def _decompressing(stream: IO[bytes], compression: str) -> Any:
+    return lzma.LZMAFile(stream) if compression == "xz" else pa.CompressedInputStream(stream, compression)
+
+
+def _tidy(block: str) -> str:
+    """Files that were joined end to end have byte-order marks in the middle too."""
+    block = block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+    return block if block.endswith("\n") else block + "\n"
