@@ -99,7 +99,7 @@ class Source(ABC):
     def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
         """Exactly the rows of some of this source's splits, in one pass."""
         wanted = deque(sorted(splits, key=lambda split: (split.span, split.stripe)))
-        for chunk in self.scan([split.span for split in wanted]):
+        for chunk in self.scan([split.span for split in wanted]) if wanted else ():
             here = chunk.span
             for split in wanted:
                 span = split.span
