@@ -66,7 +66,9 @@ class Config(BaseModel):
         ge=1,
     )
     unigram_table_size: int = _option(100_000_000, "Most slots in the table of negatives.", ge=1, lt=2**31)
-    margin: float = _option(0.15, "Margin of the spherical loss.", gt=0, le=2)
+    margin: float = _option(0.15, "Spherical: the margin between words.", gt=0, le=2)
+    document_margin: float = _option(0.45, "Spherical: the margin between a document and words.", gt=0, le=2)
+    document_weight: float = _option(2, "Spherical: the weight of the documents' loss beside the words'.", gt=0, le=100)
 
     incremental: bool = _option(False, "One pass in file order: count a mini-batch, train on it, go on.")
     batch_tokens: int = _option(1_000_000, "Rough size of an incremental mini-batch. A row is never divided.", ge=1)

@@ -9,8 +9,9 @@ from raysgns.kernels import simd
 from raysgns.kernels.hashing import scramble
 from raysgns.kernels.jit import inlined, kernel
 
-# A row whose sum is this does not move: AdaGrad's step vanishes, and adding to the sum changes nothing.
-FROZEN = 1e300
+# A row whose sum is this does not move: AdaGrad's step vanishes, and adding to the sum changes
+# nothing. It must be finite as a float32, since the fast inverse square root of infinity is NaN.
+FROZEN = 1e30
 
 
 class Rows(NamedTuple):

@@ -92,6 +92,7 @@ def _lanewise(function: Callable[..., Any], arity: int, emit: Callable[..., ir.V
         columns = zip(*map(vectors, signature.args, values), strict=True)
         return cgutils.pack_array(builder, [emit(builder, *column) for column in columns])
 
+    # Numba reads a typer's signature, so each arity needs one of its own.
     typers = {1: lambda a: result_type(a), 2: lambda a, b: result_type(a, b), 3: lambda a, b, c: result_type(a, b, c)}
     type_callable(function)(lambda _: typers[arity])
     for scalars in range(2**arity - 1):
@@ -242,6 +243,17 @@ def prefetch_item(_: Any, array: Any, index: Any) -> Any:
         _prefetch(builder, _address(context, builder, array, *values))
 
     return types.void(array, types.int64), lower
+
+
+@intrinsic
+def load_eight_bytes(_: Any, array: Any, start: Any) -> Any:
+    """Bytes at any alignment, as one little-endian integer."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        at = builder.bitcast(_address(context, builder, array, *values), ir.IntType(64).as_pointer())
+        return builder.load(at, align=1)
+
+    return types.uint64(array, types.int64), lower
 
 
 @intrinsic

@@ -202,8 +202,8 @@ def train_spherical(
     windows: Windows,
     window_count: int,
     rates: tuple[float, float],
-    document_boost: float,
-    margin: float,
+    margins: tuple[float, float],
+    document_weight: float,
     vector_size: int,
     window: int,
     negative: int,
@@ -211,7 +211,7 @@ def train_spherical(
 ) -> tuple[float, int]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, windows).
 
-    Document rows move at `document_boost` times that rate.
+    `margins` are those of the word step and of the document step, whose loss has `document_weight`.
     """
     loss, shared, outputs = 0.0, 2 * negative, 1 + 3 * negative
     for w in range(window_count):
@@ -228,11 +228,9 @@ def train_spherical(
                 simd.keep_rolled()
                 scratch.slots[unsigned(shared + j)] = windows.kept[unsigned(start + j + (start + j >= centre))]
             half = rate / f32(2)  # twice the negatives, each at half the weight
-            anchor = windows.outputs[unsigned(at)]
-            loss += (
-                _step(words, context, anchor, shared, shared + positions, vector_size, f32(margin), half, half, scratch)
-                / 2
-            )
+            anchor, margin = windows.outputs[unsigned(at)], f32(margins[0])
+            hinge = _step(words, context, anchor, shared, shared + positions, vector_size, margin, half, half, scratch)
+            loss += hinge / 2
 
         prefetch_row(words, windows.kept[unsigned(centre + window + 1)], vector_size)
         if document != NO_DOCUMENT:
@@ -240,10 +238,11 @@ def train_spherical(
                 prefetch_row(words, windows.outputs[unsigned(at + outputs + 1 + shared + q)], vector_size)
                 scratch.slots[q] = windows.outputs[unsigned(at + 1 + shared + q)]
             scratch.slots[unsigned(negative)] = windows.outputs[unsigned(at)]
-            own_rate = rate * f32(document_boost)
-            loss += _step(
-                words, documents, document, negative, negative + 1, vector_size, f32(margin), rate, own_rate, scratch
+            own_rate, margin = rate * f32(document_weight), f32(margins[1])
+            hinge = _step(
+                words, documents, document, negative, negative + 1, vector_size, margin, own_rate, own_rate, scratch
             )
+            loss += document_weight * hinge
     return loss, window_count
 
 

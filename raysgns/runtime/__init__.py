@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from raysgns.config import Config
+from raysgns.parallel import map_on_threads
 from raysgns.training.protocol import Runtime
 
 
@@ -24,6 +25,6 @@ def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Con
         from raysgns.runtime.tasks import map_on_ray
 
         return map_on_ray(function, items, config)
-    from raysgns.runtime.local import map_on_threads
+    from raysgns.runtime.local import usable_cpus
 
-    return map_on_threads(function, items, config)
+    return map_on_threads(function, items, config.threads or usable_cpus())

@@ -1,11 +1,8 @@
 """The same workers and servers, as plain objects in this process."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import psutil
 
@@ -29,6 +26,9 @@ class LocalRuntime:
     def workers(self) -> Sequence[Link]:
         return [self._worker]
 
+    def dismiss(self, worker: Link) -> None:
+        self._worker = DirectLink(Worker(self.config, self.servers))
+
     def wait(self, calls: Sequence[Call], seconds: float) -> Sequence[Call]:
         return calls
 
@@ -48,15 +48,3 @@ class LocalRuntime:
 @contextmanager
 def local_runtime(config: Config) -> Iterator[LocalRuntime]:
     yield LocalRuntime(config)
-
-
-def map_on_threads(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
-    threads = config.threads or usable_cpus()
-    under_way: deque[tuple[Any, Future[Any]]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            under_way.append((item, pool.submit(function, item)))
-            if len(under_way) > 2 * threads:
-                oldest, future = under_way.popleft()
-                yield oldest, future.result()
-        yield from ((item, future.result()) for item, future in under_way)

@@ -7,10 +7,6 @@ from raysgns.config import Config
 KEY_TABLES = ("words", "context")
 TABLES = {"sgns": KEY_TABLES, "spherical": (*KEY_TABLES, "documents")}
 
-# A document's row takes one step for each of its tokens, and a word's takes several for each of
-# its many occurrences. At one rate for both, short documents would lag far behind.
-DOCUMENT_BOOST = 2.0
-
 Kind = Literal["train", "incremental", "update"]
 
 
@@ -24,9 +20,9 @@ DEFAULTS: dict[tuple[str, Kind], Defaults] = {
     ("sgns", "train"): Defaults(5, 1.0, "linear"),
     ("sgns", "incremental"): Defaults(1, 0.8, "constant"),
     ("sgns", "update"): Defaults(5, 0.6, "constant"),
-    ("spherical", "train"): Defaults(10, 0.04, "linear"),
-    ("spherical", "incremental"): Defaults(1, 0.04, "constant"),
-    ("spherical", "update"): Defaults(10, 0.04, "linear"),
+    ("spherical", "train"): Defaults(10, 0.025, "linear"),
+    ("spherical", "incremental"): Defaults(1, 0.025, "constant"),
+    ("spherical", "update"): Defaults(10, 0.025, "linear"),
 }
 
 

@@ -1,6 +1,7 @@
 """One shard of one batch on a worker, from its plan to tokens that can be trained on."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +11,9 @@ from raysgns.arrays import Array, empty
 from raysgns.config import Config
 from raysgns.corpus.scratch import ScratchArray
 from raysgns.corpus.shard import Shard, ShardWriter
-from raysgns.corpus.source import Span, Split, read_splits
+from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
 from raysgns.corpus.tokenize import Tokens, as_keys, tokenize
+from raysgns.parallel import map_on_threads
 from raysgns.training.protocol import Link, ShardPlan, ShardReport, ask
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.documents import DocumentTally
@@ -87,10 +89,16 @@ class Ingest:
             self._document_rows = scratch.mapped()
         return self._document_rows
 
+    def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
+        def split_text(read: tuple[Source, Chunk]) -> Tokens:
+            return tokenize(read[1].texts, self._config.tokenizer, self.plan.key_type, read[0].name)
+
+        # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
+        return map_on_threads(split_text, read_splits(splits), min(self._config.threads or 1, 4))
+
     def _read(self, splits: list[Split], is_new: bool) -> list[tuple[Span, int]]:
         spans = []
-        for source, chunk in read_splits(splits):
-            tokens = tokenize(chunk.texts, self._config.tokenizer, self.plan.key_type, source.name)
+        for (source, chunk), tokens in self._tokenized(splits):
             values, lengths = tokens.values, tokens.lengths
             if is_new:
                 self._tallies.update(
@@ -116,8 +124,7 @@ class Ingest:
 
     def _bind_held_out(self, catalogue: Link) -> None:
         """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
-        for source, chunk in read_splits(self.plan.validation):
-            tokens = tokenize(chunk.texts, self._config.tokenizer, self.plan.key_type, source.name)
+        for _, tokens in self._tokenized(self.plan.validation):
             self._held_writer.append(tokens.values, tokens.lengths)
         if self._held_writer.token_count:
             tally = self._held_writer.tally()

@@ -13,7 +13,7 @@ from raysgns.config import Config
 from raysgns.kernels import merge, sgns, spherical
 from raysgns.kernels.rows import FROZEN, Rows, randomise
 from raysgns.kernels.windows import Windows
-from raysgns.training.defaults import DOCUMENT_BOOST, TABLES
+from raysgns.training.defaults import TABLES
 
 Tables = Mapping[str, Rows]
 # Trains on some windows at a rate that goes from one value to another. Returns (loss, its terms).
@@ -124,7 +124,8 @@ class Spherical(Objective):
     def stepper(self, tables: Tables) -> Stepper:
         config = self.config
         rows = (tables["words"], tables["context"], tables["documents"])
-        shape = (DOCUMENT_BOOST, config.margin, config.vector_size, config.window, config.negative)
+        margins = (config.margin, config.document_margin)
+        shape = (margins, float(config.document_weight), config.vector_size, config.window, config.negative)
         scratch = spherical.Scratch.allocate(config.window, config.negative, config.vector_size)
         return lambda *windows: spherical.train_spherical(*rows, *windows, *shape, scratch)
 

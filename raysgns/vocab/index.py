@@ -69,10 +69,11 @@ class KeyIndex:
         return self._look_up(keys, adds=False)
 
     def _look_up(self, keys: pa.Array, adds: bool) -> Array:
-        numbers, done = np.empty(len(keys), np.int32), 0
+        if not len(keys):
+            return np.empty(0, np.int32)
+        numbers, strings, hashes, done = np.empty(len(keys), np.int32), _as_strings(keys), hash_keys(keys), 0
         while done < len(keys):
-            strings = _as_strings(keys)
-            done, self._size = look_up(self._table, self._size, strings, done, adds, numbers)
+            done, self._size = look_up(self._table, self._size, strings, hashes, done, adds, numbers)
             if done < len(keys):
                 self._grow(int(strings.offsets[done + 1] - strings.offsets[done]))
         return numbers

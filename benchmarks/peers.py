@@ -1,0 +1,61 @@
+"""Other trainers, each in a process of its own. It saves keys and vectors, and prints the seconds of training alone."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Trained = tuple[list[Any], np.ndarray, float]
+
+
+def word2vec(days: str | list[str], output: Path, threads: int, **options: Any) -> Trained:
+    """gensim's skip-gram from `corpus_file`, its fastest input. Later files are updates."""
+    from gensim.models import Word2Vec
+
+    model, seconds = Word2Vec(sg=1, alpha=0.05, workers=threads, **options), 0.0
+    for day, path in enumerate([days] if isinstance(days, str) else days):
+        model.build_vocab(corpus_file=path, update=day > 0)
+        started = time.perf_counter()
+        model.train(corpus_file=path, total_words=model.corpus_total_words, epochs=model.epochs)
+        seconds += time.perf_counter() - started
+    return model.wv.index_to_key, model.wv.vectors, seconds
+
+
+def doc2vec(path: str, output: Path, threads: int, **options: Any) -> Trained:
+    """From lists in memory, so that the time of training alone includes no parsing."""
+    from gensim.models.doc2vec import Doc2Vec, TaggedLineDocument
+
+    documents = list(TaggedLineDocument(path))
+    model = Doc2Vec(dm=0, dbow_words=1, workers=threads, **options)
+    model.build_vocab(documents)
+    started = time.perf_counter()
+    model.train(documents, total_examples=model.corpus_count, epochs=model.epochs)
+    return list(range(len(documents))), model.dv.vectors, time.perf_counter() - started
+
+
+def fasttext(path: str, output: Path, threads: int, vector_size: int, negative: int, epochs: int) -> Trained:
+    """The fasttext program without subwords. Training is timed from its first line of progress to its last."""
+    flags = {"dim": vector_size, "neg": negative, "epoch": epochs, "thread": threads, "maxn": 0, "t": 1e-3, "lr": 0.05}
+    command = ["fasttext", "skipgram", "-input", path, "-output", str(output)]
+    command += [text for name, value in flags.items() for text in (f"-{name}", str(value))]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        times = [time.perf_counter() for line in process.stderr or () if line.startswith("Progress")]
+    rows = [line.split() for line in output.with_suffix(".vec").read_text("utf-8").splitlines()[1:]]
+    return [row[0] for row in rows], np.array([row[1:] for row in rows], np.float32), times[-1] - times[0]
+
+
+def main() -> None:
+    corpus, output, options = json.loads(sys.argv[2])
+    trainer = {"gensim": word2vec, "doc2vec": doc2vec, "fastText": fasttext}[sys.argv[1]]
+    keys, vectors, seconds = trainer(corpus, Path(output), **options)
+    Path(output).with_suffix(".json").write_text(json.dumps(keys))
+    np.save(Path(output).with_suffix(".npy"), vectors)
+    print(seconds)
+
+
+if __name__ == "__main__":
+    main()
