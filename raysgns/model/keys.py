@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raysgns.arrays import Array
 from raysgns.errors import UnknownKeyError, did_you_mean
 
 Key = str | int
@@ -36,6 +37,9 @@ class Keys:
         self._scans_left = 0
         return dict(zip(self.listed, range(len(self.array)), strict=True))
 
+    def at(self, place: int) -> Key:
+        return self.listed[place] if self._scans_left <= 0 else self.array[place].as_py()
+
     def find(self, key: Any) -> int | None:
         if not isinstance(key, int | np.integer if self._are_integers else str):
             return None
@@ -61,6 +65,7 @@ class Keys:
 
     def _as_scalar(self, key: Any) -> pa.Scalar:
         """Made from its bytes, because pa.scalar imports pandas, which takes longer than opening a model."""
+        buffers: list[Array]
         if self._are_integers:
             kind, buffers = pa.int64(), [np.array([int(key)], np.int64)]
         else:

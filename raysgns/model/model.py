@@ -34,7 +34,7 @@ def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest,
     """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
     while True:
         manifest = read_manifest(folder)
-        saved = manifest.checkpoint and manifest.checkpoint.version
+        saved = manifest.checkpoint.version if manifest.checkpoint else None
         version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
         if version is None:
             raise ModelError(
@@ -146,7 +146,7 @@ class Model:
     @property
     def _state(self) -> State:
         if self._cached_state is None:
-            self._cached_state = self._from_one_version(lambda: self._snapshot.state())  # noqa: PLW0108
+            self._cached_state = self._from_one_version(lambda: self._snapshot.state())
         return self._cached_state
 
     def _from_one_version(self, read: Callable[[], Result]) -> Result:

@@ -1,5 +1,6 @@
 """Exact nearest neighbours by cosine."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,17 +9,17 @@ from raysgns.arrays import Array
 
 # Queries share a pass over the table until their cosines fill this many floats.
 _COSINES_AT_ONCE = 1 << 25
-_SAMPLE_STRIDE = 61
 
 
 def inverse_norms(vectors: Array) -> Array:
     """One over each row's length; 0 for a zero row, so that its cosine with anything is 0."""
-    norms = np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
     return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)  # type: ignore[no-any-return]
 
 
-def unit(vectors: Array) -> Array:
-    return vectors * inverse_norms(vectors)[..., None]  # type: ignore[no-any-return]
+def unit(vector: Array) -> Array:
+    """The vector at length 1, unless it is zero."""
+    return vector / (math.sqrt(vector.dot(vector)) or 1)
 
 
 def cosines(queries: Array, vectors: Array, scales: Array) -> Iterator[Array]:
@@ -33,11 +34,11 @@ def cosines(queries: Array, vectors: Array, scales: Array) -> Iterator[Array]:
 def highest(scores: Array, count: int) -> Array:
     """The places of the `count` highest scores, best first. Of equal scores, the earlier comes first."""
     # The count-th highest of a sample is a floor that rules out most scores, far faster than a partition of all.
-    places = np.flatnonzero(scores >= _floor(scores[::_SAMPLE_STRIDE], count))
-    kept = scores[places]
-    places = places[kept >= _floor(kept, count)]
-    return places[np.argsort(-scores[places], kind="stable")[:count]]
-
-
-def _floor(scores: Array, count: int) -> float:
-    return float(np.partition(scores, -count)[-count]) if count <= len(scores) else -np.inf
+    # This stride makes the sample about as large as what is left to sort.
+    sample = scores[:: math.isqrt(len(scores) // count) or 1].copy()
+    if count <= len(sample):
+        sample.partition(-count)
+        places = (scores >= sample[-count]).nonzero()[0]
+    else:
+        places = np.arange(len(scores))
+    return places[(-scores[places]).argsort(kind="stable")[:count]]  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from fsspec.core import OpenFile
 
 from raysgns.arrays import Array
 from raysgns.errors import InputError
@@ -35,7 +36,8 @@ def read_published(location: Location, key_type: pa.DataType, vector_size: int) 
     """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression."""
     with explaining(InputError, f"read {location}"):
         try:
-            with location.fs.open(location.path, "rb", compression="infer") as file:
+            # An object store's file would copy a whole block for each line that it is asked for.
+            with OpenFile(location.fs, location.path, compression="infer") as raw, io.BufferedReader(raw) as file:
                 records = _Reader(file, str(location), vector_size).records()
                 while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
                     yield _checked(piece, key_type, str(location))
@@ -114,6 +116,8 @@ class _Reader:
     def _parse(self, line: bytes, where: str) -> tuple[bytes, Array]:
         if b"\0" in line:
             raise self._error(where, "this is neither UTF-8 text nor word2vec's binary format.")
+        if b"\r" in line.strip():
+            raise self._error(where, "lines end with a carriage return alone. Save the file with LF or CRLF.")
         key, *numbers = line.strip().rsplit(None, self._size)
         # Some of GloVe's keys hold spaces. A number among their words means that the vector is longer.
         surplus = sum(1 for field in key.split()[1:] if _NUMBER.fullmatch(field))

@@ -73,12 +73,12 @@ class KeyedVectors:
     def __getitem__(self, key: Key | Iterable[Key]) -> Array:
         """A copy of a key's vector, or a row for each of several keys."""
         if isinstance(key, str | bytes) or not isinstance(key, Iterable):
-            return self[[key]][0]  # type: ignore[no-any-return]
+            return self._row(key)
         return self._stored.take(np.array([self._lookup.place(one) for one in key], np.int64))
 
     def get_vector(self, key: Key, norm: bool = False) -> Array:
         """A key's vector; with `norm`, at unit length."""
-        return nearest.unit(self[key]) if norm else self[key]
+        return nearest.unit(self._row(key)) if norm else self._row(key)
 
     def get_mean_vector(
         self,
@@ -115,7 +115,7 @@ class KeyedVectors:
             raise InputError(f"None of {given!r} is in the model.")
         if len(known) < len(given):
             log.warning("Left out, as they are not in the model: %r", [word for word in given if word not in self])
-        vectors = nearest.unit(self[known])
+        vectors = np.array([self.get_vector(word, norm=True) for word in known])
         return min(zip((vectors @ vectors.mean(axis=0)).tolist(), known, strict=True))[1]
 
     @overload
@@ -202,16 +202,21 @@ class KeyedVectors:
     def _inverse_norms(self) -> Array:
         return nearest.inverse_norms(np.asarray(self.vectors))
 
+    def _row(self, key: Any) -> Array:
+        return self._stored.take(np.array([self._lookup.place(key)])).reshape(-1)
+
     def _vector_of(self, term: Any, norm: bool) -> Array:
         if not _is_vector(term):
-            vector = self[[term]][0]
-            return nearest.unit(vector) if norm else vector  # type: ignore[no-any-return]
+            return self.get_vector(term, norm)
         if len(term) != self.vector_size:
             raise InputError(f"A vector has {len(term)} numbers, but the model's have {self.vector_size}.")
         return term  # type: ignore[no-any-return]
 
     def _query(self, positive: Any, negative: Any) -> tuple[Array, set[int]]:
         """A unit vector, and the places of the keys that it was made from."""
+        if negative is None and isinstance(positive, str | int):  # on a small table, the rest would double the time
+            place = self._lookup.place(positive)
+            return self.vectors[place] * self._inverse_norms[place], {place}
         weighted = [
             term if isinstance(term, tuple | list) and len(term) == 2 else (term, sign)
             for terms, sign in ((positive, 1.0), (negative, -1.0))
@@ -227,4 +232,4 @@ class KeyedVectors:
         if topn < 1:
             return []
         places = [place for place in nearest.highest(cosines, topn + len(left_out)).tolist() if place not in left_out]
-        return [(self._keys[place].as_py(), cosines.item(place)) for place in places[:topn]]
+        return [(self._lookup.at(place), cosines.item(place)) for place in places[:topn]]

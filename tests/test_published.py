@@ -1,0 +1,109 @@
+import gzip
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from gensim.models import KeyedVectors as GensimVectors
+
+import raysgns
+from raysgns.locations import Location
+from raysgns.model import published
+from tests.support import topic_table, train
+
+KEYS = [f"ké\u00a0y{number}" for number in range(200)]
+VECTORS = np.random.default_rng(0).normal(size=(len(KEYS), 5)).astype(np.float32)
+ONE_TWO = np.array([1, 2], "<f4").tobytes()
+STRING = pa.large_string()
+
+
+def read(path, size, key_type=STRING):
+    pieces = list(published.read_published(Location.of(path), key_type, size))
+    assert {(keys.type, vectors.dtype.name) for keys, vectors in pieces} == {(key_type, "float32")}
+    return [key for keys, _ in pieces for key in keys.to_pylist()], np.concatenate([rows for _, rows in pieces])
+
+
+def saved(folder, content, name="vectors"):
+    (folder / name).write_bytes(content)
+    return folder / name
+
+
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2"])
+@pytest.mark.parametrize("options", [{}, {"binary": True}, {"write_header": False}])
+def test_reads_what_gensim_writes(tmp_path, monkeypatch, name, options):
+    monkeypatch.setattr(published, "_FLOATS_A_PIECE", 64)
+    monkeypatch.setattr(published, "_SAMPLE_BYTES", 150)
+    theirs = GensimVectors(5)
+    theirs.add_vectors(KEYS, VECTORS)
+    theirs.save_word2vec_format(str(tmp_path / name), **options)
+    keys, vectors = read(tmp_path / name, 5)
+    assert keys == KEYS
+    assert np.array_equal(vectors, VECTORS)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"2 2\na 1 2 \nb 1.0 2e0 \n",
+        b"\xef\xbb\xbf2 2\r\na 1 2\r\n\r\nb 1 2\r\n\r\n",
+        b"\xef\xbb\xbfa\t1\t2\nb  1  2",
+        b"\n\n2 2\n\na 1 2\nb 1 2\n",
+        b"2 2\na " + ONE_TWO + b"\nb " + ONE_TWO + b"\n",
+    ],
+)
+def test_reads_files_as_other_programs_and_editors_leave_them(tmp_path, content):
+    keys, vectors = read(saved(tmp_path, content), 2)
+    assert (keys, vectors.tolist()) == (["a", "b"], [[1, 2], [1, 2]])
+
+
+def test_keys_may_hold_spaces_or_be_integers(tmp_path):
+    assert read(saved(tmp_path, b"1990 1 2\n. . . 3 4\n"), 2)[0] == ["1990", ". . ."]
+    assert read(saved(tmp_path, b"-1 1 2\n9007199254740993 3 4\n"), 2, pa.int64())[0] == [-1, 2**53 + 1]
+    with pytest.raises(raysgns.InputError, match="line 2: the key '</s>' is not a 64-bit integer"):
+        read(saved(tmp_path, b"1 1 2\n</s> 3 4\n"), 2, pa.int64())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no vectors"),
+        (b"1 3\na 1 2 3\n", "line 1: the vector size is 3, but vector_size is 2"),
+        (b"a 1 2 3\n", "line 1: the vector size is 3"),
+        (b"a 1 2\nb 1", "line 2: the vector size is 1"),
+        (b"a 1 2\rb 1 2\r", "line 1: lines end with a carriage return"),
+        (b"a,1,2\n", "line 1: a line must be a key and 2 numbers"),
+        (b"3 2\na 1 2\nb 1 2\n", "line 3: the file is cut off after 2 of 3"),
+        (b"1 2\na 1 2\nb 1 2\n", "line 3: the header promises only 1"),
+        (b"2 2\na 1,5 2\nb 1 2\n", "line 2: '1,5' is not a number"),
+        (b"a 1 2\n\nb nan 2\n", "line 3: the vector holds NaN"),
+        (b"a 1e99 2\n", "line 1: the vector holds NaN or infinity"),
+        (b"a 1 2\n\xe9 1 2\n", "line 2: the key .* is not UTF-8"),
+        ("a 1 2\n".encode("utf-16"), "line 1: this is neither UTF-8"),
+        (b"2 2\na " + ONE_TWO + b"b " + ONE_TWO[:-1], "vector 2: the file is cut off"),
+        (b"1 2\na " + np.array([1, np.nan], "<f4").tobytes(), "vector 1: the vector holds NaN"),
+    ],
+)
+def test_a_faulty_file_is_named_with_the_place(tmp_path, content, message):
+    with pytest.raises(raysgns.InputError, match=message) as error:
+        read(saved(tmp_path, content), 2)
+    assert str(tmp_path / "vectors") in str(error.value)
+
+
+def test_a_missing_file_and_a_cut_off_archive_are_named(tmp_path):
+    with pytest.raises(raysgns.InputError, match=r"Cannot read .*absent"):
+        read(tmp_path / "absent", 2)
+    with pytest.raises(raysgns.InputError, match=r"vectors\.gz is cut off"):
+        read(saved(tmp_path, gzip.compress(b"a 1 2\n" * 100)[:-10], "vectors.gz"), 2)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_training_starts_from_published_vectors(tmp_path, freeze):
+    texts = [text.split() for text in topic_table()["text"].to_pylist()]
+    first = train([text for text in texts if not text[0].startswith("t0")] + [["gone", "away"]], seed=9, epochs=5)
+    first.export(tmp_path / "first.bin", "word2vec-binary")
+    model = train(texts, initial_vectors=tmp_path / "first.bin", freeze=freeze)
+
+    old, new = first.wv.vectors, model.wv[first.wv.index_to_key]
+    assert np.array_equal(old, new) == freeze
+    assert np.array_equal(model.wv["gone"], first.wv["gone"])
+    assert np.mean((old * new).sum(axis=1) / np.linalg.norm(old, axis=1) / np.linalg.norm(new, axis=1)) > 0.9
+    assert all(key.startswith("t0") for key, _ in model.wv.most_similar("t0w0", topn=5))
