@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, Literal
 
 from raysgns.config import MACHINE_OPTIONS, NEVER_STORED, ONE_RUN_OPTIONS, Config
@@ -24,7 +24,7 @@ from raysgns.training.coordinator import Coordinator
 from raysgns.training.defaults import has_documents, with_defaults
 from raysgns.training.editing import edit
 from raysgns.training.feed import Feed, FileFeed, MemoryFeed
-from raysgns.training.interrupts import Interrupted
+from raysgns.training.interrupts import Interrupted, Interrupts
 from raysgns.training.ledger import read_history
 from raysgns.training.progress import Observers
 
@@ -62,7 +62,8 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
         if run.files is None:
             advice = "Continue it with update." if _is_stream(store.manifest) else "Start it again."
             raise ModelError(
-                f"The run at {folder} cannot be resumed: its input was in the memory of a process that has ended. {advice}"
+                f"The run at {folder} cannot be resumed: its input was in the memory of a process that has ended. "
+                f"{advice}"
             )
         config = Config(
             **(run.settled | {"storage_options": storage_options} | ({"address": address} if address else {}))
@@ -111,7 +112,7 @@ def _new_report(kind: Any) -> Report:
 
 
 def _is_stream(manifest: Manifest) -> bool:
-    """Whether the checkpoint is of an incremental run on input that is gone. It is then all there will be of that run."""
+    """Whether the checkpoint is of an incremental run on input that is gone, and so all there will be of it."""
     checkpoint = manifest.checkpoint
     return bool(
         checkpoint and checkpoint.version and checkpoint.run.files is None and checkpoint.run.settled["incremental"]
@@ -210,31 +211,47 @@ def _finish(
     new_run: Run | None,
 ) -> None:
     """Records `new_run` in the store if there is one, and takes the store's run to its end."""
-    started = time.perf_counter()
-    with open_runtime(config) as runtime:
-        config = runtime.config
-        where = "on Ray" if config.use_ray else "in this process"
-        log.info(
-            "Training %s with %d worker(s) of %d thread(s) and %d server(s).",
-            where,
-            config.num_workers,
-            config.threads,
-            config.num_servers,
-        )
-        if new_run:
-            _note_discarded(store)
-            new_run.settled = new_run.report.options = _stored(config.model_dump(), config)
-            store.commit(store.manifest.model, Checkpoint(run=new_run))
-        try:
-            Coordinator(runtime, store, base, feed, validation, observers).run(started)
-        except Interrupted as interrupt:
-            how = "resume" if feed.inputs is not None else "update" if _is_stream(store.manifest) else "start it again"
-            raise Interrupted(
-                interrupt.signal_number, f"Stopped. To go on with the run at {store.folder}: {how}."
-            ) from None
-        except Exception:
-            checkpoint = store.manifest.checkpoint
-            if new_run and checkpoint and checkpoint.version is None:  # nothing was saved, so leave no trace
-                with suppress(ModelError):
-                    store.commit(store.manifest.model, None)
-            raise
+    started, interrupts, generation = time.perf_counter(), Interrupts(), store.manifest.generation
+    try:
+        with interrupts.installed(), ExitStack() as stack:
+            with interrupts.allowed():
+                runtime = stack.enter_context(open_runtime(config))
+            _announce(runtime.config)
+            if new_run:
+                _note_discarded(store)
+                new_run.settled = new_run.report.options = _stored(runtime.config.model_dump(), runtime.config)
+                store.commit(store.manifest.model, Checkpoint(run=new_run))
+            Coordinator(runtime, store, base, feed, validation, observers, interrupts).run(started)
+    except Interrupted as interrupt:
+        has_begun = new_run is None or store.manifest.generation != generation
+        message = _after_stopping(store) if has_begun else "Stopped before the run began."
+        raise Interrupted(interrupt.signal_number, message) from None
+    except Exception:
+        checkpoint, has_begun = store.manifest.checkpoint, store.manifest.generation != generation
+        if new_run and has_begun and checkpoint and checkpoint.version is None:  # nothing was saved, so leave no trace
+            with suppress(ModelError):
+                store.commit(store.manifest.model, None)
+        raise
+
+
+def _announce(config: Config) -> None:
+    log.info(
+        "Training %s with %d worker(s) of %d thread(s) and %d server(s).",
+        "on Ray" if config.use_ray else "in this process",
+        config.num_workers,
+        config.threads,
+        config.num_servers,
+    )
+
+
+def _after_stopping(store: Store) -> str:
+    """What a user whose run was interrupted needs to know."""
+    checkpoint = store.manifest.checkpoint
+    if checkpoint is None:
+        return f"Stopped, but the run at {store.folder} had finished."
+    saved = f"Stopped with {checkpoint.run.report.rounds:,} round(s) saved at {store.folder}."
+    if checkpoint.run.files is not None:
+        return f"{saved} Finish the run with resume."
+    if _is_stream(store.manifest):
+        return f"{saved} Continue it with update."
+    return f"{saved} The input was in memory, so the run cannot be resumed."

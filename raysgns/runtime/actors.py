@@ -1,10 +1,9 @@
 """Workers and servers as Ray actors."""
 
-import operator
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from raysgns.runtime.connection import connected  # isort: skip (it sets what Ray reads on import)
@@ -15,7 +14,8 @@ from ray.util import metrics
 from raysgns.config import Config
 from raysgns.errors import TrainingError
 from raysgns.runtime.capacity import MARKET_LABEL, Capacity, settle_workers
-from raysgns.runtime.links import ActorCall, ActorLink
+from raysgns.runtime.links import ActorCall, ActorLink, serve
+from raysgns.runtime.shelter import sheltered
 from raysgns.training.protocol import Call, Link, Metrics, WorkerLostError
 
 # A server takes no CPU, so that it fits beside a worker that takes them all, and on a head with
@@ -34,8 +34,8 @@ class _Host:
 
     _target: object
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        return operator.attrgetter(method)(self._target)(*arguments)
+    def call(self, method: str, payloads: int, *arguments: Any) -> Any:
+        return serve(self._target, method, payloads, arguments)
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
@@ -63,9 +63,10 @@ class RayRuntime:
     def __init__(self, config: Config) -> None:
         self.config = settle_workers(config)
         self._name, self._started = f"raysgns-{uuid.uuid4().hex[:8]}", 0
-        self.servers: list[ActorLink] = []
+        self.servers: Sequence[ActorLink] = []
         self._workers: list[ActorLink] = []
         self._pending: dict[ActorLink, ActorCall] = {}
+        self._roll_call: dict[ActorLink, ActorCall] = {}
         self._failed_starts, self._capacity = 0, Capacity(self.config)
         self._server_memory = 0
         self._gauges = {
@@ -82,14 +83,23 @@ class RayRuntime:
         )
 
     def workers(self) -> Sequence[Link]:
+        for link in self._answered(self._roll_call):
+            with suppress(WorkerLostError):
+                self._roll_call.pop(link).result()
         for link in [link for link in self._workers if link.is_lost]:
-            self._workers.remove(link)
-            ray.kill(link.actor)  # it may only be out of reach
-        for call in self.wait(list(self._pending.values()), 0) if self._pending else ():
-            self._welcome(next(link for link, greeting in self._pending.items() if greeting is call))
+            self.dismiss(link)
+        for link in self._answered(self._pending):
+            self._welcome(link)
         self._request_workers()
         self._capacity.watch_workers(len(self._workers))
         return self._workers
+
+    def dismiss(self, worker: Any) -> None:
+        if worker in self._workers:
+            self._workers.remove(worker)
+            ray.kill(worker.actor)  # it may only be slow, or out of reach
+            # Workers often die together. An idle one would be found out only by a job, which would get the blame.
+            self._roll_call = {link: self._roll_call.get(link) or link.locate() for link in self._workers}
 
     def wait(self, calls: Sequence[Any], seconds: float) -> Sequence[Call]:
         by_reference = {call.reference: call for call in calls or self._pending.values()}
@@ -113,7 +123,7 @@ class RayRuntime:
 
     def server_memory(self) -> int:
         if not self._server_memory:
-            nodes = Counter(ActorCall(link, [link.actor.node.remote()]).result() for link in self.servers)
+            nodes = Counter(link.locate().result() for link in self.servers)
             memory = {node["NodeID"]: node["Resources"].get("memory", 0) for node in ray.nodes()}
             self._server_memory = int(min(memory[node] / servers for node, servers in nodes.items()))
         return self._server_memory
@@ -130,6 +140,10 @@ class RayRuntime:
             ray.kill(link.actor)
         self._gauges["workers_alive"].set(0)
 
+    def _answered(self, calls: dict[ActorLink, ActorCall]) -> list[ActorLink]:
+        ended = set(self.wait(list(calls.values()), 0)) if calls else set()
+        return [link for link, call in calls.items() if call in ended]
+
     def _create(self, actor_class: Any, role: str, options: dict[str, Any], *arguments: Any) -> Any:
         self._started += 1
         return actor_class.options(name=f"{self._name}-{role}-{self._started}", **options).remote(*arguments)
@@ -138,7 +152,7 @@ class RayRuntime:
         for _ in range((self.config.num_workers or 1) - len(self._workers) - len(self._pending)):
             actor = self._create(RaysgnsWorker, "worker", {"num_cpus": self.config.threads}, self.config, self.servers)
             link = ActorLink(actor, is_server=False)
-            self._pending[link] = ActorCall(link, [actor.node.remote()])
+            self._pending[link] = link.locate()
 
     def _welcome(self, link: ActorLink) -> None:
         try:
@@ -156,7 +170,9 @@ class RayRuntime:
 
 @contextmanager
 def ray_runtime(config: Config) -> Iterator[RayRuntime]:
-    with connected(config.address):
+    with ExitStack() as connection:
+        with sheltered():
+            connection.enter_context(connected(config.address))
         runtime = RayRuntime(config)
         try:
             runtime.restart_servers()

@@ -14,7 +14,7 @@ from raysgns.model.snapshot import Snapshot
 from raysgns.model.store import Store
 from raysgns.training.counting import Counting
 from raysgns.training.crew import Crew
-from raysgns.training.defaults import DEFAULTS, DOCUMENT_BOOST, TABLES, has_documents
+from raysgns.training.defaults import DEFAULTS, TABLES, has_documents
 from raysgns.training.feed import Batch, Feed
 from raysgns.training.interrupts import Interrupted, Interrupts
 from raysgns.training.ledger import Ledger
@@ -42,43 +42,43 @@ class Coordinator:
         feed: Feed,
         validation: Sequence[Source],
         observers: Observers,
+        interrupts: Interrupts,
     ) -> None:
         self._runtime, self._config, self._store, self._base = runtime, runtime.config, store, base
         self._feed, self._validation, self._observers = feed, validation, observers
-        self._interrupts = Interrupts()
-        self._crew = Crew(runtime, self._interrupts.check)
+        self._interrupts, self._crew = interrupts, Crew(runtime, interrupts.check)
+        self._saved_at = time.monotonic()  # a restore leaves it, or frequent losses would put every checkpoint off
         self._is_whole = False  # whether the servers and the ledger agree, so that a checkpoint can be written
 
     def run(self, started: float) -> None:
         """`started` is when the runtime was asked for, on the performance counter."""
         restores = Counter[int]()
-        with self._interrupts.installed():
-            while True:
-                self._ledger, self._is_whole = Ledger(self._store, self._base), False
-                try:
-                    self._attempt(started)
-                    return
-                except Interrupted:
-                    if self._is_whole and self._ledger.has_unsaved_work and self._ledger.report.loss is not None:
-                        self._checkpoint()
-                    raise
-                except ServerLostError as error:
-                    restores[self._store.manifest.generation] += 1
-                    if max(restores.values()) >= _MOST_RESTORES:
-                        raise TrainingError(
-                            f"Servers died {_MOST_RESTORES} times with no checkpoint between. The last one: {error}"
-                        ) from None
-                    log.warning("A server was lost. Going back to the last checkpoint.")
-                    self._crew.events["servers_lost"] += 1
-                    started = time.perf_counter()
-                    self._runtime.restart_servers()
+        while True:
+            self._ledger, self._is_whole = Ledger(self._store, self._base), False
+            try:
+                self._attempt(started)
+                return
+            except Interrupted:
+                self._checkpoint_before_stopping()
+                raise
+            except ServerLostError as error:
+                restores[self._store.manifest.generation] += 1
+                if max(restores.values()) >= _MOST_RESTORES:
+                    raise TrainingError(
+                        f"Servers died {_MOST_RESTORES} times with no checkpoint between. The last one: {error}"
+                    ) from None
+            log.warning("A server was lost. Going back to the last checkpoint.")
+            self._crew.events["servers_lost"] += 1
+            started = time.perf_counter()
+            with self._interrupts.allowed():
+                self._runtime.restart_servers()
 
     def _attempt(self, started: float) -> None:
         ledger, position = self._ledger, self._ledger.position
         batches = self._feed.batches(position.batch)
         with self._interrupts.allowed():
             batch = next(batches, None)
-        self._servers = self._start_servers(batch)
+            self._servers = self._start_servers(batch)
         ledger.add_seconds("start", time.perf_counter() - started)
         counting = Counting(self._config, self._feed, self._validation, self._crew, self._servers, ledger)
         while batch is not None and not ledger.report.stopped_early:
@@ -100,7 +100,10 @@ class Coordinator:
     def _train(self, rounds: Rounds) -> None:
         ledger, config = self._ledger, self._config
         while not rounds.are_done and not ledger.report.stopped_early:
+            # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
+            self._is_whole = config.patience is None
             progress = rounds.train_one()
+            self._is_whole = True
             is_stale = config.patience is not None and ledger.position.losses_since_lowest >= config.patience
             ledger.report.stopped_early = (
                 self._observers.notify(progress, ends_epoch=ledger.position.fraction == 0) or is_stale
@@ -109,7 +112,7 @@ class Coordinator:
             if (
                 not is_last
                 and ledger.report.loss is not None
-                and time.monotonic() - ledger.saved_at >= config.checkpoint_seconds
+                and time.monotonic() - self._saved_at >= config.checkpoint_seconds
             ):
                 self._checkpoint()
             self._interrupts.check()
@@ -121,7 +124,16 @@ class Coordinator:
 
     def _checkpoint(self) -> None:
         self._save(is_final=False)
-        self._feed.release()
+        self._saved_at = time.monotonic()
+        self._feed.release(self._ledger.position.batch)
+
+    def _checkpoint_before_stopping(self) -> None:
+        has_news = self._ledger.has_unsaved_work and self._ledger.report.loss is not None
+        if has_news and self._is_whole and not self._interrupts.is_urgent:
+            try:
+                self._checkpoint()
+            except ServerLostError:
+                log.warning("A server was lost, and with it the work since the last checkpoint.")
 
     def _save(self, is_final: bool) -> None:
         self._ledger.add(self._crew.events)
@@ -135,7 +147,7 @@ class Coordinator:
             id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if has_documents(config) else None
             servers = Servers(self._runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
             rate = DEFAULTS[config.objective, "train"].learning_rate if config.incremental else config.learning_rate
-            ledger.state.document_rate = DOCUMENT_BOOST * (rate or 0) * has_documents(config)
+            ledger.state.document_rate = config.document_weight * (rate or 0) * has_documents(config)
             if config.initial_vectors:
                 self._start_from_published(servers, Location.of(config.initial_vectors, config.storage_options))
             return servers
@@ -185,7 +197,8 @@ class Coordinator:
         if not report.tokens_trained:
             highest = self._servers.ask("vocabulary.highest_count")
             raise InputError(
-                f"No key occurs min_count={config.min_count} times: the highest count is {highest}. Lower min_count, or add text."
+                f"No key occurs min_count={config.min_count} times: the highest count is {highest}. "
+                "Lower min_count, or add text."
             )
         raise InputError(
             "No row has two tokens to pair, once rare keys are left out and frequent ones subsampled. "

@@ -100,7 +100,7 @@ class FileFeed:
             _measured(mini_batches(stream(self.sources), self.config.batch_tokens), total), start, None
         )
 
-    def release(self) -> None:
+    def release(self, start: int) -> None:
         """Files can always be read again."""
 
 
@@ -114,7 +114,6 @@ class MemoryFeed:
     def __init__(self, data: Any, config: Config) -> None:
         pieces = read_memory(data, config)
         self._kept: ScratchList[tuple[int, Batch]] = ScratchList()
-        self._latest: tuple[int, Batch] | None = None
         self._whole: list[Batch] | None = None
         self._can_lose_servers = config.use_ray
         if config.incremental:
@@ -130,16 +129,17 @@ class MemoryFeed:
             yield from self._whole[start:]
             return
         yield from (batch for number, batch in self._kept if number >= start)
-        for self._latest in self._batches:  # noqa: B020
+        for number, batch in self._batches:
             if self._can_lose_servers:
-                self._kept.append(self._latest)
-            yield self._latest[1]
+                self._kept.append((number, batch))
+            yield batch
 
-    def release(self) -> None:
-        """Forgets the batches that a new checkpoint has made safe: all but the latest."""
-        self._kept = ScratchList()
-        if self._latest and self._can_lose_servers:
-            self._kept.append(self._latest)
+    def release(self, start: int) -> None:
+        """Forgets the batches before `start`, which a new checkpoint has made safe."""
+        earlier, self._kept = self._kept, ScratchList()
+        for number, batch in earlier:
+            if number >= start:  # after a lost server, many may still be waiting for their second turn
+                self._kept.append((number, batch))
 
 
 Feed = FileFeed | MemoryFeed
@@ -147,7 +147,8 @@ Feed = FileFeed | MemoryFeed
 
 def _unknown_length() -> ConfigError:
     return ConfigError(
-        "The linear schedule needs the length of the run, which incremental training knows only of Parquet files. Choose constant or inverse-time."
+        "The linear schedule needs the length of the run, which incremental training knows only of Parquet files. "
+        "Choose constant or inverse-time."
     )
 
 

@@ -1,13 +1,20 @@
 """Ctrl-C and SIGTERM. The first waits for a moment at which a checkpoint can be written; a second does not."""
 
 import logging
+import queue
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 log = logging.getLogger("raysgns")
+
+# Wrappers such as `timeout` and `uv run` pass on a signal that the process has had already.
+ECHO_SECONDS = 1.0
+# A stop that takes longer than this says what it is waiting for.
+_NOTICE_SECONDS = 3.0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -18,38 +25,68 @@ class Interrupted(KeyboardInterrupt):
 
 class Interrupts:
     def __init__(self) -> None:
+        self.is_urgent = False  # there was a second signal, so nothing more is to be saved
         self._received: int | None = None
+        self._received_at = 0.0
         self._is_safe = False
+        # A handler may not log or take a lock, since it can run inside the code that holds it. This queue is safe.
+        self._news: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
-        earlier = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
-        try:
+        """A signal that comes in this block always ends it with Interrupted, if only at its end."""
+        if threading.current_thread() is not threading.main_thread():  # no other may set handlers
             yield
+            return
+        ended = threading.Event()
+        threading.Thread(target=self._explain_delay, args=(ended,), daemon=True).start()
+        earlier = {number: signal.signal(number, self._handle) for number in (signal.SIGINT, signal.SIGTERM)}
+        try:
+            with self._recognised():
+                yield
         finally:
             for number, handler in earlier.items():
-                signal.signal(number, handler or signal.SIG_DFL)
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            ended.set()
+            self._news.put(None)
+        self.check()
 
     def check(self) -> None:
-        """Stops here if a signal has come. The servers' state must be whole."""
+        """Stops here if a signal has come."""
         if self._received is not None:
-            raise Interrupted(self._received)
+            raise Interrupted(self._received) from None
 
     @contextmanager
     def allowed(self) -> Iterator[None]:
-        """A block that changes nothing on the servers, and so may be left at any moment."""
-        self.check()
+        """A block that does nothing worth saving, and so may be left at any moment."""
         self._is_safe = True
         try:
-            yield
+            self.check()
+            with self._recognised():
+                yield
         finally:
             self._is_safe = False
 
+    @contextmanager
+    def _recognised(self) -> Iterator[None]:
+        """Ray replaces what a handler raises during one of its waits by a plain KeyboardInterrupt."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.check()
+            raise
+
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self._received is not None:
-            raise KeyboardInterrupt("Stopped with no new checkpoint.")
-        self._received = number
-        if self._is_safe:
+        if self._received is None:
+            self._received, self._received_at = number, time.monotonic()
+            self._news.put(None)
+            if self._is_safe:
+                raise Interrupted(number)
+        elif time.monotonic() - self._received_at >= ECHO_SECONDS:
+            self.is_urgent = True
             raise Interrupted(number)
-        log.warning("Stopping at the end of this round, with a checkpoint. Interrupt again to stop at once.")
+
+    def _explain_delay(self, ended: threading.Event) -> None:
+        self._news.get()
+        if not ended.wait(_NOTICE_SECONDS):
+            log.warning("Stopping as soon as the work so far is saved. Interrupt again to stop at once.")

@@ -45,7 +45,7 @@ class Ledger:
         self.run_number = len(self.state.reports)
         self.state.reports.append(self.report)
         self.state.options, self.state.settled = self.run.given, self.run.settled
-        self.saved_at, self._saved_position = time.monotonic(), self.position.model_copy()
+        self._saved_position = self.position.model_copy()
 
     @property
     def has_unsaved_work(self) -> bool:
@@ -89,7 +89,7 @@ class Ledger:
         else:
             self._store.commit(self._store.manifest.model, Checkpoint(run=self.run, version=version))
             log.debug("Wrote a checkpoint after round %d.", self.report.rounds)
-        self.saved_at, self._saved_position = time.monotonic(), self.position.model_copy()
+        self._saved_position = self.position.model_copy()
 
     @staticmethod
     def _drift(servers: Servers, landmarks: pa.Table) -> Drift | None:

@@ -43,10 +43,15 @@ class Link(Protocol):
 
 class Runtime(Protocol):
     config: Config  # with the number of workers and their threads settled
-    servers: Sequence[Link]
+
+    @property
+    def servers(self) -> Sequence[Link]: ...
 
     def workers(self) -> Sequence[Link]:
         """Those that are up now. Lost ones are replaced, and new ones may come at any time."""
+
+    def dismiss(self, worker: Link) -> None:
+        """Ends a worker that can no longer be relied on. It is replaced like a lost one."""
 
     def wait(self, calls: Sequence[Call], seconds: float) -> Sequence[Call]:
         """Those that have ended, as soon as there is one or the time is up."""
@@ -64,7 +69,8 @@ class Finished:
     """A call that ran in this process."""
 
     def __init__(self, value: Any, payloads: int) -> None:
-        self._value, self.payloads = (value[0], value[1:]) if payloads else (value, ())
+        self._value = value[0] if payloads else value
+        self.payloads: Sequence[Any] = value[1:] if payloads else ()
 
     def result(self) -> Any:
         return self._value

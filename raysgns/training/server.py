@@ -50,6 +50,9 @@ class Server:
         """Calls function(link to this server, *arguments) here, next to the rows."""
         return function(DirectLink(self), *arguments)
 
+    def ping(self) -> None:
+        """Shows that this server can be reached."""
+
     # Between rounds
 
     def sizes(self) -> dict[str, int]:
