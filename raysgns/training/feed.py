@@ -119,7 +119,7 @@ class MemoryFeed:
         if config.incremental:
             if config.schedule == "linear":
                 raise _unknown_length()
-            self._batches = enumerate(_measured(mini_batches(pieces, config.batch_tokens), None))
+            self._batches = enumerate(_measured(map(_repacked, mini_batches(pieces, config.batch_tokens)), None))
         else:
             self.sources = _spooled(pieces)
             self._whole = [Batch(self.sources, (0, 1))]
@@ -157,6 +157,16 @@ def _measured(batches: Iterable[list[MemorySource]], total_rows: int | None) -> 
     for pieces in batches:
         start, rows = rows, rows + sum(len(piece.chunk) for piece in pieces)
         yield Batch(pieces, (start / total_rows, rows / total_rows) if total_rows else None)
+
+
+def _repacked(pieces: list[MemorySource]) -> list[MemorySource]:
+    """The pieces as they will be when read back from disk. Their sizes in bytes decide which shard gets which row."""
+    return [
+        MemorySource(
+            Chunk.from_stream(piece.chunk.span, piece.chunk.to_stream()), piece.name, piece.key_type, piece.id_type
+        )
+        for piece in pieces
+    ]
 
 
 def _spooled(pieces: Iterable[MemorySource]) -> list[MemorySource]:
