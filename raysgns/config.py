@@ -117,6 +117,7 @@ class Config(BaseModel):
     @classmethod
     def _is_known_encoding(cls, name: str) -> str:
         try:
+            "".encode(name)  # refuses codecs that are not for text, such as hex
             return codecs.lookup(name).name
         except LookupError:
             raise ValueError("an encoding that Python knows, such as utf-8, cp1252 or utf-16") from None

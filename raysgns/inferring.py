@@ -32,7 +32,7 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
     """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
     inferrer, trained = model._inferrer(), model.config
     # How the training files were encoded, and where the training ran, says nothing about this run.
-    left_behind = MACHINE_OPTIONS.union(READING_OPTIONS)
+    left_behind = MACHINE_OPTIONS.union(READING_OPTIONS, ["epochs"])
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
     target = Location.of(output, config.storage_options)
     groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]

@@ -134,7 +134,10 @@ def list_files(inputs: Sequence[PathLike], storage_options: StorageOptions, outp
                 files.append(file)
         if not files:
             only_hidden = " but hidden ones, whose names start with '_' or '.'" if found else ""
-            raise InputError(f"There are no files at {location}{only_hidden}.")
+            hint = " A list of strings is a list of paths: give texts as iter(texts)." * (
+                " " in location.name and not found
+            )
+            raise InputError(f"There are no files at {location}{only_hidden}.{hint}")
         groups.append([file for file in files if str(file.location) not in seen])
         ignored += len(files) - len(groups[-1])
         seen.update(str(file.location) for file in files)

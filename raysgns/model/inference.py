@@ -20,6 +20,9 @@ from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 
 log = logging.getLogger("raysgns")
 
+# Not the model's own, which may be one incremental pass: a new row has no other chance to settle.
+_EPOCHS = 20
+
 
 def warn_of_empty(count: int) -> None:
     if count:
@@ -79,7 +82,6 @@ class Inferrer:
         size, documents = config.vector_size, Rows.allocate(len(counts), config.vector_size)
         known = np.flatnonzero(counts)
         randomise(documents.vectors, known, seeds[known], config.seed, size, 1.0, True)
-        assert config.epochs is not None
         spherical.infer_documents(
             tables.words,
             documents,
@@ -88,7 +90,7 @@ class Inferrer:
             seeds,
             tables.keep,
             tables.negatives,
-            config.epochs,
+            config.epochs or _EPOCHS,
             self._rate,
             config.document_margin,
             size,

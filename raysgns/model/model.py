@@ -107,8 +107,8 @@ class Model:
 
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
         """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
-        options = {name: value for name, value in {"epochs": epochs, "column": column}.items() if value is not None}
-        return self._inferrer().infer_all(texts, self.config.replacing(id_column=None, **options))
+        config = self.config.replacing(id_column=None, epochs=epochs, column=column or self.config.column)
+        return self._inferrer().infer_all(texts, config)
 
     def export(
         self,

@@ -13,20 +13,14 @@ from raysgns.corpus.scratch import ScratchArray
 from raysgns.corpus.shard import Shard, ShardWriter
 from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
 from raysgns.corpus.tokenize import Tokens, as_keys, tokenize
+from raysgns.evaluation.holdout import held_out_rows
 from raysgns.parallel import map_on_threads
 from raysgns.training.protocol import Link, ShardPlan, ShardReport, ask
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.documents import DocumentTally
-from raysgns.vocab.index import KeyIndex, hash_keys
+from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.messages import Lexicon
 from raysgns.vocab.unigram import keep_thresholds, weights
-
-
-def _held_out(tokens: Tokens, share: float) -> Array:
-    """Which rows to hold out. That depends on a row's tokens alone, so no later run or replay trains on it."""
-    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hash_keys(tokens.values))])
-    sums = np.diff(running[np.concatenate([[0], np.cumsum(tokens.lengths)])])
-    return (sums < np.uint64(share * 2**64)) & (tokens.lengths > 0)  # type: ignore[no-any-return]
 
 
 class Ingest:
@@ -108,7 +102,7 @@ class Ingest:
                     tokens_null=tokens.null_tokens,
                 )
             if self._config.holdout:
-                held = _held_out(tokens, self._config.holdout)
+                held = held_out_rows(tokens, self._config.holdout)
                 held_tokens = pa.array(np.repeat(held, lengths))
                 if is_new:
                     self._held_writer.append(values.filter(held_tokens), lengths[held])

@@ -23,13 +23,14 @@ class Progress:
     tokens_per_second: float
     seconds_left: float | None
     learning_rate: float
-    loss: float
+    loss: float | None  # None until a round has had a pair to train on
     held_out_loss: float | None  # the latest
 
     def describe(self) -> str:
         left = "" if self.seconds_left is None else f", {datetime.timedelta(seconds=round(self.seconds_left))} left"
         held_out = "" if self.held_out_loss is None else f" (held out {self.held_out_loss:.4f})"
-        return f"{self.tokens_per_second:,.0f} tokens/s, loss {self.loss:.4f}{held_out}{left}"
+        loss = "" if self.loss is None else f", loss {self.loss:.4f}"
+        return f"{self.tokens_per_second:,.0f} tokens/s{loss}{held_out}{left}"
 
 
 # Returning True ends the run, which is then saved as finished.

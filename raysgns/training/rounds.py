@@ -87,7 +87,7 @@ class Rounds:
             tokens_per_second=tokens / seconds,
             seconds_left=busy * (1 - done) / done if done else None,
             learning_rate=rates[1],
-            loss=float("nan") if report.loss is None else report.loss,
+            loss=report.loss,
             held_out_loss=report.held_out[-1].loss if report.held_out else None,
         )
 

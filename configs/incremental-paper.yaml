@@ -1,0 +1,9 @@
+# Kaji and Kobayashi 2017, "Incremental Skip-gram Model with Negative Sampling", Table 1.
+# They score word plus context vectors by 3CosMul: `raysgns evaluate --table sum`.
+# Their rate of 0.1 is for AdaGrad with one sum an element, and does not carry over to one sum a row.
+incremental: true
+vector_size: 400
+negative: 10
+sample: 1.0e-5
+window: 10
+ns_exponent: 0.75
