@@ -42,4 +42,6 @@ def sheltered() -> Iterator[None]:
     finally:
         if is_main:
             signal.signal = set_handler
+            if (handler := signal.getsignal(signal.SIGTERM)) is not None:
+                set_handler(signal.SIGTERM, handler)  # Ray's C++ has put its own in, unknown to Python
         _sheltering_threads.discard(threading.get_ident())
