@@ -17,4 +17,4 @@ def scramble(seed: int | np.uint64, position: int | np.uint64) -> np.uint64:
 @inlined
 def below(bits: np.uint64, limit: int) -> int:
     """A uniform integer in [0, limit), from the high half of `bits`. `limit` is under 2^32."""
-    return np.int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))  # type: ignore[return-value]
+    return np.int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))

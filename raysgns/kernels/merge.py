@@ -52,7 +52,7 @@ def fold(
 def _kept_share(curvature: float, one: float, together: float) -> float:
     """φ(c·together) / φ(c·one), with φ(x) = (1 - e^-x) / x."""
     x, y = curvature * together + 1e-9, curvature * one + 1e-9
-    return np.expm1(-x) * y / (np.expm1(-y) * x)  # type: ignore[no-any-return]
+    return np.expm1(-x) * y / (np.expm1(-y) * x)
 
 
 @kernel

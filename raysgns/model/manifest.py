@@ -111,7 +111,7 @@ def find_manifest(folder: Location) -> Manifest | None:
             raise ModelError(f"{location} is not the manifest of a raysgns model.")
         if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
             raise ModelError(
-                f"{folder} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade raysgns."
+                f"{folder} has format version {version}, but this release reads {FORMAT_VERSION}. Upgrade raysgns."
             )
         return Manifest.model_validate(content)
     except (ValueError, ValidationError) as error:

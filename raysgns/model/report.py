@@ -113,20 +113,17 @@ class Report(BaseModel):
         if self.count_error:
             lines[-1] += f"; counts may be low by up to {self.count_error:,}"
         if self.documents:
-            lines.append(
-                f"Docs     {self.documents:,} ({self.documents_added:,} added, {self.documents_repeated:,} repeated ids)"
-            )
+            changes = f"{self.documents_added:,} added, {self.documents_repeated:,} repeated ids"
+            lines.append(f"Docs     {self.documents:,} ({changes})")
         if self.loss is not None:
             speed = self.tokens_trained / max(self.seconds.get("train", 0), 1e-9)
-            lines.append(
-                f"Trained  {self.tokens_trained:,} tokens in {self.rounds:,} rounds, {speed:,.0f} a second; loss {self.loss:.4f}"
-            )
+            work = f"{self.tokens_trained:,} tokens in {self.rounds:,} round{'s' * (self.rounds != 1)}"
+            lines.append(f"Trained  {work}, {speed:,.0f} a second; loss {self.loss:.4f}")
         if self.held_out:
             lines.append(f"Held-out loss {self.held_out[-1].loss:.4f}" + "; stopped early" * self.stopped_early)
         if self.drift:
-            lines.append(
-                f"Drift    the {self.drift.keys:,} most frequent old keys kept a mean cosine of {self.drift.mean_cosine:.3f}"
-            )
+            keys, cosine = self.drift.keys, self.drift.mean_cosine
+            lines.append(f"Drift    the {keys:,} most frequent old keys kept a mean cosine of {cosine:.3f}")
         if self.workers_lost or self.servers_lost:
             lines.append(
                 f"Lost     {self.workers_lost} workers and {self.servers_lost} servers; their work was done again"

@@ -24,9 +24,8 @@ def _as_array(keys: Iterable[Any], key_type: pa.DataType, what: str) -> pa.Array
     except (pa.ArrowException, OverflowError):
         array = None
     if array is None or array.null_count:
-        raise InputError(
-            f"This model's {what} are {'integers' if pa.types.is_integer(key_type) else 'strings'}, and not all of those given are."
-        )
+        kind = "integers" if pa.types.is_integer(key_type) else "strings"
+        raise InputError(f"This model's {what} are {kind}, and not all of those given are.")
     return array.unique()
 
 

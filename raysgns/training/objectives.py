@@ -77,9 +77,10 @@ class SkipGram(Objective):
 
     def stepper(self, tables: Tables) -> Stepper:
         config = self.config
+        rows = (tables["words"], tables["context"])
         shape = (config.vector_size, config.window, config.negative, *sgns.tiles(config.negative))
         scratch = sgns.Scratch.allocate(config.window)
-        return lambda *windows: sgns.train_skip_gram(tables["words"], tables["context"], *windows, *shape, scratch)
+        return lambda windows, count, rates: sgns.train_skip_gram(*rows, windows, count, rates, *shape, scratch)
 
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains / (np.sqrt(sums + gains) + np.sqrt(sums))  # type: ignore[no-any-return]
@@ -127,7 +128,7 @@ class Spherical(Objective):
         margins = (config.margin, config.document_margin)
         shape = (margins, float(config.document_weight), config.vector_size, config.window, config.negative)
         scratch = spherical.Scratch.allocate(config.window, config.negative, config.vector_size)
-        return lambda *windows: spherical.train_spherical(*rows, *windows, *shape, scratch)
+        return lambda windows, count, rates: spherical.train_spherical(*rows, windows, count, rates, *shape, scratch)
 
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains
@@ -141,7 +142,7 @@ class Spherical(Objective):
     def conform(self, vectors: Array) -> Array:
         # Racing threads can leave a row slightly off the sphere. The others must keep their very bits.
         norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return vectors / np.where((abs(norms - 1) > 2e-6) & (norms > 0), norms, np.float32(1))  # type: ignore[no-any-return]
+        return vectors / np.where((abs(norms - 1) > 2e-6) & (norms > 0), norms, np.float32(1))
 
 
 def make_objective(config: Config) -> Objective:

@@ -50,7 +50,7 @@ class Rounds:
         rates = self._rate(start, report.tokens_trained), self._rate(stop, report.tokens_trained + tokens)
 
         results = self.crew.run("train", self._jobs(ranges, rates), len(self.servers.links), self._fold).values()
-        curvature = next((result.curvature for result in results if result.curvature), {})
+        curvature: dict[str, Any] = next((result.curvature for result in results if result.curvature), {})
         server_seconds = max(self.servers.ask_all("merge", curvature, sum(rates) / 2))
 
         position.epoch, position.fraction = (epoch + 1, 0) if stop == 1 else (epoch, stop)

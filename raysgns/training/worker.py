@@ -100,7 +100,7 @@ class Worker:
     def _pull(
         self, shard: Shard, epoch: Epoch, block: Block, negatives: Array, row_count: int, documents: Array
     ) -> tuple[BlockCopy, Slots, Array]:
-        """Copies the block's rows. Its tokens' rows come first in both key tables, and then one table has the negatives'."""
+        """Copies the block's rows: its tokens' in both key tables, and after those the negatives' in one."""
         reach = places(epoch, block.start, block.stop)
         used = np.zeros(len(shard.rows), bool)
         mark_ids(epoch, reach, block.start, block.stop, used)
