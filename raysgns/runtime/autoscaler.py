@@ -5,11 +5,12 @@ import re
 from typing import Any
 
 from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated import autoscaler_pb2
+from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 from ray.experimental import internal_kv
 
-# A cluster with no autoscaler runs version 1 only to report, and that makes up a type for each node.
-_MADE_UP_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}")
+# Version 1 of the autoscaler does not say what it cannot do, but these node types show a fixed set of machines:
+# the one that it makes up for each node when it only reports, and the launcher's for one's own machines.
+_FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
 
 
 def may_add_node(cpus: int, avoided_label: str | None) -> bool:
@@ -19,10 +20,11 @@ def may_add_node(cpus: int, avoided_label: str | None) -> bool:
         return True
     if not is_autoscaler_v2(fetch_from_server=True):
         status = json.loads(internal_kv._internal_kv_get("__autoscaling_status") or "{}")
-        node_types = status.get("autoscaler_report", {}).get("active_nodes", ())
-        return not all(map(_MADE_UP_NODE_TYPE.fullmatch, node_types))
-    state = autoscaler_pb2.GetClusterStatusReply.FromString(client.get_cluster_status(timeout_s=60)).autoscaling_state
-    # Requests beyond max_workers count as infeasible too, and one's own machines have no known size until they are up.
+        report = status.get("autoscaler_report", {})
+        is_adding = bool(report.get("pending_nodes") or report.get("pending_launches"))
+        return is_adding or not all(map(_FIXED_NODE_TYPE.fullmatch, report.get("active_nodes", ())))
+    state = GetClusterStatusReply.FromString(client.get_cluster_status(timeout_s=60)).autoscaling_state
+    # Requests beyond max_workers count as infeasible too, while the nodes for the others are on their way.
     if state.pending_instance_requests or state.pending_instances:
         return True
     return not any(_asks_for(request, cpus, avoided_label) for request in state.infeasible_resource_requests)

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +13,16 @@ os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 import ray
 
 from raysgns.errors import TrainingError
+from raysgns.locations import without_credentials
+
+_HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")
+_KNOCK_SECONDS = 20
+
+
+def _knock(address: str) -> None:
+    """Ray itself would try an address where nothing listens for many minutes."""
+    if parts := _HOST_AND_PORT.fullmatch(address):
+        socket.create_connection((parts[1], int(parts[2])), _KNOCK_SECONDS).close()
 
 
 @contextmanager
@@ -19,12 +31,18 @@ def connected(address: str | None) -> Iterator[None]:
     if ray.is_initialized():
         yield
         return
+    named = address or os.environ.get("RAY_ADDRESS")
+    where = without_credentials(named) if named else "its default address"
     try:
+        _knock(named or "")
         ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
+    except ray.exceptions.AuthenticationError:
         raise TrainingError(
-            f"Cannot connect to Ray at {address or 'its default address'}: {error} Use --no-ray to train without it."
+            f"Ray at {where} wants its cluster's token. Put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
         ) from None
+    except (OSError, ValueError) as error:
+        reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+        raise TrainingError(f"Cannot connect to Ray at {where}: {reason}. Use --no-ray to train without it.") from None
     try:
         yield
     finally:
