@@ -1,0 +1,52 @@
+# One training run on Kubernetes, on a cluster that lives as long as the run. It needs KubeRay 1.6 or later.
+# This file has never been applied to a Kubernetes cluster. See docs/cluster.md.
+#
+# Build and push cluster/Dockerfile, fill in the values marked REPLACE, then:
+#   kubectl apply -f cluster/rayjob.yaml
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: raysgns
+spec:
+  entrypoint: raysgns train s3://REPLACE/text -o s3://REPLACE/model --num-workers 8 --threads 14
+  shutdownAfterJobFinishes: true
+  ttlSecondsAfterFinished: 300
+  rayClusterSpec:
+    rayVersion: "2.61.0"
+    authOptions: {mode: token}
+    enableInTreeAutoscaling: true
+    autoscalerOptions: {version: v2, idleTimeoutSeconds: 120}
+    headGroupSpec:
+      serviceType: ClusterIP # the submitter must reach the dashboard, and nothing outside Kubernetes can
+      labels: {ray.io/market-type: on-demand}
+      rayStartParams: {num-cpus: "0"} # the driver and the server run here, and no worker
+      template:
+        spec:
+          restartPolicy: Never
+          nodeSelector: {REPLACE: REPLACE} # a pool of machines that are not spot
+          containers:
+            - name: ray
+              image: &image REPLACE
+              envFrom: &credentials
+                - secretRef: {name: raysgns-storage} # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
+              resources:
+                requests: {cpu: "4", memory: 48Gi}
+                limits: {cpu: "4", memory: 48Gi}
+    workerGroupSpecs:
+      - groupName: workers
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 16
+        labels: {ray.io/market-type: spot} # keeps servers away
+        rayStartParams: {}
+        template:
+          spec:
+            restartPolicy: Never
+            nodeSelector: {REPLACE: REPLACE} # a pool of spot machines; add a toleration if it is tainted
+            containers:
+              - name: ray
+                image: *image
+                envFrom: *credentials
+                resources:
+                  requests: {cpu: "14", memory: 24Gi}
+                  limits: {cpu: "14", memory: 24Gi}
