@@ -50,7 +50,7 @@ def measure(model: raysgns.Model, rows: Array, with_factor: bool) -> tuple[float
     shares = weights(model.wv.counts, config.ns_exponent)
     noise = config.negative * shares / shares.sum() / rows.size
     pairs = pair_weights(rows, WORDS, config.window)[np.ix_(keys, keys)]
-    occurrences = np.array([np.bincount(row, minlength=WORDS)[keys] for row in rows[model.dv.index_to_key]])
+    occurrences = np.array([np.bincount(row, minlength=WORDS)[keys] for row in rows[np.array(model.dv.index_to_key)]])
     local = hinge(contexts, words, pairs, noise, config.margin, with_factor)
     topical = hinge(documents, words, config.document_weight * occurrences, noise, config.document_margin, with_factor)
     points = np.concatenate([words, contexts, documents])

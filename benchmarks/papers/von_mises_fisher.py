@@ -7,7 +7,7 @@ Z_V = A · mean(exp(cos)). At every point it is off the theorem's by the one fac
 import math
 
 import numpy as np
-from scipy.special import iv
+from scipy.special import iv  # type: ignore[import-untyped]
 
 from benchmarks.papers.output import panels, print_table
 from raysgns.arrays import Array
