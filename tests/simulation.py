@@ -1,0 +1,116 @@
+"""A cluster in this process: real workers and servers, with a made-up clock and faults on demand."""
+
+import operator
+import random
+from contextlib import nullcontext
+from time import perf_counter
+from types import SimpleNamespace
+
+from raysgns import runs
+from raysgns.training import coordinator, crew
+from raysgns.training.protocol import PayloadLostError, ServerLostError, WorkerLostError
+from raysgns.training.server import Server
+from raysgns.training.worker import Worker
+
+
+class Payload:
+    def __init__(self, value, maker):
+        self._value, self._maker = value, maker
+
+    def fetch(self):
+        if self._maker.is_node_lost:
+            raise PayloadLostError("Its node is gone.")
+        return self._value
+
+
+class Call:
+    def __init__(self, actor, method, arguments, payloads):
+        self.actor, self.method, self.arguments, self._count = actor, method, arguments, payloads
+        self.payloads, self._error = (), None
+        self._servers = actor.cluster.servers  # a busy worker hears of new ones only after this call
+
+    def run(self):
+        actor = self.actor
+        try:
+            if actor.is_dead:
+                raise (ServerLostError if actor.is_server else WorkerLostError)("It was killed.")
+            if not actor.is_server:
+                actor.target.connect(self._servers)
+            arguments = [value.fetch() if isinstance(value, Payload) else value for value in self.arguments]
+            self._value = operator.attrgetter(self.method)(actor.target)(*arguments)
+            if self._count:
+                self._value, self.payloads = self._value[0], [Payload(value, actor) for value in self._value[1:]]
+        except Exception as error:
+            self._error = error
+
+    def result(self):
+        if self._error:
+            self.actor.is_known_dead = self.actor.is_dead
+            raise self._error
+        return self._value
+
+
+class Actor:
+    """A server answers at once. A worker answers when the driver waits, and not before `frozen_until`."""
+
+    def __init__(self, cluster, target):
+        self.cluster, self.target, self.is_server = cluster, target, isinstance(target, Server)
+        self.is_dead = self.is_known_dead = self.is_node_lost = False
+        self.frozen_until = 0
+
+    def submit(self, method, *arguments, payloads=0):
+        call = Call(self, method, arguments, payloads)
+        self.cluster.calls.append(call)
+        self.cluster.fault(call)
+        if self.is_server:
+            call.run()
+        return call
+
+
+class SimulatedCluster:
+    """Takes Ray's place in every run with `use_ray`. `fault` sees each call as it is made."""
+
+    def __init__(self, monkeypatch, room, fault=lambda call: None):
+        self.room, self.fault = room, fault
+        self.now, self.calls, self.alive, self._random = 0.0, [], [], random.Random(0)
+        open_runtime = runs.open_runtime
+        monkeypatch.setattr(
+            runs, "open_runtime", lambda config: (self._open if config.use_ray else open_runtime)(config)
+        )
+        for module in (crew, coordinator):
+            monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, perf_counter=perf_counter))
+
+    def _open(self, config):
+        self.config, self.calls, self.alive = config, [], []
+        self.restart_servers()
+        return nullcontext(self)
+
+    def workers(self):
+        self.alive = [worker for worker in self.alive if not worker.is_known_dead]
+        while len(self.alive) < min(self.room, self.config.num_workers):
+            self.alive.append(Actor(self, Worker(self.config, self.servers)))
+        return self.alive
+
+    def dismiss(self, worker):
+        worker.is_dead = worker.is_known_dead = True
+
+    def wait(self, calls, seconds):
+        ready = [call for call in calls if call.actor.is_dead or call.actor.frozen_until <= self.now]
+        self.now += 0.01 if ready else seconds
+        assert self.now < 5_000, "The run hangs."
+        ended = self._random.sample(ready, min(len(ready), 1))
+        for call in ended:
+            call.run()
+        return ended
+
+    def restart_servers(self):
+        self.servers = [Actor(self, Server(self.config, number)) for number in range(self.config.num_servers)]
+
+    def server_memory(self):
+        return 1 << 40
+
+    def publish(self, metrics):
+        """There is no one to collect them."""
+
+    def count(self, method):
+        return sum(call.method == method for call in self.calls)
