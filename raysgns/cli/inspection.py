@@ -122,7 +122,7 @@ def export(model: str, output: str, storage_options: Any, **choices: Any) -> Non
 @click.argument("model")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT.parquet", required=True, help="The file to write.")
-@click.option("--epochs", metavar="N", help="Passes over each text. [default: the model's]")
+@click.option("--epochs", metavar="N", help="Passes over each text. [default: 20]")
 @option_flags("column", "id_column", "input_format", "encoding", "delimiter")
 @option_flags("use_ray", "num_workers", "threads", "address", "storage_options")
 def infer(model: str, inputs: tuple[str, ...], output: str, **flags: Any) -> None:

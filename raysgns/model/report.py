@@ -93,7 +93,7 @@ class Report(BaseModel):
             "files that changed since they were trained": len(self.files_changed),
             "files to replay that are gone": len(self.files_gone),
             "null rows": self.rows_null,
-            "other rows with no known token": self.rows_without_known_tokens - self.rows_null,
+            "rows with no known token": self.rows_without_known_tokens - self.rows_null,
             "rows held out": self.rows_held_out,
             "null tokens": self.tokens_null,
             "tokens of rare, evicted or removed keys": self.tokens_without_vector,
