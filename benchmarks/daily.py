@@ -10,7 +10,8 @@ from typing import Any
 
 import raysgns
 from benchmarks import harness
-from benchmarks.harness import REPEATABLE, Scores, over_seeds, print_table, remembered, shown, trial
+from benchmarks.harness import REPEATABLE, Scores, over_seeds, remembered, shown, trial
+from benchmarks.output import print_table
 
 
 def day_by_day(
@@ -30,7 +31,7 @@ def quality(arguments: argparse.Namespace) -> Iterator[list[str]]:
         def measure() -> Scores:
             with tempfile.TemporaryDirectory() as scratch:
                 model = day_by_day(days, Path(scratch), REPEATABLE | objective | {"seed": seed}, update_options)
-                return harness.score_model(arguments.scorer, model)
+                return harness.score_model(arguments, model)
 
         return remembered(arguments.results, ["daily", arguments.corpus.name, objective, seed, update_options], measure)
 

@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 import raysgns
 from benchmarks import harness
-from benchmarks.harness import REPEATABLE, Scores, over_seeds, print_table, remembered, shown, trial
+from benchmarks.harness import REPEATABLE, Scores, over_seeds, remembered, shown, trial
+from benchmarks.output import print_table
 
 SPHERICAL = {"objective": "spherical", "id_column": "id"}
 
@@ -45,7 +46,7 @@ def beside_doc2vec(arguments: argparse.Namespace, table: pa.Table, scratch: Path
     def ours(epochs: int) -> list[object]:
         usage = harness.run_raysgns("train", arguments.corpus, "-o", scratch / "model", epochs=epochs, **SPHERICAL)
         model = raysgns.load(scratch / "model")
-        scores = shown(harness.score_model(arguments.scorer, model), "nmi", "knn_f1")
+        scores = shown(harness.score_model(arguments, model), "nmi", "knn_f1")
         return ["raysgns", epochs, f"{usage.seconds:.0f}", f"{model.report.seconds['train']:.0f}", *scores]
 
     yield ours(10)

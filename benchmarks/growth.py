@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 import raysgns
 from benchmarks import harness
+from benchmarks.output import print_table
 
 
 def repeated(corpus: Path, times: int, scratch: Path) -> list[object]:
@@ -52,7 +53,7 @@ def main() -> None:
             distinct(2 * 10**6, scratch),
             distinct(20 * 10**6, scratch),
         ]
-    harness.print_table(["one epoch of", "keys", "seconds", "peak MB"], rows)
+    print_table(["one epoch of", "keys", "seconds", "peak MB"], rows)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,6 @@ import pyarrow.parquet as pq
 
 import raysgns
 
-FIGURES = Path(__file__).parent.parent / "docs" / "figures"
 REPEATABLE = {"use_ray": False, "threads": 1}
 
 Scores = dict[str, float]
@@ -58,10 +57,13 @@ def score(scorer: str, kind: str, keys: Sequence[Any], vectors: np.ndarray) -> S
         return json.loads(subprocess.check_output([*shlex.split(scorer), kind, path]))
 
 
-def score_model(scorer: str, model: raysgns.Model) -> Scores:
-    """Scores the documents if there are any, and otherwise the words."""
-    kind = "documents" if model.report.documents else "words"
-    return score(scorer, kind, model.table(kind).index_to_key, model.table(kind).vectors)
+def score_model(arguments: argparse.Namespace, model: raysgns.Model) -> Scores:
+    """Scores the documents if there are any, and otherwise the words. A document with no vector counts as zeros."""
+    if not model.report.documents:
+        return score(arguments.scorer, "words", model.wv.index_to_key, model.wv.vectors)
+    missing = [key for key in pq.read_table(arguments.corpus, columns=["id"])["id"].to_pylist() if key not in model.dv]
+    vectors = np.pad(model.dv.vectors, ((0, len(missing)), (0, 0)))
+    return score(arguments.scorer, "documents", model.dv.index_to_key + missing, vectors)
 
 
 def trial(arguments: argparse.Namespace, data: Any = None, variant: str = "", **options: Any) -> Scores:
@@ -75,7 +77,7 @@ def trial(arguments: argparse.Namespace, data: Any = None, variant: str = "", **
                 raise
             return {}
         figures = model.report.model_dump(include={"rounds", "bytes_moved", "server_seconds", "kernel_seconds", "loss"})
-        return score_model(arguments.scorer, model) | figures
+        return score_model(arguments, model) | figures
 
     return remembered(arguments.results, [arguments.corpus.name, variant, options], measure)
 
@@ -88,13 +90,6 @@ def over_seeds(seeds: int, measure: Callable[[int], Scores]) -> Scores:
 
 def shown(scores: Scores, *names: str) -> list[str]:
     return [f"{scores[name]:.3f}" if scores else "diverged" for name in names]
-
-
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Markdown, a row at a time as they are measured."""
-    print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(map(str, row))} |", flush=True)
 
 
 @dataclass(frozen=True)

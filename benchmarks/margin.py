@@ -4,7 +4,8 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.harness import make_parser, over_seeds, print_table, shown, trial
+from benchmarks.harness import make_parser, over_seeds, shown, trial
+from benchmarks.output import print_table
 from raysgns.training.defaults import DEFAULTS
 
 SETTINGS = {

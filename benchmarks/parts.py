@@ -17,7 +17,8 @@ import ray
 
 import raysgns
 from benchmarks import harness
-from benchmarks.harness import REPEATABLE, print_table
+from benchmarks.harness import REPEATABLE
+from benchmarks.output import print_table
 from raysgns.kernels import simd
 from raysgns.training import worker
 

@@ -8,7 +8,8 @@ from unittest import mock
 
 import matplotlib.pyplot as plt
 
-from benchmarks.harness import FIGURES, Scores, make_parser, over_seeds, print_table, shown, trial
+from benchmarks.harness import Scores, make_parser, over_seeds, shown, trial
+from benchmarks.output import FIGURES, print_table
 from raysgns.kernels.merge import Folded
 from raysgns.kernels.rows import Rows
 from raysgns.training.objectives import Objective, SkipGram, Spherical

@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 import raysgns
 from benchmarks import harness
-from benchmarks.harness import FIGURES, Scores, print_table
+from benchmarks.harness import Scores
+from benchmarks.output import FIGURES, print_table
 
 CASES: dict[str, dict[str, int]] = {
     "default": {"vector_size": 100, "negative": 5, "epochs": 5},
@@ -49,7 +50,7 @@ def measure(arguments: argparse.Namespace, case: str, scratch: Path) -> dict[str
             "train", corpus, "-o", scratch / "model", seed=seed, use_ray=not is_made_up, **(options | changes)
         )
         model = raysgns.load(scratch / "model")
-        scores = {} if is_made_up else harness.score_model(arguments.scorer, model)
+        scores = {} if is_made_up else harness.score_model(arguments, model)
         results[name].append(
             scores | {"whole": usage.seconds, "training": model.report.seconds["train"], "megabytes": usage.megabytes}
         )

@@ -8,8 +8,8 @@ import numpy as np
 from numba import njit
 
 import raysgns
+from benchmarks.output import panels, print_table
 from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows
-from benchmarks.papers.output import panels, print_table
 from raysgns.arrays import Array
 
 WORDS, WINDOW, NEGATIVES, EXPONENT = 100, 5, 5, 0.75

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from benchmarks.output import panels, print_table
 from benchmarks.papers.corpus import by_rank, corpus_argument, read_tokens
-from benchmarks.papers.output import panels, print_table
 from raysgns.arrays import Array
 from raysgns.vocab.unigram import weights
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 import raysgns
+from benchmarks.output import panels, print_table
 from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows
-from benchmarks.papers.output import panels, print_table
 from raysgns.arrays import Array
 from raysgns.vocab.unigram import weights
 

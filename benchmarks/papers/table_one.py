@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 from numba import njit
 
 import raysgns
-from benchmarks.harness import REPEATABLE, print_table
+from benchmarks.harness import REPEATABLE
+from benchmarks.output import print_table
 from raysgns.evaluation.analogies import score_analogies
 from raysgns.evaluation.analogy_file import read_analogies
 from raysgns.evaluation.pair_file import read_pairs

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import iv  # type: ignore[import-untyped]
 
-from benchmarks.papers.output import panels, print_table
+from benchmarks.output import panels, print_table
 from raysgns.arrays import Array
 from raysgns.evaluation.cosines import unit
 

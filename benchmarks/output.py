@@ -1,5 +1,6 @@
 """Tables for the terminal, and figures for the docs."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,13 +8,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-FIGURES = Path(__file__).resolve().parents[2] / "docs" / "figures"
+FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown."""
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(_cell(value) for value in row) + " |")
+    """In Markdown, a row at a time as they are measured."""
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(_cell(value) for value in row) + " |", flush=True)
     print()
 
 
