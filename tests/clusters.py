@@ -2,11 +2,9 @@
 
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 import time
-import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import psutil
 import yaml
 
 OBJECT_STORE_BYTES = 100 << 20
+_STARTED = "Ray runtime started"
 _PROVIDER = "tests.node_provider.ProcessProvider"
 
 
@@ -31,54 +30,50 @@ def eventually(look, what, seconds=240):
     return result
 
 
-def ray_command(*arguments):
-    return [sys.executable, "-m", "ray.scripts.scripts", *map(str, arguments)]
+def _end(process, mark):
+    """Ends what a process started, by id: `ray stop` would end every Ray on the machine.
 
-
-def _descendants(process, mark):
-    """Also those whose parent has ended, as an autoscaler's nodes outlive it. They inherit the mark."""
-    found = [process, *process.children(recursive=True)]
+    Some of those have lost their parent, as an autoscaler's nodes outlive it. They inherit the mark.
+    """
+    started = [process, *process.children(recursive=True)] if process.poll() is None else []
     for other in psutil.process_iter():
         with suppress(psutil.Error):
             if other.environ().get("RAYSGNS_TEST_NODE") == mark:
-                found.append(other)
-    return found
+                started.append(other)
+    for other in started:
+        with suppress(psutil.NoSuchProcess):
+            other.kill()
+    process.wait()
 
 
 @contextmanager
-def node(*flags, environment=None):
-    """`ray start`. It is ended by process id, because `ray stop` would end every Ray on the machine."""
-    mark = uuid.uuid4().hex
-    flags += ("--block", f"--object-store-memory={OBJECT_STORE_BYTES}", "--dashboard-agent-listen-port=0")
-    flags += ("--min-worker-port=0", "--max-worker-port=0")
-    environment = os.environ | {"RAYSGNS_TEST_NODE": mark, "PYTHONUNBUFFERED": "1"} | (environment or {})
-    with tempfile.NamedTemporaryFile() as log:
-        process = psutil.Popen(ray_command("start", *flags), env=environment, stdout=log, stderr=subprocess.STDOUT)
-
-        def has_started():
-            text = Path(log.name).read_text()
-            assert process.poll() is None, text
-            return "Ray runtime started" in text
-
+def _starting(flags, environment):
+    """Yields what `ray start` printed. It has its own folder, so that no test takes it for the running cluster."""
+    with tempfile.TemporaryDirectory(prefix="h", dir="/tmp", ignore_cleanup_errors=True) as folder:
+        log, own = Path(folder, "log"), {"RAY_TMPDIR": folder, "RAYSGNS_TEST_NODE": folder, "PYTHONUNBUFFERED": "1"}
+        command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *flags]
+        with log.open("wb") as file:
+            process = psutil.Popen(command, env=os.environ | own | environment, stdout=file, stderr=file)
         try:
-            eventually(has_started, "Ray to start")
-            yield
+            eventually(lambda: process.poll() is not None or _STARTED in log.read_text(), "Ray to start")
+            yield log.read_text()
         finally:
-            for started in _descendants(process, mark) if process.poll() is None else ():
-                with suppress(psutil.NoSuchProcess):
-                    started.kill()
-            process.wait()
+            _end(process, folder)
 
 
 @contextmanager
 def head(*flags, port=None, environment=None):
-    """Yields its address. It has a folder of its own, so that no later test looks for it as the running cluster."""
+    """Yields its address."""
     port = port or free_ports(1)[0]
-    with tempfile.TemporaryDirectory(prefix="h", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        flags += ("--head", f"--port={port}", "--include-dashboard=false")
-        flags += (f"--ray-client-server-port={free_ports(1)[0]}",)
-        with node(*flags, environment={"RAY_TMPDIR": folder} | (environment or {})):
-            yield f"127.0.0.1:{port}"
+    flags += ("--head", f"--port={port}", f"--ray-client-server-port={free_ports(1)[0]}", "--include-dashboard=false")
+    flags += (f"--object-store-memory={OBJECT_STORE_BYTES}", "--dashboard-agent-listen-port=0")
+    flags += ("--min-worker-port=0", "--max-worker-port=0")
+    for _ in range(5):  # Ray gives a node a fixed time to start, which a busy machine can miss
+        with _starting(flags, environment or {}) as output:
+            if _STARTED in output:
+                yield f"127.0.0.1:{port}"
+                return
+    raise AssertionError(output)
 
 
 def node_type(cpus, market, most):
