@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 from raysgns.arrays import derive_seed
 from raysgns.corpus.columns import INTEGER, STRING
@@ -82,14 +83,7 @@ class Coordinator:
         ledger.add_seconds("start", time.perf_counter() - started)
         counting = Counting(self._config, self._feed, self._validation, self._crew, self._servers, ledger)
         while batch is not None and not ledger.report.stopped_early:
-            self._is_whole = False
-            if self._config.incremental:
-                shard_tokens = counting.prepare(batch)
-            else:
-                with self._interrupts.allowed():  # reading may take long, and there is nothing new to save
-                    shard_tokens = counting.prepare(batch)
-            self._is_whole = True
-            self._train(Rounds(self._runtime, self._crew, self._servers, ledger, batch, shard_tokens))
+            self._train(counting, batch)
             if not ledger.report.stopped_early:
                 position.batch, position.counted, position.epoch = position.batch + 1, False, 0
                 with self._interrupts.allowed(), ledger.timing("read"):
@@ -97,9 +91,21 @@ class Coordinator:
         self._check_trained()
         self._save(is_final=True)
 
-    def _train(self, rounds: Rounds) -> None:
+    def _prepare(self, counting: Counting, batch: Batch) -> Rounds:
+        self._is_whole = self._ledger.position.counted  # then reading it again changes nothing
+        # A mini-batch is soon read, but a whole corpus may take too long to wait for.
+        with nullcontext() if self._config.incremental else self._interrupts.allowed():
+            shard_tokens = counting.prepare(batch)
+        self._is_whole = True
+        return Rounds(self._runtime, self._crew, self._servers, self._ledger, batch, shard_tokens)
+
+    def _train(self, counting: Counting, batch: Batch) -> None:
         ledger, config = self._ledger, self._config
+        rounds, prepared_epoch = self._prepare(counting, batch), ledger.position.epoch
         while not rounds.are_done and not ledger.report.stopped_early:
+            if counting.replays and ledger.position.epoch != prepared_epoch:
+                rounds, prepared_epoch = self._prepare(counting, batch), ledger.position.epoch
+                continue
             # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
             self._is_whole = config.patience is None
             progress = rounds.train_one()

@@ -31,6 +31,11 @@ class Counting:
     servers: Servers
     ledger: Ledger
 
+    @property
+    def replays(self) -> bool:
+        """If so, each epoch is prepared anew: the same sample every epoch would be fitted at the cost of the rest."""
+        return bool(self.config.replay and self.ledger.run.rows_before)
+
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
         ledger, servers = self.ledger, self.servers
@@ -93,8 +98,8 @@ class Counting:
         return list(self.crew.run(method, jobs, 1, deliver).values())
 
     def _with_replay(self, plans: list[ShardPlan], origins: dict[tuple[int, int], int], tokens: int) -> list[ShardPlan]:
-        ledger, seed = self.ledger, self._seed(_REPLAYING)
-        if not self.config.replay or not tokens:
+        ledger, seed = self.ledger, derive_seed(self._seed(_REPLAYING), self.ledger.position.epoch)
+        if not self.replays or not tokens:
             return [replace(plan, origins=origins) for plan in plans]
         first_number = max(len(self.feed.files), 1)
         replay = ledger.history.sample(
@@ -107,7 +112,7 @@ class Counting:
             for url in (url for url in urls if url not in named):
                 named.append(url)
                 log.warning("%s %s, so it is not replayed.", url, fate)
-        if not replay.splits and ledger.run.rows_before and ledger.position.batch == 0:
+        if not replay.splits and ledger.position.batch == ledger.position.epoch == 0:
             log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
         shards = deal(replay.splits, len(plans), seed)
         return [
