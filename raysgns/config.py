@@ -54,7 +54,9 @@ class Config(BaseModel):
     min_count: int = _option(5, "Keys seen fewer times than this get no vector.", ge=1)
     sample: float = _option(1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1)
     ns_exponent: float = _option(0.75, "Negatives are drawn in proportion to count to this power.", ge=-1, le=1)
-    epochs: int | None = _chosen("5; spherical 10; incremental 1", "Passes over the input.", ge=1, le=1_000_000)
+    epochs: int | None = _chosen(
+        "5; spherical 10; updates and incremental runs have their own", "Passes over the input.", ge=1, le=1_000_000
+    )
     seed: int = _option(1, "Seed of every random choice.", ge=0, lt=2**63)
     learning_rate: float | None = _chosen("by objective and kind of run", "The rate at the start.", ge=0, le=1e6)
     schedule: Literal["linear", "constant", "inverse-time"] | None = _chosen(

@@ -7,7 +7,7 @@ from raysgns.config import Config
 KEY_TABLES = ("words", "context")
 TABLES = {"sgns": KEY_TABLES, "spherical": (*KEY_TABLES, "documents")}
 
-Kind = Literal["train", "incremental", "update"]
+Kind = Literal["train", "incremental", "update", "update with replay"]
 
 
 class Defaults(NamedTuple):
@@ -19,16 +19,20 @@ class Defaults(NamedTuple):
 DEFAULTS: dict[tuple[str, Kind], Defaults] = {
     ("sgns", "train"): Defaults(5, 1.0, "linear"),
     ("sgns", "incremental"): Defaults(1, 0.8, "constant"),
-    ("sgns", "update"): Defaults(5, 0.6, "constant"),
+    # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
+    ("sgns", "update"): Defaults(3, 0.45, "constant"),
+    ("sgns", "update with replay"): Defaults(8, 0.3, "constant"),
     ("spherical", "train"): Defaults(10, 0.025, "linear"),
     ("spherical", "incremental"): Defaults(1, 0.025, "constant"),
     ("spherical", "update"): Defaults(10, 0.025, "linear"),
+    ("spherical", "update with replay"): Defaults(10, 0.025, "linear"),
 }
 
 
 def with_defaults(config: Config, is_update: bool) -> Config:
     """Fills in the options that depend on the kind of run."""
-    kind: Kind = "incremental" if config.incremental else "update" if is_update else "train"
+    update: Kind = "update with replay" if config.replay else "update"
+    kind: Kind = "incremental" if config.incremental else update if is_update else "train"
     defaults = DEFAULTS[config.objective, kind]._asdict()
     return config.replacing(**{name: value for name, value in defaults.items() if getattr(config, name) is None})
 

@@ -76,11 +76,11 @@ class SkipGram(Objective):
             randomise(rows.vectors, slots, hashes, self.config.seed, size, 1 / size, False)
 
     def stepper(self, tables: Tables) -> Stepper:
-        config = self.config
-        rows = (tables["words"], tables["context"])
-        shape = (config.vector_size, config.window, config.negative, *sgns.tiles(config.negative))
-        scratch = sgns.Scratch.allocate(config.window)
-        return lambda windows, count, rates: sgns.train_skip_gram(*rows, windows, count, rates, *shape, scratch)
+        size, window, negative = self.config.vector_size, self.config.window, self.config.negative
+        (tile, last_tile), scratch = sgns.tiles(negative), sgns.Scratch.allocate(window)
+        return lambda windows, count, rates: sgns.train_skip_gram(
+            tables["words"], tables["context"], windows, count, rates, size, window, negative, tile, last_tile, scratch
+        )
 
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains / (np.sqrt(sums + gains) + np.sqrt(sums))  # type: ignore[no-any-return]
@@ -123,12 +123,13 @@ class Spherical(Objective):
         randomise(rows.vectors, slots, salted, self.config.seed, self.config.vector_size, 1.0, True)
 
     def stepper(self, tables: Tables) -> Stepper:
-        config = self.config
-        rows = (tables["words"], tables["context"], tables["documents"])
-        margins = (config.margin, config.document_margin)
-        shape = (margins, float(config.document_weight), config.vector_size, config.window, config.negative)
-        scratch = spherical.Scratch.allocate(config.window, config.negative, config.vector_size)
-        return lambda windows, count, rates: spherical.train_spherical(*rows, windows, count, rates, *shape, scratch)
+        size, window, negative = self.config.vector_size, self.config.window, self.config.negative
+        margins, weight = (self.config.margin, self.config.document_margin), float(self.config.document_weight)
+        words, context, documents = (tables[name] for name in self.tables)
+        scratch = spherical.Scratch.allocate(window, negative, size)
+        return lambda windows, count, rates: spherical.train_spherical(
+            words, context, documents, windows, count, rates, margins, weight, size, window, negative, scratch
+        )
 
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains
