@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import raysgns
 from raysgns import ConfigError, InputError, ModelError
+from raysgns.corpus.history import History
 from raysgns.corpus.parquet import ParquetSource
 from raysgns.locations import Location
 from raysgns.model.model import open_snapshot
@@ -295,3 +297,31 @@ def test_any_sequence_of_changes_agrees_with_a_plain_dictionary(steps):
             model = raysgns.load(folder)
             assert counts(model) == {key: count for key, count in expected.items() if count >= 3}
             assert action == "update" or np.array_equal(model.wv.vectors, before[model.wv.index_to_key])
+
+
+def test_a_file_that_is_rewritten_during_a_run_stops_it_and_one_that_is_touched_does_not(tmp_path):
+    train([["a", "b"]], tmp_path / "m")
+    path, options = tmp_path / "day.txt", {"replay": 1, "epochs": 2}  # so that it is read twice
+    path.write_text("a b a\n")
+
+    def rewrite(progress):
+        path.write_text("b a b\n")
+        os.utime(path, (1, 1))
+
+    with pytest.raises(InputError, match="changed during the run"):
+        update(tmp_path / "m", path, on_epoch=rewrite, **options)
+    assert counts(update(tmp_path / "m", path, on_epoch=lambda _: os.utime(path, (2, 2)), **options)) == {
+        "b": 3,
+        "a": 2,
+    }
+
+
+def test_input_on_another_file_system_is_replayed_with_a_fresh_sample_each_epoch(tmp_path, monkeypatch):
+    fs, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
+    fs.pipe_file(f"{root}/0.parquet", day(tmp_path, 0, rows=2_000).read_bytes())
+    train(root, tmp_path / "m", epochs=1)
+    fs.pipe_file(f"{root}/1.parquet", day(tmp_path, 1, rows=20).read_bytes())
+    samples, sample = [], History.sample
+    monkeypatch.setattr(History, "sample", lambda *arguments: samples.append(sample(*arguments)) or samples[-1])
+    assert update(tmp_path / "m", root, replay=1, epochs=3).report.tokens_trained == pytest.approx(3 * 1_200, rel=0.05)
+    assert len({replay.splits[0].span for replay in samples}) == 3

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,6 +37,7 @@ class File:
         location.fs.invalidate_cache()
         return cls.from_info(location, location.fs.info(location.path))
 
+    @cached_property
     def digest(self) -> str:
         """A hash of the size and of both ends. It stays the same when a file is copied or touched."""
         fs, path = self.location.fs, self.location.path
@@ -56,8 +58,9 @@ class File:
                     " Every node must see a local path: use a shared folder or an object store." * location.is_local
                 )
                 raise InputError(f"{location} is gone, or is not visible from this node.{advice}") from None
-            # Copies of a local file on other nodes have times of their own.
-            if now.size != self.size or (now.stamp != self.stamp and not location.is_local):
+            # A stamp alone proves no change: copies on other nodes have times of their own, and
+            # some file systems spell one time in two ways. The digest was taken when the run was planned.
+            if now.size != self.size or (now.stamp != self.stamp and now.digest != self.digest):
                 raise InputError(f"{location} changed during the run. Train on files that are complete.")
             # Readers ask for large ranges, and reading ahead would fetch columns that nobody wants.
             with location.fs.open(location.path, "rb", cache_type="none") as stream:

@@ -37,10 +37,10 @@ class TrainedFile:
     @classmethod
     def of(cls, file: File, config: Config) -> "TrainedFile":
         options = json.dumps({name: getattr(config, name) for name in READING_OPTIONS})
-        return cls(str(file.location), file.size, file.stamp, file.digest(), options)
+        return cls(str(file.location), file.size, file.stamp, file.digest, options)
 
     def matches(self, file: File) -> bool:
-        return file.size == self.size and (file.stamp == self.stamp or file.digest() == self.digest)
+        return file.size == self.size and (file.stamp == self.stamp or file.digest == self.digest)
 
 
 @dataclass

@@ -52,7 +52,7 @@ class Report(BaseModel):
     tokens_null: int = 0
     tokens_held_out: int = 0
     tokens_without_vector: int = 0  # their keys are under min_count, past max_vocab_size or removed
-    tokens_replayed: int = 0
+    tokens_replayed: int = 0  # in each epoch
     tokens_trained: int = 0  # over all epochs, before subsampling
 
     keys: int = 0
@@ -107,7 +107,7 @@ class Report(BaseModel):
         files = f" from {self.files_read:,} file{'s' * (self.files_read != 1)}" if self.files_read else ""
         lines = [f"Read     {self.tokens_read:,} tokens in {self.rows_read:,} rows{files}"]
         if self.tokens_replayed:
-            lines.append(f"Replayed {self.tokens_replayed:,} earlier tokens")
+            lines.append(f"Replayed {self.tokens_replayed:,} earlier tokens an epoch")
         lines += [f"Skipped  {count:,} {reason}" for reason, count in self.dropped().items()]
         lines.append(f"Keys     {self.keys:,} ({self.keys_added:,} added, {self.keys_evicted:,} evicted)")
         if self.count_error:
