@@ -5,8 +5,9 @@ from contextlib import contextmanager
 import pytest
 import ray
 
+from raysgns import Config
 from raysgns.errors import TrainingError
-from raysgns.runtime import capacity
+from raysgns.runtime import capacity, map_in_order
 from tests.clusters import autoscaling_head, eventually, head, node_type
 from tests.support import fingerprint, train
 
@@ -122,6 +123,10 @@ def test_an_autoscaler_with_only_spot_types_has_no_place_for_a_server(corpus, tm
 def test_a_cluster_that_cannot_grow_is_not_waited_for(corpus, flags, monitor_version, message):
     """With no autoscaler, Ray still runs a monitor that only reports. KubeRay runs version 2 of it."""
     environment = {"RAY_enable_autoscaler_v2": str(monitor_version - 1), "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
-    with head(*flags, environment=environment) as address, pytest.raises(TrainingError, match=message):
-        train(corpus, use_ray=True, address=address, threads=2)
+    with head(*flags, environment=environment) as address:
+        with pytest.raises(TrainingError, match=message):
+            train(corpus, use_ray=True, address=address, threads=2)
+        if flags == ["--num-cpus=0"]:  # inference needs only one CPU
+            with pytest.raises(TrainingError, match=message):
+                list(map_in_order(abs, [1], Config(address=address)))
     assert not ray.is_initialized()

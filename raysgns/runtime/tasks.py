@@ -10,6 +10,7 @@ import ray
 
 from raysgns.config import Config
 from raysgns.errors import RaysgnsError
+from raysgns.runtime.capacity import Capacity
 
 # The function that this process last ran, so that what it has built is not built again for every item.
 _fetched: dict[Any, Callable[..., Any]] = {}
@@ -25,9 +26,12 @@ def _apply(boxed_function: list[Any], item: Any) -> Any:
 
 def map_on_ray(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
     under_way: deque[tuple[Any, Any]] = deque()
+    capacity = Capacity(config.replacing(threads=1))  # a task takes one CPU
 
     def oldest() -> tuple[Any, Any]:
         item, reference = under_way.popleft()
+        while not ray.wait([reference], timeout=1)[0]:
+            capacity.watch_workers(int(ray.cluster_resources().get("CPU", 0)))
         try:
             return item, ray.get(reference)
         except ray.exceptions.RayTaskError as error:
