@@ -49,17 +49,21 @@ def beside_doc2vec(arguments: argparse.Namespace, table: pa.Table, scratch: Path
         scores = shown(harness.score_model(arguments, model), "nmi", "knn_f1")
         return ["raysgns", epochs, f"{usage.seconds:.0f}", f"{model.report.seconds['train']:.0f}", *scores]
 
+    peer_epochs = arguments.peer_epochs
     yield ours(10)
     text = harness.write_text(arguments.corpus, scratch / "corpus.txt")
-    usage, seconds = harness.run_peer("doc2vec", text, scratch / "peer", threads=os.cpu_count(), window=10, epochs=10)
+    usage, seconds = harness.run_peer(
+        "doc2vec", text, scratch / "peer", threads=os.cpu_count(), window=10, epochs=peer_epochs
+    )
     scores = harness.score(arguments.scorer, "documents", table["id"].to_pylist(), np.load(scratch / "peer.npy"))
-    yield ["Doc2Vec", 10, f"{usage.seconds:.0f}", f"{seconds:.0f}", *shown(scores, "nmi", "knn_f1")]
-    yield ours(15)
+    yield ["Doc2Vec", peer_epochs, f"{usage.seconds:.0f}", f"{seconds:.0f}", *shown(scores, "nmi", "knn_f1")]
+    yield ours(12)
 
 
 def main() -> None:
     parser = harness.make_parser(__doc__)
     parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--peer-epochs", type=int, default=10)
     parser.add_argument("--parts", nargs="+", default=["orders", "inference", "doc2vec"])
     arguments = parser.parse_args()
     table = pq.read_table(arguments.corpus)

@@ -16,11 +16,12 @@ import numpy as np
 
 import raysgns
 
-# Prints the bytes that are resident after the lookup: a table that is only mapped is not among them.
+# Prints the lookup's seconds, and the bytes resident after it: a table that is only mapped is not among them.
 FIRST_LOOKUP = """
-import sys, psutil, raysgns
+import sys, time, psutil, raysgns
+start = time.perf_counter()
 raysgns.load(sys.argv[1]).wv[sys.argv[2]]
-print(psutil.Process().memory_info().rss)
+print(time.perf_counter() - start, psutil.Process().memory_info().rss)
 """
 BATCH = 256
 
@@ -38,14 +39,15 @@ def make_model(folder: str, keys: int, vector_size: int) -> raysgns.Model:
 
 
 def measure_loading(folder: str, words: raysgns.KeyedVectors, repeats: int) -> None:
-    times = []
+    times, lookups = [], []
     for _ in range(repeats):
         start = time.perf_counter()
-        resident = int(
-            subprocess.check_output([sys.executable, "-c", FIRST_LOOKUP, folder, str(words.index_to_key[-1])])
-        )
+        output = subprocess.check_output([sys.executable, "-c", FIRST_LOOKUP, folder, str(words.index_to_key[-1])])
         times.append(time.perf_counter() - start)
-    print(f"start Python, import, load, look up the last key  {statistics.median(times):.2f} s")
+        lookup, resident = map(float, output.split())
+        lookups.append(lookup)
+    print(f"load, and look up the last key  {statistics.median(lookups):.2f} s")
+    print(f"the same with Python's start and the imports  {statistics.median(times):.2f} s")
     print(f"resident after that  {resident / 1e6:,.0f} MB, with a table of {words.vectors.nbytes / 1e6:,.0f} MB")
 
 
