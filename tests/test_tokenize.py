@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raysgns import InputError
 from raysgns.corpus.tokenize import tokenize
 
 
@@ -52,6 +53,17 @@ def test_words_of_a_row_do_not_depend_on_its_neighbours(text):
 @given(st.lists(st.none() | st.text("aB.é \t\r\n\x85\xa0\u2028\u3000")))
 def test_whitespace_splits_as_python_does(texts):
     assert split(texts, "whitespace") == [(text or "").split() for text in texts]
+
+
+def test_every_character_is_a_space_if_python_says_so():
+    text = "".join(f"a{chr(code)}" for code in range(0x110000) if not 0xD800 <= code < 0xE000)
+    assert split([text], "whitespace") == [text.split()]
+
+
+@pytest.mark.parametrize("bad", [b"a\xff b", b"cut \xe2"])
+def test_a_string_that_is_not_utf8_is_refused(bad):
+    with pytest.raises(InputError, match=r"the test.*UTF-8"):
+        tokenize(pa.array([bad]).view(pa.string()), "whitespace", pa.large_string(), "the test")
 
 
 def test_lists_are_taken_as_they_are():

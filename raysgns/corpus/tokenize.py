@@ -1,4 +1,4 @@
-"""From a column to tokens, with Arrow's kernels."""
+"""From a column to tokens."""
 
 from dataclasses import dataclass
 
@@ -26,9 +26,10 @@ class Tokens:
 
 def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
     try:
-        if pa.types.is_dictionary(values.type):
-            return values.dictionary.cast(key_type).take(values.indices)
-        return values.cast(key_type)
+        is_dictionary = pa.types.is_dictionary(values.type)
+        keys = values.dictionary.cast(key_type).take(values.indices) if is_dictionary else values.cast(key_type)
+        keys.validate(full=True)  # a Parquet file can call any bytes a string
+        return keys
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
@@ -50,23 +51,31 @@ def _only_words(texts: pa.Array) -> pa.Array:
     return replace(replace(texts, rf"(^| )[\pM{_JOINERS}]+", " "), r"\x{200C}+( |$)", " ")
 
 
+def _split(texts: pa.Array) -> tuple[pa.Array, Array]:
+    """Returns the tokens, and their number in each text."""
+    from raysgns.kernels.keys import Strings  # imports Numba, which a driver can do without
+    from raysgns.kernels.splitting import split_at_spaces
+    from raysgns.vocab.index import as_strings
+
+    strings, lengths = as_strings(texts.fill_null("")), np.empty(len(texts), np.int64)
+    size = int(strings.offsets[-1] - strings.offsets[0])
+    tokens = Strings(np.empty(size + 1, np.uint8), np.empty((size + len(texts)) // 2 + 1, np.int64))
+    count = split_at_spaces(strings, tokens, lengths)
+    return pa.Array.from_buffers(STRING, count, [None, *map(pa.py_buffer, (tokens.offsets, tokens.data))]), lengths
+
+
 def tokenize(column: pa.Array, tokenizer: str, key_type: pa.DataType, name: str) -> Tokens:
     """Splits text into tokens. Lists are taken as they are."""
-    if is_list(column.type):
-        lists, values = column, as_keys(column.flatten(), key_type, name)
-        wanted, null_tokens = values.is_valid(), values.null_count
-    else:
+    if not is_list(column.type):
         texts = as_keys(column, STRING, name)
-        lists = pc.utf8_split_whitespace(_only_words(texts) if tokenizer == "words" else texts)
-        values = lists.flatten().cast(key_type)
-        # White space at either end of a text leaves an empty token.
-        wanted, null_tokens = pc.not_equal(values, "") if len(values) else values.is_valid(), 0
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
-    if wanted.false_count:
-        unwanted = np.flatnonzero(~wanted.to_numpy(zero_copy_only=False))
-        lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), unwanted, "right"), minlength=len(lengths))
-        values = values.filter(wanted)
-    return Tokens(values, lengths, column.null_count, null_tokens)
+        values, lengths = _split(_only_words(texts) if tokenizer == "words" else texts)
+        return Tokens(values.cast(key_type), lengths, column.null_count, 0)
+    values = as_keys(column.flatten(), key_type, name)
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
+    if values.null_count:
+        nulls = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
+        lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), nulls, "right"), minlength=len(lengths))
+    return Tokens(values.drop_null(), lengths, column.null_count, values.null_count)
 
 
 def estimate_tokens(column: pa.Array, name: str) -> Array:

@@ -10,7 +10,7 @@ from raysgns.kernels.keys import ABSENT, HashTable, Strings, fill_buckets, hash_
 MAX_KEYS = 2**31 - 2
 
 
-def _as_strings(keys: pa.Array) -> Strings:
+def as_strings(keys: pa.Array) -> Strings:
     """The bytes of large_string or int64 keys without nulls, not copied."""
     start, stop = keys.offset, keys.offset + len(keys)
     if pa.types.is_integer(keys.type):
@@ -26,7 +26,7 @@ def _as_strings(keys: pa.Array) -> Strings:
 def hash_keys(keys: pa.Array) -> Array:
     hashes = np.empty(len(keys), np.uint64)
     if len(keys):
-        hash_strings(_as_strings(keys), hashes)
+        hash_strings(as_strings(keys), hashes)
     return hashes
 
 
@@ -71,7 +71,7 @@ class KeyIndex:
     def _look_up(self, keys: pa.Array, adds: bool) -> Array:
         if not len(keys):
             return np.empty(0, np.int32)
-        numbers, strings, hashes, done = np.empty(len(keys), np.int32), _as_strings(keys), hash_keys(keys), 0
+        numbers, strings, hashes, done = np.empty(len(keys), np.int32), as_strings(keys), hash_keys(keys), 0
         while done < len(keys):
             done, self._size = look_up(self._table, self._size, strings, hashes, done, adds, numbers)
             if done < len(keys):

@@ -53,7 +53,9 @@ class Vocabulary:
         """Ends a batch's counting: gives rows to the keys that now earn one, and updates the unigram table."""
         random = np.random.default_rng(seed)
         rows, counts, cap = self._key_rows(), self._counter.counts, self._config.max_vocab_size
-        numbers = np.arange(len(rows)) if cap else np.unique(np.concatenate([empty(np.int32), *self._touched]))
+        touched = np.concatenate([empty(np.int32), *self._touched])
+        # Asked for counts, NumPy sorts, which is several times as fast as its hashing.
+        numbers = np.arange(len(rows)) if cap else np.unique(touched, return_counts=True)[0]
         self._touched = []
         entering = self._ranked(numbers[(rows[numbers] == PENDING) & (counts[numbers] >= self._config.min_count)])
         freed = empty(np.int32)
