@@ -3,28 +3,58 @@
 import numpy as np
 
 
-def list_windows(windows, count, draws):
+def list_windows(windows, count, sharing):
     """(centre, the other positions, negatives, document) for each window, as slots."""
     for w in range(count):
-        centre = windows.centres[w]
+        centre, end = windows.centres[w], (w // sharing.windows + 1) * sum(sharing)
         others = [windows.kept[i] for i in range(windows.starts[w], windows.stops[w]) if i != centre]
-        negatives = windows.outputs[w * (1 + draws) + 1 : (w + 1) * (1 + draws)]
+        negatives = windows.outputs[end - sharing.draws : end]
         yield windows.kept[centre], np.array(others, int), negatives.astype(int), windows.documents[w]
 
 
-def skip_gram_step(words, word_sums, context, context_sums, inputs, outputs, labels, rate):
-    """One mini-batch of AdaGrad with one sum a row. Returns the loss."""
-    x, y = words[inputs], context[outputs]
-    scores = x @ y.T
-    errors = labels - 1 / (1 + np.exp(-scores))
-    for j, (slot, row_errors, gradient) in enumerate(zip(inputs, errors, errors @ y, strict=True)):
-        x[j] = words[slot]  # a word that is in the window twice has moved by its second turn
-        word_sums[slot] += (row_errors**2).sum()
+def skip_gram_step(words, word_sums, context, context_sums, inputs, outputs, terms, rate):
+    """One mini-batch of AdaGrad with one sum a row. A term is (place in inputs, place in outputs, label).
+
+    Returns the loss.
+    """
+    x, y, loss = words[inputs], context[outputs], 0
+    errors, squares = np.zeros((2, len(inputs), len(outputs)))
+    for j, i, label in terms:
+        score = x[j] @ y[i]
+        error = label - 1 / (1 + np.exp(-score))
+        errors[j, i] += error
+        squares[j, i] += error**2
+        loss += np.logaddexp(0, -score if label else score)
+    for j, (slot, row_squares, gradient) in enumerate(zip(inputs, squares, errors @ y, strict=True)):
+        x[j] = words[slot]  # a word that is in the batch twice has moved by its second turn
+        word_sums[slot] += row_squares.sum()
         words[slot] += rate / np.sqrt(word_sums[slot]) * gradient
-    for slot, row_errors, gradient in zip(outputs, errors.T, errors.T @ x, strict=True):
-        context_sums[slot] += (row_errors**2).sum()
+    for slot, row_squares, gradient in zip(outputs, squares.T, errors.T @ x, strict=True):
+        context_sums[slot] += row_squares.sum()
         context[slot] += rate / np.sqrt(context_sums[slot]) * gradient
-    return np.logaddexp(0, np.where(labels, -scores, scores)).sum()
+    return loss
+
+
+def skip_gram(tables, windows, count, sharing, tile, rates):
+    """Lists every pair's terms, one by one, and takes a step for each `tile` of a group's outputs. Returns the loss."""
+    listed, loss = list(list_windows(windows, count, sharing)), 0
+    for first in range(0, count, sharing.windows):
+        group = range(first, min(first + sharing.windows, count))
+        low, high = min(windows.starts[group]), max(windows.stops[group])
+        centres = [listed[min(first + g, count - 1)][0] for g in range(sharing.windows)]
+        outputs = np.array([*centres, *listed[first][2]])
+        terms = [
+            (at - low, i, i < sharing.windows)
+            for w in group
+            for at in range(windows.starts[w], windows.stops[w])
+            if at != windows.centres[w]
+            for i in (w - first, *range(sharing.windows, len(outputs)))
+        ]
+        rate = rates[0] + (rates[1] - rates[0]) * first / count
+        for start in range(0, len(outputs), tile):
+            here = [(j, i - start, label) for j, i, label in terms if start <= i < start + tile]
+            loss += skip_gram_step(*tables, windows.kept[low:high], outputs[start : start + tile], here, rate)
+    return loss
 
 
 def triplet_loss(anchor, positive, negative, margin):

@@ -12,7 +12,7 @@ from raysgns import Config
 from raysgns.kernels import sgns, spherical
 from raysgns.kernels.hogwild import share_changes
 from raysgns.kernels.rows import FROZEN, Rows
-from raysgns.kernels.windows import Epoch, Slots, Windows, draw_windows, mark_ids, shuffle
+from raysgns.kernels.windows import Epoch, Sharing, Slots, Windows, draw_windows, mark_ids, shuffle
 from raysgns.training.objectives import Bowl, make_objective
 from raysgns.training.protocol import Push, RowValues
 from raysgns.training.table import Table
@@ -20,6 +20,7 @@ from raysgns.training.threads import places
 from tests import reference
 
 ALWAYS = 2**32 - 1
+UNSHARED = Sharing(windows=1, draws=1)
 
 
 def make_epoch(rows, window, keep=ALWAYS, seed=3):
@@ -32,17 +33,17 @@ def make_epoch(rows, window, keep=ALWAYS, seed=3):
     return Epoch(tokens, offsets, order, ends, thresholds, window, seed)
 
 
-def draw(epoch, draws, start=0, stop=None, with_documents=False):
+def draw(epoch, sharing, start=0, stop=None, with_documents=False):
     stop = len(epoch.tokens) if stop is None else stop
     ids = np.arange(len(epoch.keep), dtype=np.int32)
     pool = np.random.default_rng(0).choice(ids, 500)
     slots = Slots(ids, pool, epoch.order.astype(np.int32)[: len(epoch.order) * with_documents], 0, 0)
-    windows = Windows.allocate(stop - start, epoch.window, draws)
-    return windows, draw_windows(epoch, slots, places(epoch, start, stop), start, stop, draws, 0, windows)
+    windows = Windows.allocate(stop - start, epoch.window, sharing)
+    return windows, draw_windows(epoch, slots, places(epoch, start, stop), start, stop, sharing, 0, windows)
 
 
 def pairs(epoch, start=0, stop=None):
-    listed = reference.list_windows(*draw(epoch, 1, start, stop), 1)
+    listed = reference.list_windows(*draw(epoch, UNSHARED, start, stop), UNSHARED)
     return Counter((centre, other) for centre, others, _, _ in listed for other in others)
 
 
@@ -60,10 +61,11 @@ def random_text(lengths, keys=12):
 
 
 def run_skip_gram(words, context, epoch, size, negative, rates):
-    windows, count = draw(epoch, negative)
+    windows, count = draw(epoch, Sharing(sgns.GROUP, negative))
+    scratch = sgns.Scratch.allocate(epoch.window, negative)
     shape = (size, epoch.window, negative, *sgns.tiles(negative))
-    result = sgns.train_skip_gram(words, context, windows, count, rates, *shape, sgns.Scratch.allocate(epoch.window))
-    return result, list(reference.list_windows(windows, count, negative))
+    result = sgns.train_skip_gram(words, context, windows, count, rates, *shape, scratch)
+    return result, (windows, count, Sharing(sgns.GROUP, negative))
 
 
 def test_two_tokens_make_two_pairs_and_windows_never_cross_rows():
@@ -71,7 +73,7 @@ def test_two_tokens_make_two_pairs_and_windows_never_cross_rows():
 
 
 def test_windows_are_symmetric_with_a_uniform_width():
-    windows, count = draw(make_epoch([list(range(1, 9001))], window=3), 1)
+    windows, count = draw(make_epoch([list(range(1, 9001))], window=3), UNSHARED)
     left, right = (
         (windows.centres - windows.starts)[3 : count - 3],
         (windows.stops - windows.centres - 1)[3 : count - 3],
@@ -82,7 +84,7 @@ def test_windows_are_symmetric_with_a_uniform_width():
 
 def test_unknown_and_subsampled_tokens_are_removed_before_windows_are_formed():
     assert pairs(make_epoch([[1, 0, 0, 0, 2]], window=1)) == Counter([(1, 2), (2, 1)])
-    _, count = draw(make_epoch([[1] * 20_000], window=1, keep=ALWAYS // 4), 1)
+    _, count = draw(make_epoch([[1] * 20_000], window=1, keep=ALWAYS // 4), UNSHARED)
     assert count == pytest.approx(5_000, rel=0.05)
 
 
@@ -110,17 +112,11 @@ def test_skip_gram_matches_its_twin(size, negative, window):
     words, context = (random_rows(12, size, seed, scale=1.5 / size**0.5) for seed in (1, 2))
     twin = [array.astype(np.float64) for rows in (words, context) for array in (rows.vectors[:, :size], rows.sums)]
     epoch = make_epoch(random_text([2, 1, 9, 30 + window]), window)
-    (loss, pair_count), windows = run_skip_gram(words, context, epoch, size, negative, (0.3, 0.1))
+    rates = (0.9 / window, 0.3 / window)  # with so few keys, long steps in a wide window would magnify rounding
+    (loss, pair_count), windows = run_skip_gram(words, context, epoch, size, negative, rates)
 
-    expected_loss, tile = 0, len(sgns.tiles(negative)[0])
-    for w, (centre, others, negatives, _) in enumerate(windows):
-        outputs, labels = np.array([centre, *negatives]), np.arange(1 + negative) == 0
-        for at in range(0, 1 + negative, tile):
-            rate = 0.3 - 0.2 * w / len(windows)
-            expected_loss += reference.skip_gram_step(
-                *twin, others, outputs[at : at + tile], labels[at : at + tile], rate
-            )
-    assert pair_count == sum(len(others) for _, others, _, _ in windows)
+    expected_loss = reference.skip_gram(twin, *windows, len(sgns.tiles(negative)[0]), rates)
+    assert pair_count == sum(len(others) for _, others, _, _ in reference.list_windows(*windows))
     assert loss == pytest.approx(expected_loss, rel=1e-4)
     for found, expected in zip(
         (words.vectors[:, :size], words.sums, context.vectors[:, :size], context.sums), twin, strict=True
@@ -134,7 +130,8 @@ def test_the_loss_is_exact_for_extreme_scores():
     (loss, _), windows = run_skip_gram(words, context, make_epoch(random_text([50]), 2), 4, 5, (0.0, 0.0))
     signs = np.array([-1, 1, 1, 1, 1, 1])
     scores = [
-        words.vectors[others] @ context.vectors[[centre, *negatives]].T for centre, others, negatives, _ in windows
+        words.vectors[others] @ context.vectors[[centre, *negatives]].T
+        for centre, others, negatives, _ in reference.list_windows(*windows)
     ]
     assert np.abs(np.concatenate(scores)).max() > 200
     assert loss == pytest.approx(np.logaddexp(0, np.concatenate(scores) * signs).sum(), rel=1e-5)
@@ -151,11 +148,12 @@ def test_a_sum_of_a_billion_still_grows_and_a_frozen_row_stays():
 def test_a_row_past_element_two_to_the_31_is_the_one_trained():
     far = 2**31 // 16 + 5
     words, context = Rows.allocate(far + 1, 16), random_rows(2, 16, 1)  # pages that are not touched cost nothing
-    words.sums[far] = 10
-    windows = Windows.allocate(4, 1, 5)
-    windows.kept[:2], windows.centres[0], windows.stops[0] = (1, far), 0, 2
+    words.sums[[1, far]] = 10
+    windows = Windows.allocate(4, 1, Sharing(sgns.GROUP, 5))
+    windows.kept[:2], windows.stops[: sgns.GROUP] = (1, far), 1
+    windows.stops[0] = 2
     windows.outputs[0] = 1
-    sgns.train_skip_gram(words, context, windows, 1, (1.0, 1.0), 16, 1, 5, *sgns.tiles(5), sgns.Scratch.allocate(1))
+    sgns.train_skip_gram(words, context, windows, 1, (1.0, 1.0), 16, 1, 5, *sgns.tiles(5), sgns.Scratch.allocate(1, 5))
     assert words.vectors[far].all()
     assert not words.vectors[:100].any()
 
@@ -182,16 +180,15 @@ def test_the_twins_gradients_are_those_of_the_margin_loss():
 def test_spherical_matches_its_twin(size, negative, window):
     tables = [random_rows(count, size, seed) for seed, count in enumerate((12, 12, 4))]
     words, context, documents = (rows.vectors[:, :size].astype(np.float64) for rows in tables)
-    windows, count = draw(
-        make_epoch(random_text([2, 1, 9, 25]), window), spherical.draws(negative), with_documents=True
-    )
+    sharing = Sharing(1, spherical.draws(negative))
+    windows, count = draw(make_epoch(random_text([2, 1, 9, 25]), window), sharing, with_documents=True)
     scratch = spherical.Scratch.allocate(window, negative, size)
     loss, _ = spherical.train_spherical(
         *tables, windows, count, (0.02, 0.02), (0.15, 0.4), 1.5, size, window, negative, scratch
     )
 
     expected_loss, weight = 0, 1.5
-    for centre, others, negatives, document in reference.list_windows(windows, count, spherical.draws(negative)):
+    for centre, others, negatives, document in reference.list_windows(windows, count, sharing):
         shared, own = negatives[: 2 * negative], negatives[2 * negative :]
         expected_loss += reference.spherical_step(words, context, centre, others, shared, 0.15, 0.01, 0.01) / 2
         margin, rate = 0.4, 0.02 * weight

@@ -117,3 +117,12 @@ def test_one_batch_that_overfills_the_table_gets_every_slot_in_proportion():
     table, counts = UnigramTable(1_000, 1.0), np.array([6_000, 3_000, 1_000])
     table.grow(np.arange(3), np.zeros(3, np.int64), counts, np.random.default_rng(0))
     assert np.bincount(table.slots).tolist() == [600, 300, 100]
+
+
+@pytest.mark.parametrize("count", [500, 32_000])
+def test_a_pool_of_negatives_has_each_row_within_one_draw_of_its_share_in_random_order(count):
+    table = UnigramTable(10_000, 1.0)
+    table.rebuild(np.arange(1, 101))
+    pool = table.draw(count, seed=1)
+    assert np.abs(np.bincount(pool, minlength=100) - np.bincount(table.slots) * count / len(table.slots)).max() <= 1
+    assert abs(np.corrcoef(pool, np.arange(count))[0, 1]) < 0.15

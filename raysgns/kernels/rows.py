@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 @inlined
 def prefetch_row(table: Rows, slot: int, vector_size: int) -> None:
-    simd.prefetch_item(table.sums, slot)
+    simd.prefetch_item_to_write(table.sums, slot)
     for column in range(0, vector_size, CACHE_LINE_FLOATS):
         simd.keep_rolled()
         simd.prefetch(simd.row(table.vectors, slot), column)

@@ -1,8 +1,9 @@
 """Skip-gram with negative sampling, and AdaGrad with one sum a row.
 
-One window is one mini-batch. Its positions' word rows are scored against the context rows of the
-centre and of the negatives, which they share. That is a small matrix product, in which each row
-is loaded once. The context rows are taken a tile at a time, as many as fit in registers.
+A few windows in a row are one mini-batch, and share its negatives. The word rows of all their
+positions are scored against the context rows of the centres and of the negatives. That is a small
+matrix product, in which each row is loaded once, and each score has a weight: the number of pairs
+that it is part of. The context rows are taken a tile at a time, as many as fit in registers.
 """
 
 from typing import Any, NamedTuple
@@ -18,30 +19,34 @@ from raysgns.kernels.rows import Rows, prefetch_row
 from raysgns.kernels.simd import LANES, SCORES, fma
 from raysgns.kernels.windows import Windows
 
-# Two word rows against six context rows take 12 sums and 3 operands, of AVX2's 16 registers.
-MAX_TILE = 6
-# A float32 holds the product of this many factors in [1, 2].
-_FACTORS = 64
+# Windows in a mini-batch. Three centres and the usual five negatives fill one vector of scores.
+GROUP = 3
 
 Tile = tuple[int, ...]  # only its length matters: Numba compiles once for each
 
 
 class Scratch(NamedTuple):
-    inputs: Array  # int32 slots of the window's positions
-    errors: Array  # float32, SCORES for each position: label - σ(score)
+    """Bit g of a position's *membership* is set if it is paired with the group's centre g."""
+
+    changes: Array  # for each position, the bits in which its membership differs from the last one's
+    weights: Array  # float32 (2^GROUP, outputs + SCORES): by membership, the pairs that each score is part of
+    errors: Array  # float32, SCORES for each position: weight * (label - σ(score))
     input_steps: Array
     output_steps: Array
 
     @classmethod
-    def allocate(cls, window: int) -> "Scratch":
-        size = 2 * window + 2
-        return cls(np.zeros(size, np.int32), np.zeros(size * SCORES, f32), np.zeros(size, f32), np.zeros(SCORES, f32))
+    def allocate(cls, window: int, negative: int) -> "Scratch":
+        size = 2 * window + GROUP + 1
+        weights = np.zeros((2**GROUP, GROUP + negative + SCORES), f32)
+        weights[:, :GROUP] = np.arange(2**GROUP)[:, None] >> np.arange(GROUP) & 1
+        weights[:, GROUP : GROUP + negative] = weights.sum(axis=1, keepdims=True)
+        return cls(np.zeros(size, np.int32), weights, *(np.zeros(n, f32) for n in (size * SCORES, size, SCORES)))
 
 
 def tiles(negative: int) -> tuple[Tile, Tile | None]:
-    """Splits the centre and its negatives into tiles of one size, and a smaller last one if need be."""
-    outputs = 1 + negative
-    size = -(-outputs // -(-outputs // MAX_TILE))
+    """Splits the centres and the negatives into tiles of one size, and a smaller last one if need be."""
+    outputs = GROUP + negative
+    size = -(-outputs // -(-outputs // SCORES))
     return (0,) * size, (0,) * (outputs % size) or None
 
 
@@ -57,72 +62,88 @@ def _exp_of_negative(x: Any) -> Any:
 
 
 @inlined
-def _log(x: Any) -> Any:
-    """ln x for x ≥ 1, to 1e-5, by the series of artanh."""
-    ratio = (simd.mantissa(x) - f32(1)) / (simd.mantissa(x) + f32(1))
-    square = ratio * ratio
-    series = fma(fma(fma(square, f32(2 / 7), f32(2 / 5)), square, f32(2 / 3)), square, f32(2))
-    return fma(simd.exponent(x), f32(0.693147181), series * ratio)
+def _log_of_one_plus(x: Any) -> Any:
+    """ln(1 + x) for x in [0, 1], to 2e-5, and exact at both ends."""
+    series = fma(fma(fma(x, f32(0.03129491), f32(-0.13417639)), x, f32(0.28807612)), x, f32(-0.49150819))
+    return fma(series, x, f32(0.99946073)) * x
 
 
 @inlined
-def _score(words: Rows, outputs: Any, count: int, width: int, scratch: Scratch) -> None:
+def _gather(windows: Windows, first_window: int, changes: Array) -> tuple[int, int, int]:
+    """Fills `changes`. Returns where the group's positions start in `windows.kept`, their number, and its pairs."""
+    first, last, pairs = windows.starts[first_window], 0, 0
+    for w in range(first_window, first_window + GROUP):
+        start, stop = windows.starts[unsigned(w)], windows.stops[unsigned(w)]
+        first, last, pairs = min(first, start), max(last, stop), pairs + stop - start - 1
+    for j in range(len(changes)):
+        changes[j] = 0
+    for g in range(GROUP):
+        w = unsigned(first_window + g)
+        for edge in (windows.starts[w], windows.centres[w], np.int32(windows.centres[w] + 1), windows.stops[w]):
+            changes[unsigned(edge - first)] ^= 1 << g
+    return first, last - first, pairs
+
+
+@inlined
+def _score(words: Rows, inputs: Array, outputs: Any, width: int, scratch: Scratch) -> None:
     """Puts the dot product of each position and each output in `scratch.errors`."""
-    for j in range(0, count, 2):
-        first = simd.row(words.vectors, scratch.inputs[unsigned(j)])
-        second = simd.row(words.vectors, scratch.inputs[unsigned(j + 1)])
-        first_dots = second_dots = simd.zeros(outputs)
+    for j in range(len(inputs)):
+        position, dots = simd.row(words.vectors, inputs[j]), simd.zeros(outputs)
         for column in range(0, width, LANES):
             simd.keep_rolled()
-            one, other = simd.load(first, column), simd.load(second, column)
-            first_dots, second_dots = simd.add_products(outputs, column, one, other, first_dots, second_dots)
-        simd.store_scores(scratch.errors, SCORES * j, simd.totals(first_dots))
-        simd.store_scores(scratch.errors, SCORES * (j + 1), simd.totals(second_dots))
+            dots = fma(simd.load(outputs, column), simd.load(position, column), dots)
+        simd.store_scores(scratch.errors, SCORES * j, simd.totals(dots))
 
 
 @inlined
-def _judge(words: Rows, count: int, outputs: int, has_centre: bool, rate: Any, scratch: Scratch) -> Any:
-    """Turns scores into errors, and sets each position's step. Returns the loss.
+def _judge(count: int, first_output: int, outputs: int, scratch: Scratch) -> Any:
+    """Turns scores into errors, and leaves each row's sum of their squares as its step. Returns the loss.
 
-    With z the score, negated for the centre, the loss is max(z, 0) + ln(1 + e^-|z|). The second
-    terms are multiplied together, so that a window takes one logarithm.
+    With z the score, negated for a centre, a pair's loss is max(z, 0) + ln(1 + e^-|z|).
     """
-    zero = simd.constant_scores(0)
+    loss = squares = zero = simd.constant_scores(0)
     used = simd.if_negative(simd.lane_numbers() - f32(outputs), f32(1), zero)
-    sign = simd.if_negative(simd.lane_numbers() - f32(has_centre), f32(-1), used)
-    loss = squares = zero
-    for begin in range(0, count, _FACTORS):
-        product = simd.constant_scores(1)
-        for j in range(begin, min(count, begin + _FACTORS)):
-            simd.keep_rolled()
-            z = simd.load_scores(scratch.errors, SCORES * j) * sign
-            positive_part = simd.maximum(z, f32(0))
-            decay = _exp_of_negative(fma(positive_part, f32(-2), z))
-            errors = simd.if_negative(z, decay, f32(1)) * (zero - sign) / (decay + f32(1))
-            simd.store_scores(scratch.errors, SCORES * j, errors)
-            loss, product = loss + positive_part, product * (decay + f32(1))
-            squares = fma(errors, errors, squares)
-            slot = np.uint32(scratch.inputs[unsigned(j)])
-            words.sums[slot] += simd.total(errors * errors)
-            scratch.input_steps[unsigned(j)] = rate / np.sqrt(f32(words.sums[slot]))
-        loss = loss + _log(product)
+    sign = simd.if_negative(simd.lane_numbers() - f32(GROUP - first_output), f32(-1), used)
+    membership = 0
+    for j in range(count):
+        simd.keep_rolled()
+        membership ^= scratch.changes[j]
+        weights = simd.load_scores(scratch.weights, membership * scratch.weights.shape[1] + first_output)
+        z = simd.load_scores(scratch.errors, SCORES * j) * sign
+        positive_part = simd.maximum(z, f32(0))
+        decay = _exp_of_negative(fma(positive_part, f32(-2), z))
+        errors = simd.if_negative(z, decay, f32(1)) * (zero - sign) / (decay + f32(1))
+        weighted = errors * weights
+        simd.store_scores(scratch.errors, SCORES * j, weighted)
+        loss, squares = fma(positive_part + _log_of_one_plus(decay), weights, loss), fma(weighted, errors, squares)
+        scratch.input_steps[j] = simd.total(weighted * errors)
     simd.store_scores(scratch.output_steps, 0, squares)
     return simd.total(loss * used)
 
 
 @inlined
-def _update(words: Rows, outputs: Any, upcoming: Any, count: int, width: int, scratch: Scratch) -> None:
+def _set_steps(sums: Array, slots: Array, count: int, rate: Any, steps: Array) -> None:
+    """AdaGrad: adds the squares that `steps` holds to the rows' sums, and replaces them with the rows' steps."""
+    for i in range(count):
+        simd.keep_rolled()
+        slot = np.uint32(slots[i])
+        sums[slot] += steps[i]
+        steps[i] = rate / np.sqrt(f32(sums[slot]))
+
+
+@inlined
+def _update(words: Rows, inputs: Array, outputs: Any, upcoming: Any, width: int, scratch: Scratch) -> None:
     """Moves every row along its gradient, and meanwhile fetches the rows of the next tile."""
     for column in range(0, width, LANES):
         simd.prefetch(upcoming, column)
         targets = simd.load(outputs, column)
         gradients = simd.zeros(outputs)
-        for j in range(count):
+        for j in range(len(inputs)):
             simd.keep_rolled()
-            position = simd.row(words.vectors, scratch.inputs[unsigned(j)])
+            position = simd.row(words.vectors, inputs[j])
             values = simd.load(position, column)
             gradient, gradients = simd.exchange(scratch.errors, SCORES * j, values, targets, gradients)
-            simd.store(position, column, fma(gradient, scratch.input_steps[unsigned(j)], values))
+            simd.store(position, column, fma(gradient, scratch.input_steps[j], values))
         simd.add_scaled(outputs, column, gradients, scratch.output_steps)
 
 
@@ -130,26 +151,24 @@ def _update(words: Rows, outputs: Any, upcoming: Any, count: int, width: int, sc
 def _train_tile(
     words: Rows,
     context: Rows,
+    inputs: Array,
     slots: Array,
-    at: int,
+    first_output: int,
     tile: Tile,
-    has_centre: bool,
-    count: int,
     width: int,
     rate: Any,
     scratch: Scratch,
 ) -> Any:
-    outputs = simd.rows(context.vectors, slots, at, tile)
-    upcoming = simd.rows(context.vectors, slots, at + len(tile), tile)
+    """Trains the word rows `inputs` against the context rows slots[first_output : first_output + len(tile)]."""
+    outputs = simd.rows(context.vectors, slots, first_output, tile)
+    upcoming = simd.rows(context.vectors, slots, first_output + len(tile), tile)
     for i in range(len(tile)):
-        simd.prefetch_item(context.sums, slots[unsigned(at + len(tile) + i)])
-    _score(words, outputs, count, width, scratch)
-    loss = _judge(words, count, len(tile), has_centre, rate, scratch)
-    for i in range(len(tile)):
-        slot = np.uint32(slots[unsigned(at + i)])
-        context.sums[slot] += scratch.output_steps[i]
-        scratch.output_steps[i] = rate / np.sqrt(f32(context.sums[slot]))
-    _update(words, outputs, upcoming, count, width, scratch)
+        simd.prefetch_item_to_write(context.sums, slots[unsigned(first_output + len(tile) + i)])
+    _score(words, inputs, outputs, width, scratch)
+    loss = _judge(len(inputs), first_output, len(tile), scratch)
+    _set_steps(words.sums, inputs, len(inputs), rate, scratch.input_steps)
+    _set_steps(context.sums, slots[first_output:], len(tile), rate, scratch.output_steps)
+    _update(words, inputs, outputs, upcoming, width, scratch)
     return loss
 
 
@@ -169,25 +188,17 @@ def train_skip_gram(
 ) -> tuple[float, int]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, pairs)."""
     loss, pairs = 0.0, 0
-    outputs = 1 + negative
-    for w in range(window_count):
+    outputs = GROUP + negative
+    for w in range(0, window_count, GROUP):
         rate = f32(rates[0] + (rates[1] - rates[0]) * w / window_count)
-        centre, start = windows.centres[w], windows.starts[w]
-        count = windows.stops[w] - start - 1
-        for j in range(count + 1):  # one more than there are, because they are scored in twos
-            simd.keep_rolled()
-            scratch.inputs[j] = windows.kept[unsigned(start + j + (start + j >= centre))]
-
-        prefetch_row(words, windows.kept[unsigned(centre + window + 1)], vector_size)
-
-        at, end = w * outputs, (w + 1) * outputs
-        while at + len(tile) <= end:
-            is_first = at == w * outputs
-            loss += _train_tile(words, context, windows.outputs, at, tile, is_first, count, vector_size, rate, scratch)
-            at += len(tile)
+        first, count, group_pairs = _gather(windows, w, scratch.changes)
+        inputs, slots = windows.kept[first : first + count], windows.outputs[w // GROUP * outputs :]
+        for g in range(GROUP):
+            prefetch_row(words, windows.kept[unsigned(windows.centres[w] + GROUP + window + g)], vector_size)
+        for at in range(0, outputs - len(tile) + 1, len(tile)):
+            loss += _train_tile(words, context, inputs, slots, at, tile, vector_size, rate, scratch)
         if last_tile is not None:
-            loss += _train_tile(
-                words, context, windows.outputs, at, last_tile, False, count, vector_size, rate, scratch
-            )
-        pairs += count
+            at = outputs - len(last_tile)
+            loss += _train_tile(words, context, inputs, slots, at, last_tile, vector_size, rate, scratch)
+        pairs += group_pairs
     return loss, pairs

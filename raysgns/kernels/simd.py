@@ -142,22 +142,6 @@ def low_bits_as_exponent(builder: Any, a: ir.Value) -> ir.Value:
     return builder.bitcast(builder.shl(builder.bitcast(a, integers), ir.Constant(integers, 23)), a.type)
 
 
-@_operation(1)
-def exponent(builder: Any, a: ir.Value) -> ir.Value:
-    """floor(log2(a)) of a positive float."""
-    integers = ir.VectorType(_I32, a.type.count)
-    field = builder.lshr(builder.bitcast(a, integers), ir.Constant(integers, 23))
-    return builder.sitofp(builder.sub(field, ir.Constant(integers, 127)), a.type)
-
-
-@_operation(1)
-def mantissa(builder: Any, a: ir.Value) -> ir.Value:
-    """a / 2 ** exponent(a), in [1, 2)."""
-    integers = ir.VectorType(_I32, a.type.count)
-    fraction = builder.and_(builder.bitcast(a, integers), ir.Constant(integers, 0x007FFFFF))
-    return builder.bitcast(builder.or_(fraction, ir.Constant(integers, 0x3F800000)), a.type)
-
-
 # Rows
 
 
@@ -222,27 +206,36 @@ def add_scaled(_: Any, addresses: Any, column: Any, pack: Any, scales: Any) -> A
     return types.void(addresses, types.int64, pack, scales), lower
 
 
-def _prefetch(builder: Any, pointer: ir.Value) -> None:
+def _prefetch(builder: Any, pointer: ir.Value, to_write: bool) -> None:
+    """A line fetched only to be read would need a second trip to any core that shares it, when it is written."""
     declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
     function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _I32(0), _I32(3), _I32(1)])
+    builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t), _I32(int(to_write)), _I32(3), _I32(1)])
 
 
 @intrinsic
 def prefetch(_: Any, addresses: Any, column: Any) -> Any:
+    """For rows that are about to be written."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         for at in _columns(builder, *values):
-            _prefetch(builder, at)
+            _prefetch(builder, at, to_write=True)
 
     return types.void(addresses, types.int64), lower
 
 
-@intrinsic
-def prefetch_item(_: Any, array: Any, index: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        _prefetch(builder, _address(context, builder, array, *values))
+def _item_prefetcher(to_write: bool) -> Any:
+    @intrinsic
+    def prefetcher(_: Any, array: Any, index: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            _prefetch(builder, _address(context, builder, array, *values), to_write)
 
-    return types.void(array, types.int64), lower
+        return types.void(array, types.int64), lower
+
+    return prefetcher
+
+
+prefetch_item, prefetch_item_to_write = _item_prefetcher(False), _item_prefetcher(True)
 
 
 @intrinsic
@@ -275,24 +268,6 @@ def keep_rolled(_: Any) -> Any:
         builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True).attributes.add("convergent")
 
     return types.void(), lower
-
-
-@intrinsic
-def add_products(
-    _: Any, addresses: Any, column: Any, first: Any, second: Any, first_sums: Any, second_sums: Any
-) -> Any:
-    """Adds row i times `first` to first_sums[i], and likewise the second. Each row is in a register only briefly."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        factors = [builder.extract_value(pack, 0) for pack in values[2:4]]
-        sums = [list(cgutils.unpack_tuple(builder, pack)) for pack in values[4:]]
-        for i, at in enumerate(_columns(builder, *values[:2])):
-            vector = builder.load(at, align=4)
-            for factor, summed in zip(factors, sums, strict=True):
-                summed[i] = _llvm(builder, "fmuladd", vector, factor, summed[i])
-        return context.make_tuple(builder, signature.return_type, [cgutils.pack_array(builder, s) for s in sums])
-
-    return types.UniTuple(first_sums, 2)(addresses, types.int64, first, second, first_sums, second_sums), lower
 
 
 @intrinsic

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from raysgns.arrays import Array
+from raysgns.arrays import CACHE_LINE_FLOATS, Array
 from raysgns.kernels.hashing import below, scramble
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.simd import keep_rolled
+from raysgns.kernels.simd import keep_rolled, prefetch_item
 
 NO_DOCUMENT = -1
+_TOKENS_AHEAD = 96
 
 
 class Epoch(NamedTuple):
@@ -38,6 +39,13 @@ class Slots(NamedTuple):
     hot: int  # slots below this are private: each thread adds its own offset
 
 
+class Sharing(NamedTuple):
+    """This many windows in a row share this many negatives."""
+
+    windows: int
+    draws: int
+
+
 class Windows(NamedTuple):
     """Window w has the centre kept[centres[w]] and the other positions in starts[w]:stops[w]."""
 
@@ -47,14 +55,14 @@ class Windows(NamedTuple):
     starts: Array
     stops: Array
     documents: Array
-    outputs: Array  # int32, 1 + draws for each window: its centre's slot, then its negatives
+    outputs: Array  # int32, for each group that shares negatives: its centres' slots, then the negatives
 
     @classmethod
-    def allocate(cls, tokens: int, window: int, draws: int) -> "Windows":
+    def allocate(cls, tokens: int, window: int, sharing: Sharing) -> "Windows":
         # Kernels prefetch for windows past the last, so every array has valid slots to spare.
-        size = tokens + 3 * window + 8
+        size, groups = tokens + 3 * window + 8, tokens // sharing.windows + 4
         kept, widths, centres, starts, stops, documents = np.zeros((6, size), np.int32)
-        return cls(kept, widths, centres, starts, stops, documents, np.zeros((tokens + 4) * (1 + draws), np.int32))
+        return cls(kept, widths, centres, starts, stops, documents, np.zeros(groups * sum(sharing), np.int32))
 
 
 @kernel
@@ -117,6 +125,20 @@ def _private(slot: int, hot: int, offset: int) -> int:
 
 
 @inlined
+def _prefetch_ahead(epoch: Epoch, by_id: Array, place: int, first: int, last: int) -> None:
+    """Fetches what tokens[first:last] look up, and the next documents, which the shuffle has scattered."""
+    final = len(epoch.order) - 1
+    prefetch_item(epoch.offsets, epoch.order[min(place + 2, final)])
+    upcoming = epoch.offsets[epoch.order[min(place + 1, final)]]
+    for at in range(upcoming, upcoming + _TOKENS_AHEAD, CACHE_LINE_FLOATS):
+        prefetch_item(epoch.tokens, at)
+    for at in range(first, last):
+        keep_rolled()
+        prefetch_item(epoch.keep, epoch.tokens[np.uint64(at)])
+        prefetch_item(by_id, epoch.tokens[np.uint64(at)])
+
+
+@inlined
 def _subsample(epoch: Epoch, start: int, stop: int, windows: Windows, count: int) -> int:
     """Appends the ids kept from tokens[start:stop] to the `count` in `windows.kept`."""
     for at in range(start, stop):
@@ -130,16 +152,24 @@ def _subsample(epoch: Epoch, start: int, stop: int, windows: Windows, count: int
 
 @kernel
 def draw_windows(
-    epoch: Epoch, slots: Slots, places: tuple[int, int], start: int, stop: int, draws: int, offset: int, out: Windows
+    epoch: Epoch,
+    slots: Slots,
+    places: tuple[int, int],
+    start: int,
+    stop: int,
+    sharing: Sharing,
+    offset: int,
+    out: Windows,
 ) -> int:
     """Fills `out` with the windows of the positions start:stop, and returns how many there are.
 
-    `draws` is the number of negatives a window, and `offset` where this thread's private slots are.
+    `offset` is where this thread's private slots are.
     """
     kept = count = 0
     for place in range(places[0], places[1]):
         left, first, last, right = _piece(epoch, place, start, stop)
         document = slots.documents[place - slots.first_document] if len(slots.documents) else NO_DOCUMENT
+        _prefetch_ahead(epoch, slots.by_id, place, first, last)
         lowest = kept
         first_centre = _subsample(epoch, left, first, out, lowest)
         last_centre = _subsample(epoch, first, last, out, first_centre)
@@ -160,19 +190,26 @@ def draw_windows(
             out.starts[w], out.stops[w] = max(lowest, centre - width), min(kept, centre + width + 1)
         count += last_centre - first_centre
 
+    groups, outputs_each = -(-count // sharing.windows), sharing.windows + sharing.draws
+    for w in range(count, groups * sharing.windows):  # windows with no pairs fill the last group
+        out.centres[w] = out.starts[w] = out.centres[count - 1]
+        out.stops[w] = out.centres[w] + 1
+
     ids, by_id, hot = out.kept, slots.by_id, slots.hot
     for i in range(kept):
         ids[i] = _private(by_id[np.uint32(ids[i])], hot, offset)
     ids[kept] = 0
     # The pool's draws are independent already, and reading it in order from a random start misses no cache.
     filled, cursor = 0, below(scramble(~epoch.seed, start), len(slots.negatives))
-    while filled < count * (1 + draws):
-        pool, outputs = slots.negatives[cursor:], out.outputs[filled : count * (1 + draws)]
+    while filled < groups * outputs_each:
+        pool, outputs = slots.negatives[cursor:], out.outputs[filled : groups * outputs_each]
         for i in range(min(len(pool), len(outputs))):
             outputs[i] = _private(pool[i], hot, offset)
         filled, cursor = filled + len(pool), 0
-    for w in range(count):
-        out.outputs[np.uint64(w * (1 + draws))] = ids[np.uint32(out.centres[w])]
+    for g in range(sharing.windows):
+        for group in range(groups):
+            centre = out.centres[np.uint64(group * sharing.windows + g)]
+            out.outputs[np.uint64(group * outputs_each + g)] = ids[np.uint32(centre)]
     return count
 
 

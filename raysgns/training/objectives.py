@@ -12,7 +12,7 @@ from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.kernels import merge, sgns, spherical
 from raysgns.kernels.rows import FROZEN, Rows, randomise
-from raysgns.kernels.windows import Windows
+from raysgns.kernels.windows import Sharing, Windows
 from raysgns.training.defaults import TABLES
 
 Tables = Mapping[str, Rows]
@@ -22,7 +22,7 @@ Stepper = Callable[[Windows, int, tuple[float, float]], tuple[float, int]]
 
 class Objective(ABC):
     negatives_table: str  # whose rows the negatives are
-    draws: int  # negatives a window
+    sharing: Sharing
     on_sphere: bool
     first_sum: float
 
@@ -68,7 +68,7 @@ class SkipGram(Objective):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.draws = config.negative
+        self.sharing = Sharing(sgns.GROUP, config.negative)
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         size = self.config.vector_size
@@ -77,7 +77,7 @@ class SkipGram(Objective):
 
     def stepper(self, tables: Tables) -> Stepper:
         size, window, negative = self.config.vector_size, self.config.window, self.config.negative
-        (tile, last_tile), scratch = sgns.tiles(negative), sgns.Scratch.allocate(window)
+        (tile, last_tile), scratch = sgns.tiles(negative), sgns.Scratch.allocate(window, negative)
         return lambda windows, count, rates: sgns.train_skip_gram(
             tables["words"], tables["context"], windows, count, rates, size, window, negative, tile, last_tile, scratch
         )
@@ -116,7 +116,7 @@ class Spherical(Objective):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.draws = spherical.draws(config.negative)
+        self.sharing = Sharing(1, spherical.draws(config.negative))
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         salted = hashes + np.uint64(self.tables.index(table))  # or a key's rows would all start alike

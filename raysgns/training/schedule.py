@@ -9,14 +9,19 @@ from raysgns.config import Config
 MAX_THREAD_TOKENS = 1 << 24
 # A round smaller than this is all overhead.
 _FEWEST_TOKENS = 2_000
-# Rows move furthest at the start, where merging errs most. So the first round is this much smaller
-# than the rest, and rounds grow by this share of all that has been trained.
-_WARM_UP, _GROWTH = 12, 0.3
+# Rows move furthest at the start, where merging errs most. So the first round is smaller than the
+# rest, and rounds grow by this share of all that has been trained.
+_GROWTH = 0.3
 
 
 def rounds_a_run(workers: int) -> float:
-    """The more workers, the further each runs ahead of the others in a round, so the shorter it must be."""
-    return min(55, 5 * workers)
+    """The more other workers there are, the more of a round each one misses, so the shorter it must be."""
+    return min(55, 5 * (workers - 1))
+
+
+def _warm_up(workers: int) -> float:
+    """How many times smaller than a full round the first one is."""
+    return min(12, 3 * (workers - 1))
 
 
 def next_fraction(fraction: float, shard_tokens: list[int], trained: int, horizon: int, threads: int) -> float:
@@ -29,7 +34,7 @@ def next_fraction(fraction: float, shard_tokens: list[int], trained: int, horizo
     workers = sum(tokens > 0 for tokens in shard_tokens)
     if workers > 1:
         full = horizon / rounds_a_run(workers)
-        tokens = max(min(full, full / _WARM_UP + _GROWTH * trained), _FEWEST_TOKENS)
+        tokens = max(min(full, full / _warm_up(workers) + _GROWTH * trained), _FEWEST_TOKENS)
         step = min(step, tokens / sum(shard_tokens))
     rounds_left = math.ceil((1 - fraction) / step - 0.1)  # even steps, with no sliver at the end
     return 1.0 if rounds_left <= 1 else fraction + (1 - fraction) / rounds_left

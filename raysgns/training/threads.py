@@ -14,8 +14,8 @@ from raysgns.training.objectives import Objective, Tables
 from raysgns.training.protocol import Block
 
 # Threads take this many tokens at a time, and share their private rows after each stretch.
-STRETCH_TOKENS = 8_192
-HOT_ROWS = 256
+STRETCH_TOKENS = 16_384
+HOT_ROWS = 1_024
 
 
 def private_slots(threads: int) -> int:
@@ -46,7 +46,7 @@ def train_block(
 
     def work(thread: int) -> tuple[float, int]:
         offset, step = thread * HOT_ROWS, objective.stepper(tables)
-        windows = Windows.allocate(stretch, epoch.window, objective.draws)
+        windows = Windows.allocate(stretch, epoch.window, objective.sharing)
         # Copies that have gained nothing, so that sharing them only fills them.
         before = {name: Rows.allocate(len(hot), objective.config.vector_size) for name in KEY_TABLES if len(hot)}
         for rows in before.values():
@@ -61,7 +61,7 @@ def train_block(
         while (start := next(starts)) < block.stop:
             stop = min(start + stretch, block.stop)
             count = draw_windows(
-                epoch, slots, places(epoch, start, stop), start, stop, objective.draws, offset, windows
+                epoch, slots, places(epoch, start, stop), start, stop, objective.sharing, offset, windows
             )
             stretch_loss, stretch_terms = step(windows, count, (rate_at(start), rate_at(stop)))
             loss, terms = loss + stretch_loss, terms + stretch_terms

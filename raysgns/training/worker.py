@@ -95,7 +95,8 @@ class Worker:
         return self._ingests[shard]
 
     def _pool_size(self, block: Block) -> int:
-        return min(max((block.stop - block.start) * self._objective.draws, _FEWEST_NEGATIVES), _MOST_NEGATIVES)
+        windows, draws = self._objective.sharing
+        return min(max((block.stop - block.start) * draws // windows, _FEWEST_NEGATIVES), _MOST_NEGATIVES)
 
     def _pull(
         self, shard: Shard, epoch: Epoch, block: Block, negatives: Array, row_count: int, documents: Array

@@ -47,8 +47,9 @@ class UnigramTable:
         return self._slots[: self._size]
 
     def draw(self, count: int, seed: int) -> Array:
-        # 64-bit positions: NumPy would convert narrower ones before indexing.
-        return self.slots.take(np.random.default_rng(seed).integers(self._size, size=count))
+        """Evenly spaced slots, shuffled. A block reuses its draws, so the errors of independent ones would add up."""
+        random = np.random.default_rng(seed)
+        return self.slots.take((random.permutation(count) * self._size + random.integers(self._size)) // count)
 
     def rebuild(self, counts: Array) -> None:
         """Starts again from every row's count."""
