@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numba
 import numpy as np
@@ -19,8 +20,9 @@ import raysgns
 from benchmarks import harness
 from benchmarks.harness import REPEATABLE
 from benchmarks.output import print_table
-from raysgns.kernels import simd
-from raysgns.training import worker
+from raysgns.kernels import sgns, simd
+from raysgns.kernels.rows import Rows
+from raysgns.kernels.windows import Windows
 
 CHAINS = (0,) * 12  # independent sums, enough to hide the latency of a multiply-add
 
@@ -46,44 +48,47 @@ def peak_multiply_adds() -> float:
     return len(CHAINS) * simd.LANES * repeats / (time.perf_counter() - started)
 
 
-def pairs_a_second(data: Any, **options: Any) -> tuple[float, raysgns.Report]:
-    train_block, pairs = worker.train_block, []
+def counted(data: Any, **options: Any) -> tuple[float, float, raysgns.Report]:
+    """Returns the pairs, and the multiply-adds, of a second in the skip-gram kernel."""
+    kernel, seconds, pairs, positions = sgns.train_skip_gram, [], [], []
 
-    def counting(*arguments: Any) -> tuple[float, int]:
-        loss, terms = train_block(*arguments)
+    def counting(words: Rows, context: Rows, windows: Windows, count: int, *others: Any) -> tuple[float, int]:
+        started = time.perf_counter()
+        loss, terms = kernel(words, context, windows, count, *others)
+        seconds.append(time.perf_counter() - started)
+        groups = np.arange(0, count, others[3].windows)
+        lows, highs = windows.starts[:count], windows.stops[:count]
+        positions.append((np.maximum.reduceat(highs, groups) - np.minimum.reduceat(lows, groups)).sum())
         pairs.append(terms)
         return loss, terms
 
-    worker.train_block = counting
-    try:
-        report = raysgns.train(data, epochs=1, **REPEATABLE, **options).report
-    finally:
-        worker.train_block = train_block
-    return sum(pairs) / report.kernel_seconds, report
+    with mock.patch.object(sgns, "train_skip_gram", counting):
+        model = raysgns.train(data, epochs=1, **REPEATABLE, **options)
+    # A position takes three products with each of its group's context rows: a score and two gradients.
+    each = 3 * model.config.vector_size * (model.config.shared_windows + model.config.negative)
+    return sum(pairs) / sum(seconds), sum(positions) * each / sum(seconds), model.report
 
 
 def one_core(corpus: Path) -> dict[str, float]:
     peak = peak_multiply_adds()
-    pairs, report = pairs_a_second(corpus)
-    large, _ = pairs_a_second(harness.parquet_files(corpus)[:3], vector_size=300, negative=10)
+    pairs, done, report = counted(corpus)
+    large_pairs, large_done, _ = counted(harness.parquet_files(corpus)[:3], vector_size=300, negative=10)
+    reading = report.seconds["read"] + report.seconds["count"]
     return {
         "peak, billion multiply-adds a second": peak / 1e9,
-        # A pair takes three products with each of its 1 + negative context rows: a score and two gradients.
-        "kernel's share of the peak, 100 dimensions and 5 negatives": pairs * 3 * 100 * 6 / peak,
-        "kernel's share of the peak, 300 dimensions and 10 negatives": large * 3 * 300 * 11 / peak,
+        "kernel's share of the peak, 100 dimensions and 5 negatives": done / peak,
+        "the same, counting what its pairs would take one by one": pairs * 3 * 100 * 6 / peak,
+        "kernel's share of the peak, 300 dimensions and 10 negatives": large_done / peak,
+        "the same, counting what those pairs would take one by one": large_pairs * 3 * 300 * 11 / peak,
         "million tokens a second, training": report.tokens_trained / report.kernel_seconds / 1e6,
-        "million tokens a second, ingest": report.tokens_read
-        / (report.seconds["read"] + report.seconds["count"])
-        / 1e6,
+        "million tokens a second, ingest": report.tokens_read / reading / 1e6,
     }
 
 
 def row_lengths(corpus: Path) -> dict[str, float]:
     tokens = pc.utf8_split_whitespace(pq.read_table(corpus)["text"][:50_000].combine_chunks()).flatten()
     tokens = tokens[: len(tokens) // 1000 * 1000]
-    short, long = (
-        pairs_a_second(pa.table({"text": pa.FixedSizeListArray.from_arrays(tokens, n)}))[0] for n in (4, 1000)
-    )
+    short, long = (counted(pa.table({"text": pa.FixedSizeListArray.from_arrays(tokens, n)}))[0] for n in (4, 1000))
     return {"pairs a second in 4-token rows, against 1,000-token rows": short / long}
 
 
@@ -123,7 +128,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     for options in ({}, {"negative": 10}):  # fills the compile cache
-        raysgns.train([["a", "b"] * 9] * 9, sample=0, **REPEATABLE, **options)
+        raysgns.train(pa.table({"text": ["a b " * 9] * 9}), sample=0, **REPEATABLE, **options)
     for name in arguments.parts:
         if name == "cores":
             ray.init(include_dashboard=False)

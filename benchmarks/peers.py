@@ -12,11 +12,11 @@ import numpy as np
 Trained = tuple[list[Any], np.ndarray, float]
 
 
-def word2vec(days: str | list[str], output: Path, threads: int, **options: Any) -> Trained:
+def word2vec(days: str | list[str], output: Path, threads: int, alpha: float = 0.05, **options: Any) -> Trained:
     """gensim's skip-gram from `corpus_file`, its fastest input. Later files are updates."""
     from gensim.models import Word2Vec
 
-    model, seconds = Word2Vec(sg=1, alpha=0.05, workers=threads, **options), 0.0
+    model, seconds = Word2Vec(sg=1, alpha=alpha, workers=threads, **options), 0.0
     for day, path in enumerate([days] if isinstance(days, str) else days):
         model.build_vocab(corpus_file=path, update=day > 0)
         started = time.perf_counter()
@@ -37,9 +37,11 @@ def doc2vec(path: str, output: Path, threads: int, **options: Any) -> Trained:
     return list(range(len(documents))), model.dv.vectors, time.perf_counter() - started
 
 
-def fasttext(path: str, output: Path, threads: int, vector_size: int, negative: int, epochs: int) -> Trained:
+def fasttext(
+    path: str, output: Path, threads: int, alpha: float, vector_size: int, negative: int, epochs: int
+) -> Trained:
     """The fasttext program without subwords. Training is timed from its first line of progress to its last."""
-    flags = {"dim": vector_size, "neg": negative, "epoch": epochs, "thread": threads, "maxn": 0, "t": 1e-3, "lr": 0.05}
+    flags = {"dim": vector_size, "neg": negative, "epoch": epochs, "thread": threads, "maxn": 0, "t": 1e-3, "lr": alpha}
     command = ["fasttext", "skipgram", "-input", path, "-output", str(output)]
     command += [text for name, value in flags.items() for text in (f"-{name}", str(value))]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

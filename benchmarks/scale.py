@@ -6,15 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
-import matplotlib.pyplot as plt
-
 from benchmarks.harness import Scores, make_parser, over_seeds, shown, trial
-from benchmarks.output import FIGURES, print_table
+from benchmarks.output import panels, print_table
 from raysgns.kernels.merge import Folded
 from raysgns.kernels.rows import Rows
 from raysgns.training.objectives import Objective, SkipGram, Spherical
 
-MEASURES = {"sgns": ("men", "analogy"), "spherical": ("nmi", "knn_f1")}
+MEASURES = {"sgns": {"men": "MEN", "analogy": "analogy"}, "spherical": {"nmi": "NMI", "knn_f1": "F1"}}
 
 
 @contextmanager
@@ -39,17 +37,14 @@ def measure(arguments: argparse.Namespace, rule: str, workers: int) -> Scores:
 
 
 def plot(results: dict[str, dict[int, Scores]], objective: str) -> None:
-    figure, panels = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
-    for panel, name in zip(panels, MEASURES[objective], strict=True):
-        for rule, by_workers in results.items():
-            panel.plot(
-                list(by_workers), [scores.get(name, 0) for scores in by_workers.values()], marker="o", label=rule
-            )
-        ticks = list(results["raysgns"])
-        panel.set(xscale="log", xlabel="workers", ylabel=name, xticks=ticks, xticklabels=ticks)
-        panel.minorticks_off()
-    panels[0].legend()
-    figure.savefig(FIGURES / f"scale-{objective}.png", dpi=90)
+    """A run that diverged is drawn at 0."""
+    ticks = list(results["raysgns"])
+    with panels(f"scale-{objective}", 2) as both:
+        for axes, (name, label) in zip(both, MEASURES[objective].items(), strict=True):
+            for rule, by_workers in results.items():
+                axes.plot(ticks, [scores.get(name, 0) for scores in by_workers.values()], marker="o", label=rule)
+            axes.set(xscale="log", xlabel="workers", ylabel=label, xticks=ticks, xticklabels=ticks)
+            axes.minorticks_off()
 
 
 def main() -> None:

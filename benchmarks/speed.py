@@ -8,7 +8,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,14 +15,17 @@ import pyarrow.parquet as pq
 
 import raysgns
 from benchmarks import harness
-from benchmarks.harness import Scores
-from benchmarks.output import FIGURES, print_table
+from benchmarks.harness import Scores, remembered
+from benchmarks.output import panels, print_table
 
 CASES: dict[str, dict[str, int]] = {
     "default": {"vector_size": 100, "negative": 5, "epochs": 5},
     "large": {"vector_size": 300, "negative": 10, "epochs": 1},
     "million": {"vector_size": 100, "negative": 5, "epochs": 1},
 }
+# Twice each peer's default, and its default. Repeats take them in turn.
+RATES = {"gensim": (0.05, 0.025), "fastText": (0.1, 0.05)}
+SCORES = {"men": "MEN", "analogy": "analogy"}
 
 
 def write_million_keys(path: Path) -> Path:
@@ -38,100 +40,98 @@ def write_million_keys(path: Path) -> Path:
     return path
 
 
-def measure(arguments: argparse.Namespace, case: str, scratch: Path) -> dict[str, list[Scores]]:
-    """By trainer, a result for each repeat. raysgns runs before each peer and after the last."""
-    is_made_up, options = case == "million", CASES[case]
-    corpus = write_million_keys(scratch / "million.parquet") if is_made_up else arguments.corpus
-    text, results = harness.write_text(corpus, scratch / "corpus.txt"), defaultdict(list)
+class Race:
+    """One case's runs, by the name of the trainer."""
 
-    def ours(name: str, **changes: Any) -> None:
-        seed = len(results[name]) + 1
-        usage = harness.run_raysgns(
-            "train", corpus, "-o", scratch / "model", seed=seed, use_ray=not is_made_up, **(options | changes)
-        )
-        model = raysgns.load(scratch / "model")
-        scores = {} if is_made_up else harness.score_model(arguments, model)
-        results[name].append(
-            scores | {"whole": usage.seconds, "training": model.report.seconds["train"], "megabytes": usage.megabytes}
-        )
+    def __init__(self, arguments: argparse.Namespace, case: str, scratch: Path) -> None:
+        self._arguments, self._case, self._scratch, self._is_scored = arguments, case, scratch, case != "million"
+        self._corpus = arguments.corpus if self._is_scored else write_million_keys(scratch / "million.parquet")
+        self._text = harness.write_text(self._corpus, scratch / "corpus.txt")
+        self.runs: dict[str, list[Scores]] = defaultdict(list)
 
-    for _ in range(arguments.repeats):
-        for peer in arguments.peers if case == "default" else arguments.peers[:1]:
-            ours("raysgns")
-            usage, seconds = harness.run_peer(peer, text, scratch / "peer", threads=os.cpu_count(), **options)
-            scores = {} if is_made_up else harness.score_peer(arguments.scorer, "words", scratch / "peer")
-            results[peer].append(scores | {"whole": usage.seconds, "training": seconds, "megabytes": usage.megabytes})
-        if case == "default":
-            for epochs in (1, 2, 3, 4):
-                ours(f"raysgns, {epochs} of 5 epochs", epochs=epochs)
-    ours("raysgns")
-    return results
+    def run(self) -> None:
+        """raysgns runs before each peer and after the last."""
+        has_fasttext = self._case == "default" and not self._arguments.without_fasttext
+        for _ in range(self._arguments.repeats):
+            for peer in ["gensim"] + ["fastText"] * has_fasttext:
+                self._record("raysgns", self._ours, use_ray=self._is_scored)
+                self._record(peer, self._peer, name=peer)
+            for epochs in range(1, 6) if self._case == "default" else ():
+                self._record(f"raysgns --no-ray --epochs {epochs}", self._ours, use_ray=False, epochs=epochs)
+        self._record("raysgns", self._ours, use_ray=self._is_scored)
+
+    def _record(self, trainer: str, measure: Any, **options: Any) -> None:
+        repeat = len(self.runs[trainer])
+        key = ["speed", self._corpus.name, self._case, trainer, repeat]
+        self.runs[trainer].append(remembered(self._arguments.results, key, lambda: measure(repeat, **options)))
+
+    def _ours(self, repeat: int, **changes: Any) -> Scores:
+        folder, options = self._scratch / "model", CASES[self._case] | changes
+        usage = harness.run_raysgns("train", self._corpus, "-o", folder, seed=repeat + 1, **options)
+        model = raysgns.load(folder)
+        scores = harness.score_model(self._arguments, model) if self._is_scored else {}
+        return scores | {"whole": usage.seconds, "training": model.report.seconds["train"], "MB": usage.megabytes}
+
+    def _peer(self, repeat: int, name: str) -> Scores:
+        output, rate = self._scratch / "peer", RATES[name][repeat % 2]
+        options = CASES[self._case] | {"threads": os.cpu_count(), "alpha": rate}
+        usage, seconds = harness.run_peer(name, self._text, output, **options)
+        scores = harness.score_peer(self._arguments.scorer, "words", output) if self._is_scored else {}
+        return scores | {"whole": usage.seconds, "training": seconds, "MB": usage.megabytes, "rate": rate}
 
 
 def summarise(runs: list[Scores]) -> Scores:
-    """Medians of times and memory, and means of scores."""
-    return {
-        name: (statistics.fmean if name in ("men", "analogy") else statistics.median)([run[name] for run in runs])
-        for name in runs[0]
-    }
+    """Medians of time and memory, which no rate changes. Scores are the means at the rate with the higher sum."""
+    by_rate = defaultdict(list)
+    for run in runs:
+        by_rate[run.get("rate", 0)].append(run)
+    means = [
+        {name: statistics.fmean(run[name] for run in same) for name in (*SCORES, "rate") if name in same[0]}
+        for same in by_rate.values()
+    ]
+    best = max(means, key=lambda mean: sum(mean.get(name, 0) for name in SCORES))
+    return best | {name: statistics.median(run[name] for run in runs) for name in ("whole", "training", "MB")}
+
+
+def table_row(name: str, runs: list[Scores], gensim: Scores, case: str) -> list[Any]:
+    summary = summarise(runs)
+    cells: list[Any] = [name + (f" at {summary['rate']}" if "rate" in summary else ""), len(runs)]
+    for time in ("whole", "training"):
+        seconds = [run[time] for run in runs]
+        cells += [f"{summary[time]:.0f} ({min(seconds):.0f} to {max(seconds):.0f})", gensim[time] / summary[time]]
+    return cells + ([round(summary["MB"])] if case == "million" else [f"{summary[score]:.3f}" for score in SCORES])
 
 
 def plot(results: dict[str, Scores]) -> None:
-    figure, panels = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
-    ours = sorted((run for name, run in results.items() if name.startswith("raysgns")), key=lambda run: run["training"])
-    for panel, name in zip(panels, ("men", "analogy"), strict=True):
-        panel.plot(
-            [run["whole"] for run in ours], [run[name] for run in ours], marker="o", label="raysgns, 1 to 5 epochs"
-        )
-        for peer, run in results.items():
-            if not peer.startswith("raysgns"):
-                panel.plot(run["whole"], run[name], marker="s", linestyle="", label=f"{peer}, 5 epochs")
-        panel.set(xlabel="seconds for the whole command", ylabel="MEN" if name == "men" else name, xlim=(0, None))
-    panels[0].legend(loc="lower right")
-    figure.savefig(FIGURES / "speed.png", dpi=90)
+    by_epochs = [run for name, run in results.items() if "--epochs" in name]
+    with panels("speed", 2) as both:
+        for axes, (score, label) in zip(both, SCORES.items(), strict=True):
+            times, scores = ([run[name] for run in by_epochs] for name in ("whole", score))
+            axes.plot(times, scores, marker=".", label="raysgns --no-ray, 1 to 5 epochs")
+            for name, run in results.items():
+                if "--epochs" not in name:
+                    axes.plot(run["whole"], run[score], marker="s", linestyle="", label=f"{name}, 5 epochs")
+            ticks = [10, 30, 100, 300, 1000]
+            axes.set(xscale="log", xticks=ticks, xticklabels=ticks, xlabel="seconds, whole command", ylabel=label)
 
 
 def main() -> None:
     parser = harness.make_parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--peers", nargs="+", choices=["gensim", "fastText"], default=["gensim", "fastText"])
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--without-fasttext", action="store_true")
+    parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            if case == arguments.cases[0]:  # fills the compile cache
-                harness.run_raysgns(
-                    "train", harness.parquet_files(arguments.corpus)[0], "-o", f"{scratch}/model", epochs=1
-                )
-            runs = measure(arguments, case, Path(scratch))
-        results = {name: summarise(repeats) for name, repeats in runs.items()}
-        first = results[arguments.peers[0]]
+            shape = CASES[case] | {"epochs": 1, "use_ray": False}  # fills the compile cache
+            harness.run_raysgns("train", harness.parquet_files(arguments.corpus)[0], "-o", f"{scratch}/model", **shape)
+            race = Race(arguments, case, Path(scratch))
+            race.run()
+        results = {name: summarise(runs) for name, runs in race.runs.items()}
+        header = [case, "runs", "whole command, s", "speed-up", "training alone, s", "speed-up"]
         print_table(
-            [
-                case,
-                "runs",
-                "whole command, s",
-                "speed-up",
-                "training alone, s",
-                "speed-up",
-                "MEN",
-                "analogy",
-                "peak MB",
-            ],
-            (
-                [
-                    name,
-                    len(runs[name]),
-                    *(
-                        f"{value:.1f}"
-                        for time in ("whole", "training")
-                        for value in (run[time], first[time] / run[time])
-                    ),
-                    *(f"{run[score]:.3f}" if score in run else "" for score in ("men", "analogy")),
-                    f"{run['megabytes']:.0f}" if case == "million" else "",
-                ]
-                for name, run in results.items()
-            ),
+            header + (["peak MB"] if case == "million" else list(SCORES.values())),
+            (table_row(name, runs, results["gensim"], case) for name, runs in race.runs.items()),
         )
         if case == "default":
             plot(results)

@@ -2,7 +2,7 @@
 
 from raysgns.cli.flags import choices, flag_name
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config, allowed_values, shown_default
-from raysgns.training.defaults import DEFAULTS
+from raysgns.training.defaults import DEFAULTS, Defaults
 
 
 def _names(options: frozenset[str]) -> str:
@@ -26,11 +26,10 @@ defaults for the rest. It does not keep {_names(MACHINE_OPTIONS | ONE_RUN_OPTION
         values = ", ".join(f"`{choice}`" for choice in choices(field.annotation)) or allowed_values(field)
         flags = flag_name(name).replace("/", "`, `")
         print(f"| `{name}` | `{flags}` | {shown_default(field)} | {values} | {field.description} |")
-    print(
-        "\n## Defaults by kind of run\n\n| objective | run | epochs | learning_rate | schedule |\n|---|---|---|---|---|"
-    )
+    print("\n## Defaults by kind of run\n")
+    print(f"| objective | run | {' | '.join(Defaults._fields)} |\n|---|---|{'---|' * len(Defaults._fields)}")
     for (objective, kind), defaults in DEFAULTS.items():
-        print(f"| {objective} | {kind} | {' | '.join(map(str, defaults))} |")
+        print(f"| {objective} | {kind} | {' | '.join(str(value or '') for value in defaults)} |")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,11 @@ def grown(array: Array, size: int, fill: Any = 0) -> Array:
     return larger
 
 
+def sums_between(values: Array, offsets: Array) -> Array:
+    """The sum of each values[offsets[i]:offsets[i + 1]]. Integers wrap round."""
+    return np.diff(np.concatenate([np.zeros(1, values.dtype), np.cumsum(values)])[offsets])
+
+
 def empty(dtype: DTypeLike) -> Array:
     return np.empty(0, dtype)
 

@@ -58,6 +58,12 @@ class Config(BaseModel):
         "5; spherical 10; updates and incremental runs have their own", "Passes over the input.", ge=1, le=1_000_000
     )
     seed: int = _option(1, "Seed of every random choice.", ge=0, lt=2**63)
+    shared_windows: int | None = _chosen(
+        "by kind of run",
+        "Skip-gram: windows in a row that share their negatives. Fewer are slower, and learn more in an epoch.",
+        ge=1,
+        le=3,
+    )
     learning_rate: float | None = _chosen("by objective and kind of run", "The rate at the start.", ge=0, le=1e6)
     schedule: Literal["linear", "constant", "inverse-time"] | None = _chosen(
         "by objective and kind of run", "How the rate changes: down to 0, not at all, or as 1 / (1 + tokens / t0)."

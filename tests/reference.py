@@ -18,20 +18,21 @@ def skip_gram_step(words, word_sums, context, context_sums, inputs, outputs, ter
     Returns the loss.
     """
     x, y, loss = words[inputs], context[outputs], 0
-    errors, squares = np.zeros((2, len(inputs), len(outputs)))
+    errors, squares, magnitudes = np.zeros((3, len(inputs), len(outputs)))
     for j, i, label in terms:
         score = x[j] @ y[i]
         error = label - 1 / (1 + np.exp(-score))
         errors[j, i] += error
         squares[j, i] += error**2
+        magnitudes[j, i] += abs(error)
         loss += np.logaddexp(0, -score if label else score)
-    for j, (slot, row_squares, gradient) in enumerate(zip(inputs, squares, errors @ y, strict=True)):
+    for j, (slot, gradient) in enumerate(zip(inputs, errors @ y, strict=True)):
         x[j] = words[slot]  # a word that is in the batch twice has moved by its second turn
-        word_sums[slot] += row_squares.sum()
-        words[slot] += rate / np.sqrt(word_sums[slot]) * gradient
-    for slot, row_squares, gradient in zip(outputs, squares.T, errors.T @ x, strict=True):
-        context_sums[slot] += row_squares.sum()
-        context[slot] += rate / np.sqrt(context_sums[slot]) * gradient
+        word_sums[slot] += squares[j].sum()
+        words[slot] += rate / (np.sqrt(word_sums[slot]) + rate * magnitudes[j].sum()) * gradient
+    for i, (slot, gradient) in enumerate(zip(outputs, errors.T @ x, strict=True)):
+        context_sums[slot] += squares[:, i].sum()
+        context[slot] += rate / (np.sqrt(context_sums[slot]) + rate * magnitudes[:, i].sum()) * gradient
     return loss
 
 

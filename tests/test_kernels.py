@@ -20,7 +20,7 @@ from raysgns.training.threads import places
 from tests import reference
 
 ALWAYS = 2**32 - 1
-UNSHARED = Sharing(windows=1, draws=1)
+UNSHARED, USUAL = Sharing(windows=1, draws=1), Sharing(windows=3, draws=5)
 
 
 def make_epoch(rows, window, keep=ALWAYS, seed=3):
@@ -60,12 +60,12 @@ def random_text(lengths, keys=12):
     return [random.integers(1, keys, length).tolist() for length in lengths]
 
 
-def run_skip_gram(words, context, epoch, size, negative, rates):
-    windows, count = draw(epoch, Sharing(sgns.GROUP, negative))
-    scratch = sgns.Scratch.allocate(epoch.window, negative)
-    shape = (size, epoch.window, negative, *sgns.tiles(negative))
+def run_skip_gram(words, context, epoch, size, sharing, rates):
+    windows, count = draw(epoch, sharing)
+    scratch = sgns.Scratch.allocate(epoch.window, sharing)
+    shape = (size, epoch.window, sharing, *sgns.tiles(sharing))
     result = sgns.train_skip_gram(words, context, windows, count, rates, *shape, scratch)
-    return result, (windows, count, Sharing(sgns.GROUP, negative))
+    return result, (windows, count, sharing)
 
 
 def test_two_tokens_make_two_pairs_and_windows_never_cross_rows():
@@ -105,17 +105,17 @@ def test_an_epoch_cut_anywhere_has_the_same_pairs_and_marks_their_ids(lengths, w
 
 
 @pytest.mark.parametrize(
-    ("size", "negative", "window"),
-    [(1, 5, 1), (7, 1, 2), (16, 5, 5), (102, 5, 5), (33, 10, 3), (300, 17, 4), (9, 5, 90)],
+    ("size", "group", "negative", "window"),
+    [(1, 3, 5, 1), (7, 3, 1, 2), (16, 1, 5, 5), (102, 3, 5, 5), (33, 3, 10, 3), (300, 2, 22, 4), (9, 3, 5, 90)],
 )
-def test_skip_gram_matches_its_twin(size, negative, window):
+def test_skip_gram_matches_its_twin(size, group, negative, window):
     words, context = (random_rows(12, size, seed, scale=1.5 / size**0.5) for seed in (1, 2))
     twin = [array.astype(np.float64) for rows in (words, context) for array in (rows.vectors[:, :size], rows.sums)]
     epoch = make_epoch(random_text([2, 1, 9, 30 + window]), window)
-    rates = (0.9 / window, 0.3 / window)  # with so few keys, long steps in a wide window would magnify rounding
-    (loss, pair_count), windows = run_skip_gram(words, context, epoch, size, negative, rates)
+    sharing, rates = Sharing(group, negative), (0.3, 0.1)
+    (loss, pair_count), windows = run_skip_gram(words, context, epoch, size, sharing, rates)
 
-    expected_loss = reference.skip_gram(twin, *windows, len(sgns.tiles(negative)[0]), rates)
+    expected_loss = reference.skip_gram(twin, *windows, len(sgns.tiles(sharing)[0]), rates)
     assert pair_count == sum(len(others) for _, others, _, _ in reference.list_windows(*windows))
     assert loss == pytest.approx(expected_loss, rel=1e-4)
     for found, expected in zip(
@@ -127,7 +127,7 @@ def test_skip_gram_matches_its_twin(size, negative, window):
 
 def test_the_loss_is_exact_for_extreme_scores():
     words, context = random_rows(12, 4, 1, scale=8), random_rows(12, 4, 2, scale=8)
-    (loss, _), windows = run_skip_gram(words, context, make_epoch(random_text([50]), 2), 4, 5, (0.0, 0.0))
+    (loss, _), windows = run_skip_gram(words, context, make_epoch(random_text([50]), 2), 4, USUAL, (0.0, 0.0))
     signs = np.array([-1, 1, 1, 1, 1, 1])
     scores = [
         words.vectors[others] @ context.vectors[[centre, *negatives]].T
@@ -140,7 +140,7 @@ def test_the_loss_is_exact_for_extreme_scores():
 def test_a_sum_of_a_billion_still_grows_and_a_frozen_row_stays():
     words, context = random_rows(3, 8, 1), Rows.allocate(3, 8)
     words.sums[:], context.sums[:] = 1e9, FROZEN
-    run_skip_gram(words, context, make_epoch([[1, 2]], 1), 8, 5, (1.0, 1.0))
+    run_skip_gram(words, context, make_epoch([[1, 2]], 1), 8, USUAL, (1.0, 1.0))
     assert words.sums - 1e9 == pytest.approx([0, 6 * 0.25, 6 * 0.25])
     assert abs(context.vectors).max() < 1e-12
 
@@ -149,11 +149,13 @@ def test_a_row_past_element_two_to_the_31_is_the_one_trained():
     far = 2**31 // 16 + 5
     words, context = Rows.allocate(far + 1, 16), random_rows(2, 16, 1)  # pages that are not touched cost nothing
     words.sums[[1, far]] = 10
-    windows = Windows.allocate(4, 1, Sharing(sgns.GROUP, 5))
-    windows.kept[:2], windows.stops[: sgns.GROUP] = (1, far), 1
+    windows = Windows.allocate(4, 1, USUAL)
+    windows.kept[:2], windows.stops[: USUAL.windows] = (1, far), 1
     windows.stops[0] = 2
     windows.outputs[0] = 1
-    sgns.train_skip_gram(words, context, windows, 1, (1.0, 1.0), 16, 1, 5, *sgns.tiles(5), sgns.Scratch.allocate(1, 5))
+    sgns.train_skip_gram(
+        words, context, windows, 1, (1.0, 1.0), 16, 1, USUAL, *sgns.tiles(USUAL), sgns.Scratch.allocate(1, USUAL)
+    )
     assert words.vectors[far].all()
     assert not words.vectors[:100].any()
 

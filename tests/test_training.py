@@ -241,3 +241,16 @@ def test_keywords_win_over_a_configuration(corpus, tmp_path):
     (tmp_path / "options.yaml").write_text("windw: 3\n")
     with pytest.raises(ConfigError, match="'windw'. Did you mean 'window'"):  # noqa: RUF043
         train(corpus, config=tmp_path / "options.yaml")
+
+
+@pytest.mark.parametrize("options", [{"learning_rate": 3.2}, {"window": 30}, {"negative": 15, "learning_rate": 3.2}])
+def test_long_steps_do_not_ruin_skip_gram(corpus, options):
+    model = train(corpus, **options)
+    assert topic_precision(model.wv) > 0.95
+    assert model.report.loss < (1 + model.config.negative) * math.log(2)
+
+
+def test_each_number_of_shared_windows_learns_the_topics_in_its_own_way(corpus):
+    models = [train(corpus, shared_windows=windows) for windows in (1, 2, 3)]
+    assert all(topic_precision(model.wv) > 0.95 for model in models)
+    assert len({model.wv.vectors.tobytes() for model in models}) == 3

@@ -5,6 +5,7 @@ uses AdaGrad with one sum an element at a rate of 0.1, as the paper does.
 """
 
 import argparse
+import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -84,10 +85,14 @@ def compare(arguments: argparse.Namespace) -> Iterator[list[str]]:
         accuracy = score_analogies(vectors[:30_000], Spellings(keys[:30_000], False), analogies)["3cosmul"]
         return [name, f"{similarity:.3f}", f"{accuracy:.3f}", f"{seconds:.0f}"]
 
-    for kind in ("incremental", "batch"):
+    for shared, kind in itertools.product((3, 1), ("incremental", "batch")):
         started = time.process_time()
-        model = raysgns.train(arguments.corpus, config=CONFIGS / f"{kind}-paper.yaml", **REPEATABLE)
-        yield scored(f"raysgns, {kind}", model.wv.index_to_key, model.table("sum").vectors, started)
+        model = raysgns.train(
+            arguments.corpus, config=CONFIGS / f"{kind}-paper.yaml", shared_windows=shared, **REPEATABLE
+        )
+        yield scored(
+            f"raysgns, {kind}, shared_windows={shared}", model.wv.index_to_key, model.table("sum").vectors, started
+        )
     started = time.process_time()
     vectors = reference(arguments.corpus, model.wv, model.config)
     yield scored("per-pair reference, batch", model.wv.index_to_key, vectors, started)

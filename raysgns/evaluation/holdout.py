@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, sums_between
 from raysgns.corpus.tokenize import Tokens
 from raysgns.vocab.index import hash_keys
 
 
 def held_out_rows(tokens: Tokens, share: float) -> Array:
     """That depends on a row's tokens alone, so no later run or replay trains on it."""
-    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hash_keys(tokens.values))])
-    sums = np.diff(running[np.concatenate([[0], np.cumsum(tokens.lengths)])])
+    sums = sums_between(hash_keys(tokens.values), np.concatenate([[0], np.cumsum(tokens.lengths)]))
     return np.asarray((sums < np.uint64(share * 2**64)) & (tokens.lengths > 0))

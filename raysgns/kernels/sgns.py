@@ -17,35 +17,46 @@ from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows, prefetch_row
 from raysgns.kernels.simd import LANES, SCORES, fma
-from raysgns.kernels.windows import Windows
-
-# Windows in a mini-batch. Three centres and the usual five negatives fill one vector of scores.
-GROUP = 3
+from raysgns.kernels.windows import Sharing, Windows
 
 Tile = tuple[int, ...]  # only its length matters: Numba compiles once for each
+
+
+class Steps(NamedTuple):
+    """For the rows of one table that are in a mini-batch. The sums are over the errors of a row's pairs."""
+
+    squares: Array
+    magnitudes: Array
+    sizes: Array
+
+    @classmethod
+    def allocate(cls, rows: int) -> "Steps":
+        return cls(*np.zeros((3, rows), f32))
 
 
 class Scratch(NamedTuple):
     """Bit g of a position's *membership* is set if it is paired with the group's centre g."""
 
     changes: Array  # for each position, the bits in which its membership differs from the last one's
-    weights: Array  # float32 (2^GROUP, outputs + SCORES): by membership, the pairs that each score is part of
+    weights: Array  # float32 (memberships, outputs + SCORES): by membership, the pairs that each score is part of
     errors: Array  # float32, SCORES for each position: weight * (label - σ(score))
-    input_steps: Array
-    output_steps: Array
+    inputs: Steps
+    outputs: Steps
 
     @classmethod
-    def allocate(cls, window: int, negative: int) -> "Scratch":
-        size = 2 * window + GROUP + 1
-        weights = np.zeros((2**GROUP, GROUP + negative + SCORES), f32)
-        weights[:, :GROUP] = np.arange(2**GROUP)[:, None] >> np.arange(GROUP) & 1
-        weights[:, GROUP : GROUP + negative] = weights.sum(axis=1, keepdims=True)
-        return cls(np.zeros(size, np.int32), weights, *(np.zeros(n, f32) for n in (size * SCORES, size, SCORES)))
+    def allocate(cls, window: int, sharing: Sharing) -> "Scratch":
+        group, negative = sharing
+        size = 2 * window + group + 1
+        weights = np.zeros((2**group, group + negative + SCORES), f32)
+        weights[:, :group] = np.arange(2**group)[:, None] >> np.arange(group) & 1
+        weights[:, group : group + negative] = weights.sum(axis=1, keepdims=True)
+        errors = np.zeros(size * SCORES, f32)
+        return cls(np.zeros(size, np.int32), weights, errors, Steps.allocate(size), Steps.allocate(SCORES))
 
 
-def tiles(negative: int) -> tuple[Tile, Tile | None]:
+def tiles(sharing: Sharing) -> tuple[Tile, Tile | None]:
     """Splits the centres and the negatives into tiles of one size, and a smaller last one if need be."""
-    outputs = GROUP + negative
+    outputs = sum(sharing)
     size = -(-outputs // -(-outputs // SCORES))
     return (0,) * size, (0,) * (outputs % size) or None
 
@@ -69,15 +80,16 @@ def _log_of_one_plus(x: Any) -> Any:
 
 
 @inlined
-def _gather(windows: Windows, first_window: int, changes: Array) -> tuple[int, int, int]:
+def _gather(windows: Windows, first_window: int, group: int, changes: Array) -> tuple[int, int, int]:
     """Fills `changes`. Returns where the group's positions start in `windows.kept`, their number, and its pairs."""
     first, last, pairs = windows.starts[first_window], 0, 0
-    for w in range(first_window, first_window + GROUP):
+    for w in range(first_window, first_window + group):
+        simd.keep_rolled()
         start, stop = windows.starts[unsigned(w)], windows.stops[unsigned(w)]
         first, last, pairs = min(first, start), max(last, stop), pairs + stop - start - 1
-    for j in range(len(changes)):
+    for j in range(last - first + 1):
         changes[j] = 0
-    for g in range(GROUP):
+    for g in range(group):
         w = unsigned(first_window + g)
         for edge in (windows.starts[w], windows.centres[w], np.int32(windows.centres[w] + 1), windows.stops[w]):
             changes[unsigned(edge - first)] ^= 1 << g
@@ -96,14 +108,14 @@ def _score(words: Rows, inputs: Array, outputs: Any, width: int, scratch: Scratc
 
 
 @inlined
-def _judge(count: int, first_output: int, outputs: int, scratch: Scratch) -> Any:
-    """Turns scores into errors, and leaves each row's sum of their squares as its step. Returns the loss.
+def _judge(count: int, group: int, first_output: int, outputs: int, scratch: Scratch) -> Any:
+    """Turns scores into errors, and sums them for each row. Returns the loss.
 
     With z the score, negated for a centre, a pair's loss is max(z, 0) + ln(1 + e^-|z|).
     """
-    loss = squares = zero = simd.constant_scores(0)
+    loss = squares = magnitudes = zero = simd.constant_scores(0)
     used = simd.if_negative(simd.lane_numbers() - f32(outputs), f32(1), zero)
-    sign = simd.if_negative(simd.lane_numbers() - f32(GROUP - first_output), f32(-1), used)
+    sign = simd.if_negative(simd.lane_numbers() - f32(group - first_output), f32(-1), used)
     membership = 0
     for j in range(count):
         simd.keep_rolled()
@@ -112,23 +124,29 @@ def _judge(count: int, first_output: int, outputs: int, scratch: Scratch) -> Any
         z = simd.load_scores(scratch.errors, SCORES * j) * sign
         positive_part = simd.maximum(z, f32(0))
         decay = _exp_of_negative(fma(positive_part, f32(-2), z))
-        errors = simd.if_negative(z, decay, f32(1)) * (zero - sign) / (decay + f32(1))
-        weighted = errors * weights
-        simd.store_scores(scratch.errors, SCORES * j, weighted)
-        loss, squares = fma(positive_part + _log_of_one_plus(decay), weights, loss), fma(weighted, errors, squares)
-        scratch.input_steps[j] = simd.total(weighted * errors)
-    simd.store_scores(scratch.output_steps, 0, squares)
+        chance = simd.if_negative(z, decay, f32(1)) * used / (decay + f32(1))  # of the wrong label
+        magnitude = chance * weights
+        square = magnitude * chance
+        simd.store_scores(scratch.errors, SCORES * j, magnitude * (zero - sign))
+        scratch.inputs.squares[j], scratch.inputs.magnitudes[j] = simd.total(square), simd.total(magnitude)
+        squares, magnitudes = squares + square, magnitudes + magnitude
+        loss = fma(positive_part + _log_of_one_plus(decay), weights, loss)
+    simd.store_scores(scratch.outputs.squares, 0, squares)
+    simd.store_scores(scratch.outputs.magnitudes, 0, magnitudes)
     return simd.total(loss * used)
 
 
 @inlined
-def _set_steps(sums: Array, slots: Array, count: int, rate: Any, steps: Array) -> None:
-    """AdaGrad: adds the squares that `steps` holds to the rows' sums, and replaces them with the rows' steps."""
+def _set_steps(sums: Array, slots: Array, count: int, rate: Any, steps: Steps) -> None:
+    """AdaGrad's step, braked so that it adds at most a weighted mean of the rows that this one was scored against.
+
+    Without the brake, a row that has trained little overshoots when many of its pairs pull one way.
+    """
     for i in range(count):
         simd.keep_rolled()
         slot = np.uint32(slots[i])
-        sums[slot] += steps[i]
-        steps[i] = rate / np.sqrt(f32(sums[slot]))
+        sums[slot] += steps.squares[i]
+        steps.sizes[i] = rate / (np.sqrt(f32(sums[slot])) + rate * steps.magnitudes[i])
 
 
 @inlined
@@ -143,8 +161,8 @@ def _update(words: Rows, inputs: Array, outputs: Any, upcoming: Any, width: int,
             position = simd.row(words.vectors, inputs[j])
             values = simd.load(position, column)
             gradient, gradients = simd.exchange(scratch.errors, SCORES * j, values, targets, gradients)
-            simd.store(position, column, fma(gradient, scratch.input_steps[j], values))
-        simd.add_scaled(outputs, column, gradients, scratch.output_steps)
+            simd.store(position, column, fma(gradient, scratch.inputs.sizes[j], values))
+        simd.add_scaled(outputs, column, gradients, scratch.outputs.sizes)
 
 
 @inlined
@@ -153,6 +171,7 @@ def _train_tile(
     context: Rows,
     inputs: Array,
     slots: Array,
+    group: int,
     first_output: int,
     tile: Tile,
     width: int,
@@ -165,9 +184,9 @@ def _train_tile(
     for i in range(len(tile)):
         simd.prefetch_item_to_write(context.sums, slots[unsigned(first_output + len(tile) + i)])
     _score(words, inputs, outputs, width, scratch)
-    loss = _judge(len(inputs), first_output, len(tile), scratch)
-    _set_steps(words.sums, inputs, len(inputs), rate, scratch.input_steps)
-    _set_steps(context.sums, slots[first_output:], len(tile), rate, scratch.output_steps)
+    loss = _judge(len(inputs), group, first_output, len(tile), scratch)
+    _set_steps(words.sums, inputs, len(inputs), rate, scratch.inputs)
+    _set_steps(context.sums, slots[first_output:], len(tile), rate, scratch.outputs)
     _update(words, inputs, outputs, upcoming, width, scratch)
     return loss
 
@@ -181,24 +200,24 @@ def train_skip_gram(
     rates: tuple[float, float],
     vector_size: int,
     window: int,
-    negative: int,
+    sharing: Sharing,
     tile: Tile,
     last_tile: Tile | None,
     scratch: Scratch,
 ) -> tuple[float, int]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, pairs)."""
     loss, pairs = 0.0, 0
-    outputs = GROUP + negative
-    for w in range(0, window_count, GROUP):
+    group, outputs = sharing.windows, sharing.windows + sharing.draws
+    for w in range(0, window_count, group):
         rate = f32(rates[0] + (rates[1] - rates[0]) * w / window_count)
-        first, count, group_pairs = _gather(windows, w, scratch.changes)
-        inputs, slots = windows.kept[first : first + count], windows.outputs[w // GROUP * outputs :]
-        for g in range(GROUP):
-            prefetch_row(words, windows.kept[unsigned(windows.centres[w] + GROUP + window + g)], vector_size)
+        first, count, group_pairs = _gather(windows, w, group, scratch.changes)
+        inputs, slots = windows.kept[first : first + count], windows.outputs[w // group * outputs :]
+        for g in range(group):
+            prefetch_row(words, windows.kept[unsigned(windows.centres[w] + group + window + g)], vector_size)
         for at in range(0, outputs - len(tile) + 1, len(tile)):
-            loss += _train_tile(words, context, inputs, slots, at, tile, vector_size, rate, scratch)
+            loss += _train_tile(words, context, inputs, slots, group, at, tile, vector_size, rate, scratch)
         if last_tile is not None:
             at = outputs - len(last_tile)
-            loss += _train_tile(words, context, inputs, slots, at, last_tile, vector_size, rate, scratch)
+            loss += _train_tile(words, context, inputs, slots, group, at, last_tile, vector_size, rate, scratch)
         pairs += group_pairs
     return loss, pairs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, sums_between
 from raysgns.config import Config
 from raysgns.corpus.memory import read_memory
 from raysgns.corpus.source import MemorySource, common_type
@@ -76,8 +76,7 @@ class Inferrer:
         offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
         rows, counts = rows[rows >= 0], np.diff(offsets)
         # A text's seed is the sum of its keys' hashes, so nothing else in the batch has a say in it.
-        running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(tables.keys.hashes[rows])])
-        seeds = np.diff(running[offsets]) + np.uint64(config.seed)
+        seeds = sums_between(tables.keys.hashes[rows], offsets) + np.uint64(config.seed)
 
         size, documents = config.vector_size, Rows.allocate(len(counts), config.vector_size)
         known = np.flatnonzero(counts)

@@ -8,6 +8,7 @@ from typing import Any
 
 from raysgns.runtime.connection import connected  # isort: skip (it sets what Ray reads on import)
 
+import pyarrow as pa
 import ray
 from ray.util import metrics
 
@@ -32,7 +33,12 @@ _MOST_FAILED_STARTS = 5
 class _Host:
     """Kernels are imported here and never sent: a pickled Numba function loses its cache."""
 
-    _target: object
+    def __init__(self, target: object) -> None:
+        from raysgns.vocab.index import KeyIndex
+
+        self._target = target
+        # A first kernel call takes about a second. Here all actors make theirs at once, and not one after another.
+        KeyIndex.of(pa.array([0]))
 
     def call(self, method: str, payloads: int, *arguments: Any) -> Any:
         return serve(self._target, method, payloads, arguments)
@@ -46,7 +52,7 @@ class RaysgnsServer(_Host):
     def __init__(self, config: Config, number: int) -> None:
         from raysgns.training.server import Server
 
-        self._target = Server(config, number)
+        super().__init__(Server(config, number))
 
 
 @ray.remote
@@ -54,7 +60,7 @@ class RaysgnsWorker(_Host):
     def __init__(self, config: Config, servers: Sequence[Link]) -> None:
         from raysgns.training.worker import Worker
 
-        self._target = Worker(config, servers)
+        super().__init__(Worker(config, servers))
 
 
 class RayRuntime:

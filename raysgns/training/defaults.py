@@ -14,14 +14,16 @@ class Defaults(NamedTuple):
     epochs: int
     learning_rate: float
     schedule: str
+    shared_windows: int | None = None
 
 
 DEFAULTS: dict[tuple[str, Kind], Defaults] = {
-    ("sgns", "train"): Defaults(5, 1.0, "linear"),
-    ("sgns", "incremental"): Defaults(1, 0.8, "constant"),
+    ("sgns", "train"): Defaults(5, 1.6, "linear", 3),
+    # A stream is seen once, so what it gives a token counts for more than speed.
+    ("sgns", "incremental"): Defaults(1, 1.0, "constant", 1),
     # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
-    ("sgns", "update"): Defaults(3, 0.45, "constant"),
-    ("sgns", "update with replay"): Defaults(8, 0.3, "constant"),
+    ("sgns", "update"): Defaults(3, 0.45, "constant", 3),
+    ("sgns", "update with replay"): Defaults(8, 0.4, "constant", 3),
     ("spherical", "train"): Defaults(10, 0.025, "linear"),
     ("spherical", "incremental"): Defaults(1, 0.025, "constant"),
     ("spherical", "update"): Defaults(10, 0.025, "linear"),

@@ -68,7 +68,7 @@ class SkipGram(Objective):
 
     def __init__(self, config: Config) -> None:
         super().__init__(config)
-        self.sharing = Sharing(sgns.GROUP, config.negative)
+        self.sharing = Sharing(config.shared_windows or 1, config.negative)
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         size = self.config.vector_size
@@ -76,10 +76,10 @@ class SkipGram(Objective):
             randomise(rows.vectors, slots, hashes, self.config.seed, size, 1 / size, False)
 
     def stepper(self, tables: Tables) -> Stepper:
-        size, window, negative = self.config.vector_size, self.config.window, self.config.negative
-        (tile, last_tile), scratch = sgns.tiles(negative), sgns.Scratch.allocate(window, negative)
+        size, window, sharing = self.config.vector_size, self.config.window, self.sharing
+        (tile, last_tile), scratch = sgns.tiles(sharing), sgns.Scratch.allocate(window, sharing)
         return lambda windows, count, rates: sgns.train_skip_gram(
-            tables["words"], tables["context"], windows, count, rates, size, window, negative, tile, last_tile, scratch
+            tables["words"], tables["context"], windows, count, rates, size, window, sharing, tile, last_tile, scratch
         )
 
     def distances(self, sums: Array, gains: Array) -> Array:
