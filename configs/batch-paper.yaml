@@ -1,5 +1,7 @@
 # The batch baseline of incremental-paper.yaml: the same settings, counted first and then trained once.
 epochs: 1
+schedule: constant
+learning_rate: 1.0
 vector_size: 400
 negative: 10
 sample: 1.0e-5

@@ -2,6 +2,8 @@
 # They score word plus context vectors by 3CosMul: `raysgns evaluate --table sum`.
 # Their rate of 0.1 is for AdaGrad with one sum an element, and does not carry over to one sum a row.
 incremental: true
+schedule: constant
+learning_rate: 1.0
 vector_size: 400
 negative: 10
 sample: 1.0e-5

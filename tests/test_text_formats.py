@@ -166,7 +166,7 @@ def test_another_encoding_needs_the_option(tmp_path, kind, encoding):
     [
         ("a.txt", b"fine\n" * 30_000 + b"caf\xe9\n", "line 30001 is not utf-8"),
         ("a.txt", "a b\n".encode("utf-16-le"), "zero bytes. Set encoding"),
-        ("a.txt", gzip.compress(b"a b\n"), "If it is compressed"),
+        ("a.txt", gzip.compress(b"a b\n", mtime=0), "If it is compressed"),
         ("a.json", '[{"text": "a"}]', "line 1 .*JSON array"),
         ("a.json", '[\n{"text": "a"}\n]', "line 1 .*JSON array"),
         ("a.json", '{\n"text": "a"\n}', "line 1 .*one whole JSON object"),

@@ -31,13 +31,21 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 
 
 @njit(fastmath=True, error_model="numpy")
+def _adagrad(row: np.ndarray, sums: np.ndarray, scale: float, direction: np.ndarray) -> None:
+    for k in range(len(row)):
+        gradient = scale * direction[k]
+        sums[k] += gradient * gradient
+        row[k] += np.float32(0.1) * gradient / np.sqrt(sums[k])
+
+
+@njit(fastmath=True, error_model="numpy")
 def _per_pair(
     tables: np.ndarray, tokens: np.ndarray, rows: np.ndarray, noise: np.ndarray, window: int, negative: int
 ) -> None:
     """`tables` holds t, c and their sums. `rows` is the row of text that each token is in."""
     np.random.seed(1)
     targets, contexts, target_sums, context_sums = tables[0], tables[1], tables[2], tables[3]
-    gradient, rate = np.zeros(targets.shape[1], np.float32), np.float32(0.1)
+    gradient = np.zeros(targets.shape[1], np.float32)
     for i in range(len(tokens)):
         width, t, t_sums = np.random.randint(1, window + 1), targets[tokens[i]], target_sums[tokens[i]]
         for j in range(max(0, i - width), min(len(tokens), i + width + 1)):
@@ -52,11 +60,8 @@ def _per_pair(
                 error = np.float32((draw == 0) - 1 / (1 + np.exp(-min(max(score, -30), 30))))
                 for k in range(len(t)):
                     gradient[k] += error * c[k]
-                    c_sums[k] += (error * t[k]) ** 2
-                    c[k] += rate * error * t[k] / np.sqrt(c_sums[k])
-            for k in range(len(t)):
-                t_sums[k] += gradient[k] ** 2
-                t[k] += rate * gradient[k] / np.sqrt(t_sums[k])
+                _adagrad(c, c_sums, error, t)
+            _adagrad(t, t_sums, np.float32(1), gradient)
 
 
 def reference(corpus: Path, words: raysgns.KeyedVectors, config: raysgns.Config) -> np.ndarray:
