@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from raysgns.kernels.jit import inlined
+from raysgns.arrays import Array
+from raysgns.kernels.jit import inlined, kernel
 
 
 @inlined
@@ -18,3 +19,13 @@ def scramble(seed: int | np.uint64, position: int | np.uint64) -> np.uint64:
 def below(bits: np.uint64, limit: int) -> int:
     """A uniform integer in [0, limit), from the high half of `bits`. `limit` is under 2^32."""
     return np.int64(((bits >> np.uint64(32)) * np.uint64(limit)) >> np.uint64(32))
+
+
+@kernel
+def draw_evenly(values: Array, seed: int, draws: Array) -> None:
+    """Fills `draws` with evenly spaced `values` from a random start, shuffling them as they come."""
+    start = below(scramble(seed, len(draws)), len(values))
+    for i in range(len(draws)):
+        place = below(scramble(seed, i), i + 1)
+        draws[i] = draws[place]
+        draws[place] = values[(i * len(values) + start) // len(draws)]

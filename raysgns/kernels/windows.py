@@ -199,7 +199,7 @@ def draw_windows(
     for i in range(kept):
         ids[i] = _private(by_id[np.uint32(ids[i])], hot, offset)
     ids[kept] = 0
-    # The pool's draws are independent already, and reading it in order from a random start misses no cache.
+    # The pool's draws are shuffled already, and reading it in order from a random start misses no cache.
     filled, cursor = 0, below(scramble(~epoch.seed, start), len(slots.negatives))
     while filled < groups * outputs_each:
         pool, outputs = slots.negatives[cursor:], out.outputs[filled : groups * outputs_each]

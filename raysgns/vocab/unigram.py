@@ -3,6 +3,7 @@
 import numpy as np
 
 from raysgns.arrays import Array, empty, grown
+from raysgns.kernels.hashing import draw_evenly
 
 # A table that is rebuilt at every batch has this many slots a key, whatever the weights' scale.
 _REBUILT_SLOTS_A_KEY = 64
@@ -48,8 +49,10 @@ class UnigramTable:
 
     def draw(self, count: int, seed: int) -> Array:
         """Evenly spaced slots, shuffled. A block reuses its draws, so the errors of independent ones would add up."""
-        random = np.random.default_rng(seed)
-        return self.slots.take((random.permutation(count) * self._size + random.integers(self._size)) // count)
+        assert self._size, "the kernel checks no bounds"
+        draws = np.zeros(count, np.int32)
+        draw_evenly(self.slots, seed, draws)
+        return draws
 
     def rebuild(self, counts: Array) -> None:
         """Starts again from every row's count."""
