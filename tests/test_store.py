@@ -46,6 +46,16 @@ def test_loading_and_help_import_neither_ray_nor_numba(folder):
     )
 
 
+def test_opening_a_model_starts_no_thread_that_could_abort_the_exit(folder):
+    program = f"""if True:
+        import psutil, raysgns
+        before = psutil.Process().num_threads()
+        raysgns.load({str(folder)!r}).wv.counts
+        print(psutil.Process().num_threads() - before)
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0\n"
+
+
 def test_a_save_killed_at_any_point_leaves_a_whole_model(folder, tmp_path, monkeypatch):
     """A copy of the folder at each write, switch and removal is what a kill at that moment would leave."""
     old, copies = fingerprint(raysgns.load(folder)), []

@@ -129,7 +129,9 @@ class CsvSource(LineSource):
             raise self._malformed(rest, line)
 
     def _read(self, records: str, names: list[str] | None = None) -> pa.Table:
-        content, numbers = records.encode(), [str(number) for number in range(len(names or ()))]
+        # Arrow reads ahead on a thread, which would abort the process by letting go of Python's memory at exit.
+        content = pa.scalar(records, STRING).as_buffer()
+        numbers = [str(number) for number in range(len(names or ()))]
         return pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=numbers),

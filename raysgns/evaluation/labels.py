@@ -69,10 +69,10 @@ def _read_parquet(file: File, config: Config) -> Iterator[Rows]:
     """The corpus's own reader would refuse a column of numbers, since there is no training on one."""
     with file.open() as content:
         try:
-            parquet = pq.ParquetFile(content)
+            parquet = pq.ParquetFile(content, pre_buffer=False)  # no Arrow thread may hold a Python file at exit
             wanted = [name for name in (config.id_column, config.column) if name is not None]
             names = [_column_name(parquet.schema_arrow.names, name, file) for name in wanted]
-            for batch in parquet.iter_batches(columns=names):
+            for batch in parquet.iter_batches(columns=names, use_threads=False):
                 yield None if config.id_column is None else batch[names[0]], batch[names[-1]]
         except pa.ArrowException as error:
             raise InputError(

@@ -94,7 +94,9 @@ class Snapshot:
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self._reading(name):
             content = pa.BufferReader(pa.py_buffer(self.content(name)))
-            return pq.ParquetFile(content, page_checksum_verification=True).read(columns)
+            # An Arrow thread that lets go of Python's memory while Python exits aborts the process.
+            parquet = pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
+            return parquet.read(columns, use_threads=False)
 
     def array(self, name: str) -> Array:
         """A read-only array: mapped if the model is local, and downloaded if not."""
