@@ -98,7 +98,7 @@ def table_row(name: str, runs: list[Scores], gensim: Scores, case: str) -> list[
     cells: list[Any] = [name + (f" at {summary['rate']}" if "rate" in summary else ""), len(runs)]
     for time in ("whole", "training"):
         seconds = [run[time] for run in runs]
-        cells += [f"{summary[time]:.0f} ({min(seconds):.0f} to {max(seconds):.0f})", gensim[time] / summary[time]]
+        cells += [f"{summary[time]:.1f} ({min(seconds):.1f} to {max(seconds):.1f})", gensim[time] / summary[time]]
     return cells + ([round(summary["MB"])] if case == "million" else [f"{summary[score]:.3f}" for score in SCORES])
 
 
