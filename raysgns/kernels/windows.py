@@ -110,13 +110,24 @@ def _piece(epoch: Epoch, place: int, start: int, stop: int) -> tuple[int, int, i
     return left, first, last, right
 
 
+@inlined
+def _prefetch_documents(epoch: Epoch, place: int, lead: int) -> None:
+    """Fetches the document that comes `lead` after this one: the shuffle has scattered them."""
+    final = len(epoch.order) - 1
+    prefetch_item(epoch.offsets, epoch.order[min(place + 2 * lead, final)])
+    upcoming = epoch.offsets[epoch.order[min(place + lead, final)]]
+    for at in range(upcoming, upcoming + _TOKENS_AHEAD, CACHE_LINE_FLOATS):
+        prefetch_item(epoch.tokens, at)
+
+
 @kernel
 def mark_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, used: Array) -> None:
     """Sets used[id] for every id that the positions start:stop, in the documents `places`, can train."""
     for place in range(places[0], places[1]):
+        _prefetch_documents(epoch, place, 4)
         left, _, _, right = _piece(epoch, place, start, stop)
         for at in range(left, right):
-            used[np.uint32(epoch.tokens[at])] = True
+            used[np.uint32(epoch.tokens[np.uint64(at)])] = True
 
 
 @inlined
@@ -126,12 +137,8 @@ def _private(slot: int, hot: int, offset: int) -> int:
 
 @inlined
 def _prefetch_ahead(epoch: Epoch, by_id: Array, place: int, first: int, last: int) -> None:
-    """Fetches what tokens[first:last] look up, and the next documents, which the shuffle has scattered."""
-    final = len(epoch.order) - 1
-    prefetch_item(epoch.offsets, epoch.order[min(place + 2, final)])
-    upcoming = epoch.offsets[epoch.order[min(place + 1, final)]]
-    for at in range(upcoming, upcoming + _TOKENS_AHEAD, CACHE_LINE_FLOATS):
-        prefetch_item(epoch.tokens, at)
+    """Fetches what tokens[first:last] look up, and the next document."""
+    _prefetch_documents(epoch, place, 1)
     for at in range(first, last):
         keep_rolled()
         prefetch_item(epoch.keep, epoch.tokens[np.uint64(at)])
