@@ -2,7 +2,7 @@
 
 from raysgns.cli.flags import choices, flag_name
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config, allowed_values, shown_default
-from raysgns.training.defaults import DEFAULTS, Defaults
+from raysgns.settings import DEFAULTS, Defaults
 
 
 def _names(options: frozenset[str]) -> str:

@@ -2,12 +2,12 @@
 
 from raysgns.api import load, remove, restore, resume, train, update
 from raysgns.config import Config
+from raysgns.driver.progress import Progress
 from raysgns.errors import ConfigError, InputError, ModelError, RaysgnsError, TrainingError, UnknownKeyError
 from raysgns.evaluation.scores import evaluate
 from raysgns.model.model import Model
-from raysgns.model.report import Report
 from raysgns.model.vectors import KeyedVectors
-from raysgns.training.progress import Progress
+from raysgns.storage.report import Report
 
 __version__ = "0.1.0"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from raysgns.config import Config, gather_options
+from raysgns.driver.progress import Callback, Observers
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key
-from raysgns.training.progress import Callback, Observers
 
 log = logging.getLogger("raysgns")
 
@@ -30,7 +30,7 @@ def train(
     are the options of `Config`, and win over `config`. A callback gets a `Progress`, and ends the
     run by returning True.
     """
-    from raysgns import runs
+    from raysgns.driver import run as runs
 
     settings, observers = gather_options(config, options), Observers(on_round, on_epoch)
     if output is None:
@@ -55,7 +55,7 @@ def update(
 
     It keeps the options that were given before, except those about machines. The rest is as in `train`.
     """
-    from raysgns import runs
+    from raysgns.driver import run as runs
 
     settings = gather_options(config, options)
     source, target = (
@@ -80,7 +80,7 @@ def resume(
     on_epoch: Callback | None = None,
 ) -> Model:
     """Finishes an interrupted run, with every option that it had. A finished model is returned as it is."""
-    from raysgns import runs
+    from raysgns.driver import run as runs
 
     folder = Location.of(model, storage_options)
     runs.resume(folder, storage_options, address, Observers(on_round, on_epoch))
@@ -99,7 +99,7 @@ def remove(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
     """Erases keys and documents from a stored model. Updates leave them out until they are restored."""
-    from raysgns import runs
+    from raysgns.driver import run as runs
 
     folder = Location.of(model, storage_options)
     runs.edit_model(folder, "remove", keys, documents)
@@ -110,7 +110,7 @@ def restore(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
-    from raysgns import runs
+    from raysgns.driver import run as runs
 
     folder = Location.of(model, storage_options)
     runs.edit_model(folder, "restore", keys, documents)

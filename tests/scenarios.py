@@ -81,7 +81,7 @@ def assert_stopped_cleanly(result, signal_number, rounds):
 
 def _main(signal_number, after_round, *arguments):
     from raysgns.cli import main
-    from raysgns.training.progress import Observers
+    from raysgns.driver.progress import Observers
 
     notify = Observers.notify
 

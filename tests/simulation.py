@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from time import perf_counter
 from types import SimpleNamespace
 
-from raysgns import runs
-from raysgns.training import coordinator, crew
-from raysgns.training.protocol import PayloadLostError, ServerLostError, WorkerLostError
-from raysgns.training.server import Server
-from raysgns.training.worker import Worker
+from raysgns.driver import dispatcher, loop
+from raysgns.driver import run as runs
+from raysgns.protocol.messages import PayloadLostError, ServerLostError, WorkerLostError
+from raysgns.server.server import Server
+from raysgns.worker.worker import Worker
 
 
 class Payload:
@@ -77,7 +77,7 @@ class SimulatedCluster:
         monkeypatch.setattr(
             runs, "open_runtime", lambda config: (self._open if config.use_ray else open_runtime)(config)
         )
-        for module in (crew, coordinator):
+        for module in (dispatcher, loop):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, perf_counter=perf_counter))
 
     def _open(self, config):

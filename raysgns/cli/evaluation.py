@@ -10,7 +10,7 @@ import click
 import raysgns
 from raysgns.cli.flags import Decorator, given, option_flags
 from raysgns.evaluation.cosines import Scores
-from raysgns.evaluation.report import write_report
+from raysgns.evaluation.html import write_report
 from raysgns.locations import Location
 from raysgns.model.model import TABLES
 

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 import raysgns
+from raysgns.cli.bar import progress_bar
 from raysgns.cli.flags import given, option_flags, typed_keys
-from raysgns.cli.progress import progress_bar
 from raysgns.locations import Location
 from raysgns.model.model import open_snapshot
 

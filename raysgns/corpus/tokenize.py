@@ -53,7 +53,7 @@ def _only_words(texts: pa.Array) -> pa.Array:
 
 def _split(texts: pa.Array) -> tuple[pa.Array, Array]:
     """Returns the tokens, and their number in each text."""
-    from raysgns.kernels.keys import Strings  # imports Numba, which a driver can do without
+    from raysgns.kernels.hash_table import Strings  # imports Numba, which a driver can do without
     from raysgns.kernels.splitting import split_at_spaces
     from raysgns.vocab.index import as_strings
 

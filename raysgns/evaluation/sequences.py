@@ -50,7 +50,7 @@ def _last_steps(
     tokens = tokenize(piece.chunk.texts, config.tokenizer, key_type, piece.name)
     wanted = np.ones(len(tokens.lengths), bool)
     if only_held_out:
-        from raysgns.evaluation.holdout import held_out_rows  # imports Numba
+        from raysgns.corpus.holdout import held_out_rows  # imports Numba
 
         wanted = held_out_rows(tokens, config.holdout)
     ends = np.cumsum(tokens.lengths)[wanted & (tokens.lengths >= 2)]

@@ -4,8 +4,8 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from raysgns.arrays import Array
+from raysgns.kernels.hash_table import Strings
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.keys import Strings
 from raysgns.kernels.simd import keep_rolled
 
 _LAST_SPACE = 0x3000

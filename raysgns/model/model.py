@@ -14,12 +14,12 @@ from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
 from raysgns.model.export import export
-from raysgns.model.manifest import Manifest, State, read_manifest
-from raysgns.model.report import Report
-from raysgns.model.snapshot import MissingFileError, Snapshot, part_name, write_bytes
-from raysgns.model.store import Store
 from raysgns.model.stored import StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
+from raysgns.storage.manifest import Manifest, State, read_manifest
+from raysgns.storage.report import Report
+from raysgns.storage.snapshot import MissingFileError, Snapshot, part_name, write_bytes
+from raysgns.storage.writer import Store
 
 if TYPE_CHECKING:
     from raysgns.model.inference import Inferrer

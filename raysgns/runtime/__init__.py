@@ -6,7 +6,7 @@ from typing import Any
 
 from raysgns.config import Config
 from raysgns.parallel import map_on_threads
-from raysgns.training.protocol import Runtime
+from raysgns.protocol.messages import Runtime
 
 
 def open_runtime(config: Config) -> AbstractContextManager[Runtime]:

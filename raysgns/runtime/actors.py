@@ -14,10 +14,10 @@ from ray.util import metrics
 
 from raysgns.config import Config
 from raysgns.errors import TrainingError
+from raysgns.protocol.messages import Call, Link, Metrics, WorkerLostError
 from raysgns.runtime.capacity import MARKET_LABEL, Capacity, settle_workers
 from raysgns.runtime.links import ActorCall, ActorLink, serve
 from raysgns.runtime.shelter import sheltered
-from raysgns.training.protocol import Call, Link, Metrics, WorkerLostError
 
 # A server takes no CPU, so that it fits beside a worker that takes them all, and on a head with
 # none. It asks for a little memory so that the autoscaler does not take its node for idle.
@@ -50,7 +50,7 @@ class _Host:
 @ray.remote
 class RaysgnsServer(_Host):
     def __init__(self, config: Config, number: int) -> None:
-        from raysgns.training.server import Server
+        from raysgns.server.server import Server
 
         super().__init__(Server(config, number))
 
@@ -58,7 +58,7 @@ class RaysgnsServer(_Host):
 @ray.remote
 class RaysgnsWorker(_Host):
     def __init__(self, config: Config, servers: Sequence[Link]) -> None:
-        from raysgns.training.worker import Worker
+        from raysgns.worker.worker import Worker
 
         super().__init__(Worker(config, servers))
 

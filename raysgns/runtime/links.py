@@ -9,7 +9,7 @@ import ray
 from ray import exceptions
 
 from raysgns.errors import RaysgnsError
-from raysgns.training.protocol import PayloadLostError, ServerLostError, WorkerLostError
+from raysgns.protocol.messages import PayloadLostError, ServerLostError, WorkerLostError
 
 _LOSSES = (
     exceptions.RayActorError,

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import psutil
 
 from raysgns.config import Config
-from raysgns.training.protocol import Call, DirectLink, Link, Metrics
-from raysgns.training.server import Server
-from raysgns.training.worker import Worker
+from raysgns.protocol.messages import Call, DirectLink, Link, Metrics
+from raysgns.server.server import Server
+from raysgns.worker.worker import Worker
 
 
 def usable_cpus() -> int:

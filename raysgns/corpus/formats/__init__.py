@@ -1,0 +1,74 @@
+"""Which reader a file gets."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from raysgns.config import Config
+from raysgns.corpus.decoding import COMPRESSIONS
+from raysgns.corpus.files import File
+from raysgns.corpus.formats.delimited import CsvSource, TsvSource
+from raysgns.corpus.formats.jsonl import JsonLinesSource
+from raysgns.corpus.formats.parquet import ParquetSource
+from raysgns.corpus.formats.text import TextSource
+from raysgns.corpus.source import Source
+from raysgns.errors import InputError
+
+# The options that say how a file is read. A model keeps them for each file, to replay it by.
+READING_OPTIONS = ("column", "id_column", "input_format", "encoding", "delimiter")
+
+_READERS: dict[str, Callable[[File, Config], Source]] = {
+    "parquet": ParquetSource,
+    "text": TextSource,
+    "jsonl": JsonLinesSource,
+    "csv": CsvSource,
+    "tsv": TsvSource,
+}
+_EXTENSIONS = {
+    ".parquet": "parquet",
+    ".parq": "parquet",
+    ".pq": "parquet",
+    ".txt": "text",
+    ".text": "text",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "jsonl",
+    ".csv": "csv",
+    ".tsv": "tsv",
+    ".tab": "tsv",
+}
+_PARQUET_MAGIC = b"PAR1"
+
+
+def open_sources(files: Sequence[File], config: Config) -> list[Source]:
+    """Checks the files of one input, before any training, and returns a source for each."""
+    with ThreadPoolExecutor(16) as pool:  # an object store's latency would add up
+        formats = list(pool.map(lambda file: config.input_format or _format_of(file), files))
+        _check_alike(files, formats)
+        return list(pool.map(lambda file, kind: _READERS[kind](file, config), files, formats))
+
+
+def _format_of(file: File) -> str:
+    stem, extension = posixpath.splitext(file.location.name.lower())
+    if extension in COMPRESSIONS:
+        extension = posixpath.splitext(stem)[1]
+    if extension in _EXTENSIONS:
+        return _EXTENSIONS[extension]
+    with file.open() as stream:
+        return "parquet" if stream.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC else "text"
+
+
+def _check_alike(files: Sequence[File], formats: Sequence[str]) -> None:
+    """Anything can be read as text, so a README or a broken part would otherwise be trained on."""
+    sizes: Counter[str] = Counter()
+    for file, kind in zip(files, formats, strict=True):
+        sizes[kind] += file.size
+    if len(sizes) > 1:
+        usual = max(sizes, key=lambda kind: (kind != "text", sizes[kind]))
+        odd, kind = next((file, kind) for file, kind in zip(files, formats, strict=True) if kind != usual)
+        raise InputError(
+            f"{odd.location} {f'would be read as {kind}' if odd.size else 'is empty'}, but "
+            f"{files[formats.index(usual)].location} is {usual}. Move it away, choose the files with a glob, "
+            "or give each format as an input of its own."
+        )

@@ -1,0 +1,100 @@
+"""JSON Lines: an object a line."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from raysgns.config import Config
+from raysgns.corpus.columns import INTEGER, STRING, choose_columns
+from raysgns.corpus.decoding import HEAD_BYTES
+from raysgns.corpus.files import File
+from raysgns.corpus.formats.text import LineSource, Rows, lines_of
+from raysgns.errors import InputError
+
+_RECORDS_TO_NAME_COLUMNS = 100
+_SCALAR_TYPES = {str: STRING, int: INTEGER, float: pa.float64(), bool: pa.bool_(), dict: pa.struct([])}
+_UNTYPED = (pa.null(), pa.list_(pa.null()))
+
+
+def _type_of(value: Any) -> pa.DataType:
+    """JSON's own type. Arrow's inference would take "2024-01-01" for a time."""
+    if isinstance(value, list):
+        return pa.list_(_type_of(next((item for item in value if item is not None), None)))
+    return _SCALAR_TYPES.get(type(value), pa.null())
+
+
+class JsonLinesSource(LineSource):
+    def __init__(self, file: File, config: Config) -> None:
+        super().__init__(file, config)
+        types: dict[str, pa.DataType] = {}
+        count = 0
+        for count, record in enumerate(self._records(), 1):
+            for name, value in record.items():
+                if value is not None and types.get(name, pa.null()) in _UNTYPED:
+                    types[name] = _type_of(value)
+                types.setdefault(name, pa.null())
+            if count % _RECORDS_TO_NAME_COLUMNS == 0:
+                self.use(choose_columns(pa.schema(types), config, self.name))
+                if self.key_type and (self.id_type or not self.id_column):
+                    break
+        if count:
+            self.use(choose_columns(pa.schema(types), config, self.name))
+        self._schema = pa.schema({name: types[name] for name in (self.column, self.id_column) if name is not None})
+
+    def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
+        for block in blocks:
+            if len(lines := lines_of(block)):
+                try:
+                    table = self._read(lines)
+                except pa.ArrowInvalid as error:
+                    raise self._blame(lines, error) from None
+                ids = None if self.id_column is None else table[self.id_column].combine_chunks()
+                yield table[self.column].combine_chunks(), ids
+
+    def _records(self) -> Iterator[dict[str, Any]]:
+        for block in self.text.blocks(HEAD_BYTES):
+            for line in lines_of(block).to_pylist():
+                try:
+                    record = json.loads(line)
+                except (ValueError, RecursionError) as error:
+                    raise self._malformed(line, getattr(error, "msg", str(error))) from None
+                if not isinstance(record, dict):
+                    raise self._malformed(line, "it is not an object")
+                yield record
+
+    def _read(self, lines: pa.Array) -> pa.Table:
+        whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
+        content = pc.binary_join(whole, pa.scalar("\n", STRING))[0].as_buffer()
+        table = pyarrow.json.read_json(
+            pa.BufferReader(content),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=self._schema, unexpected_field_behavior="ignore"),
+        )
+        if len(table) != len(lines):
+            raise pa.ArrowInvalid("it is not exactly one object")
+        return table
+
+    def _blame(self, lines: pa.Array, error: Exception) -> InputError:
+        """Finds the first bad line by halving, since Arrow does not always say which it is."""
+        while True:
+            half = lines[: (len(lines) + 1) // 2]
+            try:
+                self._read(half)
+            except pa.ArrowInvalid as narrower:
+                if len(half) == 1:
+                    return self._malformed(half[0].as_py(), str(narrower).removesuffix(" in row 0"))
+                lines, error = half, narrower
+            else:
+                if len(lines) == 1:
+                    return InputError(f"Cannot read {self.name} as JSON Lines: {error}")
+                lines = lines[len(half) :]
+
+    def _malformed(self, line: str, reason: str) -> InputError:
+        remedy = "Each line must be one whole JSON object, with null for NaN, and a field must keep its type."
+        if line.lstrip().startswith("["):
+            remedy = "This is a JSON array. Write an object a line instead, as `jq -c '.[]'` does."
+        return InputError(f"{self.text.place_of(line.__eq__)} is not a valid record: {reason.rstrip('. ')}. {remedy}")

@@ -1,0 +1,227 @@
+"""Getting one job done for each shard, on whichever workers are alive."""
+
+import logging
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from raysgns.errors import TrainingError
+from raysgns.protocol.messages import (
+    Assignment,
+    Call,
+    Link,
+    PayloadLostError,
+    Runtime,
+    ServerLostError,
+    ShardPlan,
+    WorkerLostError,
+    ask_all,
+)
+
+log = logging.getLogger("raysgns")
+
+# A job that has cost this many workers is taken to be what kills them.
+MOST_ATTEMPTS = 5
+# A job is a straggler once it has taken this many times as long as it should, and this many seconds more.
+STRAGGLER_FACTOR, STRAGGLER_SECONDS = 3.0, 10.0
+# After this many times that long, its worker is taken to hang, and is replaced to free its CPUs.
+HUNG_FACTOR = 30
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Job:
+    arguments: tuple[Any, ...] = ()
+    weight: float = 1  # its size beside the others of its stage
+
+
+@dataclass
+class _Stage:
+    """One method, to be run once for each of some shards. Everything here is by shard."""
+
+    method: str
+    jobs: Mapping[int, Job]
+    payloads: int
+    results: dict[int, Any] = field(default_factory=dict)
+    undelivered: dict[int, Sequence[Any]] = field(default_factory=dict)  # the payloads of jobs that have ended
+    paces: dict[int, float] = field(default_factory=dict)  # seconds for a unit of weight
+    losses: Counter[int] = field(default_factory=Counter)
+
+
+@dataclass
+class _Attempt:
+    worker: Link
+    stage: _Stage
+    shard: int
+    started: float
+    is_rebuilding: bool  # the worker must read the shard first
+    is_late: bool = False  # nothing waits for it any longer
+
+
+class Crew:
+    """Keeps each shard on one worker, and moves it when that worker is lost, slow or overloaded."""
+
+    def __init__(self, runtime: Runtime, while_stalled: Callable[[], None]) -> None:
+        """`while_stalled` is called for as long as no worker is making progress. It may raise."""
+        self._runtime, self._while_stalled = runtime, while_stalled
+        self._serial = 0
+        self._plans: Sequence[ShardPlan] = ()
+        self._workers: set[Link] = set()
+        self._homes: dict[int, Link] = {}
+        self._informed: set[tuple[Link, int]] = set()  # who has which shard's current plan
+        self._holding: set[tuple[Link, int]] = set()
+        self._running: dict[Call, _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
+        self._paces: dict[str, dict[int, float]] = {}  # by method: those of its latest stage that has any
+        self._build_seconds: dict[int, float] = {}  # that a worker needs to take a shard over
+        self._unbuilt: set[int] = set()
+        self.events: Counter[str] = Counter()  # by the name of a field of Report
+
+    def begin_batch(self, plans: Sequence[ShardPlan]) -> None:
+        self._serial += 1
+        self._holding.clear()
+        self._build_seconds.clear()
+        self.revise(plans)
+
+    def revise(self, plans: Sequence[ShardPlan]) -> None:
+        """Each shard's next job is taken to be the one that builds what its plan adds."""
+        self._plans, self._unbuilt = plans, set(range(len(plans)))
+        self._informed.clear()
+
+    def run(
+        self, method: str, jobs: Mapping[int, Job], payloads: int, deliver: Callable[[int, Sequence[Any]], None]
+    ) -> dict[int, Any]:
+        """Runs a worker's method for each shard in `jobs`, and returns the results by shard.
+
+        `deliver` gets each job's payloads in shard order, whatever order the jobs end in.
+        """
+        stage = _Stage(method, jobs, payloads)
+        for attempt in self._running.values():
+            attempt.is_late = True
+        for shard in sorted(jobs):
+            while True:
+                self._hand_out(stage)
+                # A result is delivered one turn after it came, so that its worker has its next job first.
+                is_due = shard in stage.undelivered
+                for call in self._runtime.wait(list(self._running), 0 if is_due else _POLL_SECONDS):
+                    self._collect(call, stage)
+                self._judge_delays(stage)
+                if is_due:
+                    try:
+                        deliver(shard, stage.undelivered.pop(shard))
+                        break
+                    except PayloadLostError as error:
+                        del stage.results[shard]
+                        self._note_loss(stage, shard, error)
+        return dict(sorted(stage.results.items()))
+
+    def _hand_out(self, stage: _Stage) -> None:
+        workers = self._runtime.workers()
+        if lost := self._workers.difference(workers):
+            self.events["workers_lost"] += len(lost)
+        self._workers = set(workers)
+        late = [attempt for attempt in self._running.values() if attempt.is_late]
+        held_up = {attempt.worker for attempt in late}
+        able = [worker for worker in workers if worker not in held_up]
+        if not able:
+            self._while_stalled()
+            return
+        active = {attempt.shard for attempt in self._running.values() if not attempt.is_late}
+        for worker, shard in self._match(able, sorted(stage.jobs.keys() - stage.results.keys() - active)):
+            if any(attempt.stage is stage and attempt.shard == shard for attempt in late):
+                self.events["blocks_reassigned"] += 1
+                log.warning("The worker of shard %d is far behind. Another takes its place.", shard)
+            self._start(worker, stage, shard)
+
+    def _match(self, able: Sequence[Link], waiting: list[int]) -> list[tuple[Link, int]]:
+        """Pairs idle workers with waiting shards."""
+        idle = set(able) - {attempt.worker for attempt in self._running.values()}
+        if not idle or not waiting:
+            return []
+        loads = Counter(dict.fromkeys(able, 0))
+        loads.update(home for home in self._homes.values() if home in loads)
+        lightest, pairs = min(loads, key=loads.__getitem__), []
+        for shard in waiting:
+            home = self._homes.get(shard)
+            if home is None or home not in loads or loads[home] > loads[lightest] + 1:
+                if home is not None and home in loads:
+                    loads[home] -= 1
+                self._homes[shard] = home = lightest
+                loads[home] += 1
+                lightest = min(loads, key=loads.__getitem__)
+            if home in idle:
+                idle.remove(home)
+                pairs.append((home, shard))
+        return pairs
+
+    def _start(self, worker: Link, stage: _Stage, shard: int) -> None:
+        assignment = Assignment(self._serial, shard, None if (worker, shard) in self._informed else self._plans[shard])
+        is_rebuilding = shard in self._build_seconds and (worker, shard) not in self._holding
+        attempt = _Attempt(worker, stage, shard, time.monotonic(), is_rebuilding)
+        call = worker.submit(stage.method, assignment, *stage.jobs[shard].arguments, payloads=stage.payloads)
+        self._running[call] = attempt
+
+    def _collect(self, call: Call, stage: _Stage) -> None:
+        attempt = self._running.pop(call)
+        worker, shard, seconds = attempt.worker, attempt.shard, time.monotonic() - attempt.started
+        is_wanted = attempt.stage is stage and shard not in stage.results
+        try:
+            result = call.result()  # even if it is not wanted: that is how the runtime learns of a death
+        except (WorkerLostError, PayloadLostError, ServerLostError) as error:
+            if is_wanted:
+                if isinstance(error, ServerLostError):
+                    # A worker whose own node is failing says this too, and that is no reason to go back.
+                    ask_all(self._runtime.servers, "ping")
+                self._runtime.dismiss(worker)
+                self._note_loss(stage, shard, error)
+            return
+        except Exception:
+            if is_wanted:
+                raise
+            self._runtime.dismiss(worker)  # it may have left its shard half built
+            return
+        if not is_wanted:
+            return
+        stage.results[shard], stage.undelivered[shard] = result, call.payloads
+        self._homes[shard] = worker
+        self._informed.add((worker, shard))
+        self._holding.add((worker, shard))
+        if shard in self._unbuilt:
+            self._unbuilt.remove(shard)
+            self._build_seconds[shard] = self._build_seconds.get(shard, 0) + seconds
+        if not attempt.is_rebuilding:
+            stage.paces[shard] = seconds / max(stage.jobs[shard].weight, 1)
+            self._paces[stage.method] = stage.paces
+
+    def _judge_delays(self, stage: _Stage) -> None:
+        for call, attempt in list(self._running.items()):
+            seconds = time.monotonic() - attempt.started
+            if seconds <= STRAGGLER_SECONDS or seconds <= (allowed := self._allowed_seconds(attempt)):
+                continue
+            attempt.is_late = True
+            # The limit doubles with each loss, so that a job that is only slow gets its time in the end.
+            if seconds > HUNG_FACTOR * allowed * 2 ** attempt.stage.losses[attempt.shard]:
+                del self._running[call]
+                self._runtime.dismiss(attempt.worker)
+                if attempt.stage is stage and attempt.shard not in stage.results:
+                    self._note_loss(stage, attempt.shard, f"It gave no answer for {seconds:.0f} seconds.")
+
+    def _allowed_seconds(self, attempt: _Attempt) -> float:
+        if not (paces := attempt.stage.paces or self._paces.get(attempt.stage.method)):
+            return math.inf
+        # Another worker would have to build the shard first, so that time is allowed as well.
+        building = self._build_seconds.get(attempt.shard, 0) * (1 + attempt.is_rebuilding)
+        expected = statistics.median(paces.values()) * max(attempt.stage.jobs[attempt.shard].weight, 1) + building
+        return STRAGGLER_FACTOR * expected + STRAGGLER_SECONDS
+
+    def _note_loss(self, stage: _Stage, shard: int, reason: Exception | str) -> None:
+        stage.losses[shard] += 1
+        if stage.losses[shard] >= MOST_ATTEMPTS:
+            raise TrainingError(
+                f"{MOST_ATTEMPTS} workers in a row were lost on the same piece of shard {shard}. "
+                f"If they ran out of memory, use more workers or larger nodes. The last one: {reason}"
+            ) from None
+        log.warning("The worker of shard %d was lost. Its work will be done again.", shard)

@@ -1,0 +1,99 @@
+"""A model's report as one HTML file. The page is in page/, and draws itself from the facts gathered here."""
+
+import base64
+import json
+from collections.abc import Sequence
+from importlib import resources
+from string import Template
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from raysgns.errors import ModelError
+from raysgns.evaluation.cosines import unit
+from raysgns.evaluation.layout import flatten
+from raysgns.locations import Location, explaining
+from raysgns.model.model import Model
+from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.storage.report import Report
+
+# These keep the file to a few megabytes, whatever the model's size and age.
+_SEARCH_KEYS, _SEARCH_BYTES, _KEY_CHARACTERS = 10_000, 2_000_000, 80
+_MAP_KEYS, _FREQUENCY_POINTS = 500, 200
+_RUNS, _CURVE_POINTS, _DRIFT_POINTS = 30, 200, 1_000
+
+# Paths and addresses are left out, since a report is made to be passed around.
+_SHOWN_OPTIONS = (
+    *("objective", "vector_size", "window", "negative", "min_count", "sample", "epochs", "learning_rate"),
+    *("schedule", "incremental", "replay", "holdout", "num_workers", "threads", "num_servers"),
+)
+
+
+def write_report(model: Model, name: str, output: Location) -> None:
+    page = resources.files("raysgns.evaluation") / "page"
+    facts = json.dumps(_facts(model, name), ensure_ascii=False, separators=(",", ":"))
+    html = Template((page / "report.html").read_text("utf-8")).substitute(
+        style=(page / "report.css").read_text("utf-8"),
+        script="".join((page / script).read_text("utf-8") for script in ("charts.js", "neighbours.js", "report.js")),
+        facts=facts.replace("<", "\\u003c"),  # or a key could end the script element that holds it
+    )
+    with explaining(ModelError, f"write {output}"), output.replacing() as file:
+        file.write(html.encode(errors="replace"))
+
+
+def _facts(model: Model, name: str) -> dict[str, Any]:
+    runs = list(enumerate(model.reports, 1))
+    drift = [{"run": number} | report.drift.model_dump() for number, report in runs if report.drift]
+    return {
+        "name": name,
+        "finished": model.finished,
+        "objective": model.config.objective,
+        "keys": len(model.wv),
+        "documents": model.reports[-1].documents,
+        "runs": [_run(number, report) for number, report in runs[-_RUNS:]],
+        "drift": drift[-_DRIFT_POINTS:],
+        "frequencies": _frequencies(model.wv),
+    } | _frequent_keys(model.wv)
+
+
+def _run(number: int, report: Report) -> dict[str, Any]:
+    totals = report.model_dump(include={"kind", "started", "seconds", "kernel_seconds", "server_seconds"})
+    return totals | {
+        "number": number,
+        "summary": report.summary(),
+        "options": {name: report.options[name] for name in _SHOWN_OPTIONS if name in report.options},
+        "dropped": report.dropped(),
+        "curve": _thinned(report.curve),
+        "held_out": _thinned(report.held_out),
+    }
+
+
+def _thinned(points: Sequence[BaseModel]) -> list[dict[str, Any]]:
+    places = np.linspace(0, len(points) - 1, min(len(points), _CURVE_POINTS)).round().astype(int)
+    return [points[place].model_dump() for place in places]
+
+
+def _frequencies(words: KeyedVectors) -> list[tuple[int, int, str]]:
+    """Rank, count and key, at even steps of a logarithmic axis."""
+    ranks = np.unique(np.geomspace(1, len(words), _FREQUENCY_POINTS).round().astype(int)) if len(words) else ()
+    return [(int(rank), int(words.counts[rank - 1]), _text(words.index_to_key[rank - 1])) for rank in ranks]
+
+
+def _frequent_keys(words: KeyedVectors) -> dict[str, Any]:
+    vector_size = words.vectors.shape[1]
+    points = unit(words.vectors[: min(_SEARCH_KEYS, _SEARCH_BYTES // vector_size)])
+    # A byte a number, with each row scaled to fill it. The page normalises the rows again.
+    scaled = points / np.maximum(abs(points).max(axis=1, keepdims=True), 1e-30) * 127
+    return {
+        "vector_size": vector_size,
+        "frequent": [_text(key) for key in words.index_to_key[: len(points)]],
+        "vectors": base64.b64encode(scaled.round().astype(np.int8).tobytes()).decode(),
+        "map": flatten(points[:_MAP_KEYS]).astype(float).round(4).tolist(),
+    }
+
+
+def _text(key: Key) -> str:
+    """Integers become text too, because JavaScript would round those above 2^53."""
+    text = str(key)
+    return text if len(text) <= _KEY_CHARACTERS else text[: _KEY_CHARACTERS - 1] + "…"

@@ -1,0 +1,1 @@
+"""What the driver, the workers and the servers say to each other."""

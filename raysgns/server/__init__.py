@@ -1,0 +1,1 @@
+"""The processes that hold the model: its rows, and the catalogue of its keys."""

@@ -1,0 +1,203 @@
+"""Which keys have a row. Keys are admitted and evicted only between rounds."""
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array, derive_seed, empty, grown
+from raysgns.config import Config
+from raysgns.kernels.hash_table import ABSENT
+from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity
+from raysgns.vocab.messages import Lexicon, RowChanges, VocabularyState
+from raysgns.vocab.unigram import UnigramTable, keep_thresholds
+
+# In place of a row:
+PENDING, REMOVED = -1, -2
+
+
+class Vocabulary:
+    """Counts, the map from key to row, and the unigram table that follows the counts.
+
+    No result depends on the order in which keys were first seen, so it does not matter how the
+    corpus was divided, or whether the vocabulary was stored and loaded on the way.
+    """
+
+    def __init__(self, config: Config, key_type: pa.DataType) -> None:
+        self._config = config
+        self._counter = KeyCounter(key_type)
+        self._rows = empty(np.int32)  # by key number
+        self._row_counts = empty(np.int64)  # by row: the counts that the unigram table follows
+        self._free = empty(np.int32)  # sorted
+        self._touched: list[Array] = []  # key numbers counted since the last admission
+        self._total = 0
+        self.row_count = 0
+        self.unigram = UnigramTable(config.unigram_table_size, config.ns_exponent)
+
+    def __len__(self) -> int:
+        return self.row_count - len(self._free)
+
+    @property
+    def error(self) -> int:
+        return self._counter.error
+
+    def highest_count(self) -> int:
+        return int(self._counter.counts.max(initial=0))
+
+    def observe(self, tally: Tally) -> None:
+        """Counts one shard of a batch."""
+        self._touched.append(self._add(tally))
+        capacity = counter_capacity(self._config.max_vocab_size)
+        if capacity and len(self._counter.index) > 2 * capacity:  # twice: pruning is then rare enough to be cheap
+            self._forget(self._counter.prune(capacity))
+
+    def admit(self, seed: int) -> RowChanges:
+        """Ends a batch's counting: gives rows to the keys that now earn one, and updates the unigram table."""
+        random = np.random.default_rng(seed)
+        rows, counts, cap = self._key_rows(), self._counter.counts, self._config.max_vocab_size
+        touched = np.concatenate([empty(np.int32), *self._touched])
+        # Asked for counts, NumPy sorts, which is several times as fast as its hashing.
+        numbers = np.arange(len(rows)) if cap else np.unique(touched, return_counts=True)[0]
+        self._touched = []
+        entering = self._ranked(numbers[(rows[numbers] == PENDING) & (counts[numbers] >= self._config.min_count)])
+        freed = empty(np.int32)
+        if cap and len(self) + len(entering) > cap:
+            # The sort is stable, so a tie leaves a row with its present owner.
+            rivals = np.concatenate([self._ranked(np.flatnonzero(rows >= 0)), entering])
+            rivals = rivals[np.argsort(-counts[rivals], kind="stable")]
+            entering = rivals[:cap][rows[rivals[:cap]] == PENDING]
+            freed = self._evict(rivals[cap:][rows[rivals[cap:]] >= 0], PENDING, random)
+        started = self._place(entering)
+
+        live = numbers[rows[numbers] >= 0]
+        live = live[np.argsort(rows[live])]
+        before = self._row_counts[rows[live]]
+        self._row_counts[rows[live]] = counts[live]
+        self._total += int((counts[live] - before).sum())
+        self.unigram.grow(rows[live], before, self._row_counts[: self.row_count], random)
+        return RowChanges(started, self._counter.index.hashes[entering], freed, self.row_count)
+
+    def adopt(self, keys: pa.Array) -> tuple[RowChanges, Array]:
+        """Gives rows to keys whatever their counts. Also returns which of `keys` those were: the first of equals."""
+        zeros = np.zeros(len(keys), np.int64)
+        numbers, firsts = np.unique(self._add(Tally(keys, zeros, zeros)), return_index=True)
+        is_new = self._rows[numbers] == PENDING
+        started = self._place(numbers[is_new])
+        return RowChanges(
+            started, self._counter.index.hashes[numbers[is_new]], empty(np.int32), self.row_count
+        ), firsts[is_new]
+
+    def remove(self, keys: pa.Array) -> RowChanges:
+        """Takes keys out, and keeps them out until they are restored."""
+        zeros = np.zeros(len(keys), np.int64)
+        numbers = np.unique(self._add(Tally(keys, zeros, zeros)))
+        random = np.random.default_rng(derive_seed(self._config.seed, self._total))
+        freed = self._evict(numbers[self._rows[numbers] >= 0], REMOVED, random)
+        self._rows[numbers] = REMOVED
+        self._counter.counts[numbers] = self._counter.residuals[numbers] = 0
+        return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
+
+    def restore(self, keys: pa.Array) -> int:
+        """Lets removed keys be counted again, from zero. Returns how many there were."""
+        numbers = np.unique(self._counter.index.find(keys))
+        numbers = numbers[numbers != ABSENT]
+        numbers = numbers[self._rows[numbers] == REMOVED]
+        self._rows[numbers] = PENDING
+        return len(numbers)
+
+    def decay(self, factor: float, seed: int) -> None:
+        """Scales the counts. Rounding is random, or else small counts would fade too fast or never."""
+        counter, rows = self._counter, self._key_rows()
+        dither = ((counter.index.hashes ^ np.uint64(seed)) >> np.uint64(11)) / 2**53
+        floor = (rows >= 0) & (counter.counts > 0)
+        counter.counts[:] = np.maximum(counter.counts * factor + dither, floor)
+        counter.residuals[:] = counter.residuals * factor + dither
+        counter.error = int(np.ceil(counter.error * factor))
+        self._forget(counter.counts > 0)
+        self._derive_row_counts()
+        self.unigram.rebuild(self._row_counts)
+
+    def reconsider(self) -> None:
+        """Follows changed options: every key is a candidate again, and the unigram table is rebuilt."""
+        self._touched = [np.arange(len(self._counter.index))]
+        self.unigram.rebuild(self._row_counts[: self.row_count])
+
+    def lexicon(self, keys: pa.Array | None, limit: int | None = None) -> Lexicon:
+        """Those of `keys` that have rows, or with None all that do; at most the `limit` most frequent."""
+        numbers = np.arange(len(self._counter.index)) if keys is None else self._counter.index.find(keys)
+        numbers = numbers[numbers != ABSENT]
+        numbers = self._ranked(numbers[self._rows[numbers] >= 0])[:limit]
+        keep = keep_thresholds(self._counter.counts[numbers], self._total, self._config.sample)
+        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], keep)
+
+    def state(self) -> VocabularyState:
+        rows, tally = self._key_rows(), self._counter.tally()
+        table = pa.table({"key": tally.keys, "count": tally.counts, "row": rows, "residual": tally.residuals})
+        live = np.flatnonzero(rows >= 0)
+        return VocabularyState(
+            table.take(live[np.lexsort((rows[live], -tally.counts[live]))]),
+            table.filter((rows == PENDING) & (tally.counts > 0)).drop_columns("row"),
+            table.filter(rows == REMOVED).select(["key"]),
+            self.unigram.slots,
+            self.unigram.z,
+            self.error,
+            self.row_count,
+        )
+
+    def load(self, state: VocabularyState) -> None:
+        for table, row in ((state.live, 0), (state.pending, PENDING), (state.removed, REMOVED)):
+            columns = {name: table[name].to_numpy() for name in table.column_names if name != "key"}
+            zeros = np.zeros(len(table), np.int64)
+            keys = table["key"].cast(self._counter.index.key_type).combine_chunks()
+            numbers = self._add(Tally(keys, columns.get("count", zeros), columns.get("residual", zeros)))
+            self._rows[numbers] = columns.get("row", row)
+        self._counter.error, self.row_count = state.error, state.row_count
+        self._derive_row_counts()
+        is_free = np.ones(self.row_count, bool)
+        is_free[state.live["row"].to_numpy()] = False
+        self._free = np.flatnonzero(is_free).astype(np.int32)
+        self.unigram = UnigramTable(
+            self._config.unigram_table_size, self._config.ns_exponent, np.array(state.unigram), state.z
+        )
+
+    def _key_rows(self) -> Array:
+        return self._rows[: len(self._counter.index)]
+
+    def _add(self, tally: Tally) -> Array:
+        numbers = self._counter.add(tally)
+        self._rows = grown(self._rows, len(self._counter.index), PENDING)
+        removed = numbers[self._rows[numbers] == REMOVED]
+        self._counter.counts[removed] = self._counter.residuals[removed] = 0
+        return numbers
+
+    def _ranked(self, numbers: Array) -> Array:
+        return numbers[np.lexsort((self._counter.index.hashes[numbers], -self._counter.counts[numbers]))]
+
+    def _forget(self, worth_counting: Array) -> None:
+        kept = worth_counting | (self._key_rows() != PENDING)
+        self._rows = self._key_rows()[kept]
+        self._counter.keep(kept)
+        if self._touched:
+            self._touched = [np.arange(len(self._rows))]  # the numbers have changed
+
+    def _derive_row_counts(self) -> None:
+        live = self._key_rows() >= 0
+        self._row_counts = np.zeros(self.row_count, np.int64)
+        self._row_counts[self._key_rows()[live]] = self._counter.counts[live]
+        self._total = int(self._row_counts.sum())
+
+    def _place(self, numbers: Array) -> Array:
+        reused, self._free = self._free[: len(numbers)], self._free[len(numbers) :]
+        added = np.arange(self.row_count, self.row_count + len(numbers) - len(reused), dtype=np.int32)
+        self.row_count += len(added)
+        self._row_counts = grown(self._row_counts, self.row_count)
+        self._rows[numbers] = np.concatenate([reused, added])
+        return self._rows[numbers]
+
+    def _evict(self, numbers: Array, status: int, random: np.random.Generator) -> Array:
+        rows = np.sort(self._rows[numbers])
+        if len(rows):
+            before = self._row_counts[rows]
+            self._rows[numbers], self._row_counts[rows] = status, 0
+            self._total -= int(before.sum())
+            self._free = np.union1d(self._free, rows)
+            self.unigram.evict(rows, before, self._row_counts[: self.row_count], random)
+        return rows

@@ -1,0 +1,124 @@
+"""The JSON side of the stored format. docs/format.md describes it."""
+
+import json
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel, Field, ValidationError
+
+from raysgns.errors import ModelError
+from raysgns.locations import Location, explaining
+from raysgns.storage.report import Report
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+VERSION_FOLDER = r"v\d+-[0-9a-f]{8}"
+
+KeyType = Literal["string", "int64"]
+
+
+def type_name(kind: pa.DataType | None) -> KeyType:
+    return "int64" if kind is not None and pa.types.is_integer(kind) else "string"
+
+
+def arrow_type(name: KeyType) -> pa.DataType:
+    return pa.int64() if name == "int64" else pa.large_string()
+
+
+class Version(BaseModel):
+    """One whole copy of a model, in a folder of its own."""
+
+    folder: str = Field(pattern=f"^{VERSION_FOLDER}$")
+    files: dict[str, int]  # sizes, so that a missing or shortened file is found on loading
+    objective: str
+    vector_size: int
+    key_type: KeyType
+    id_type: KeyType | None  # None if there is no table of documents
+    keys: int
+    documents: int
+    rows: dict[str, int]  # by table, counting rows that are free
+    parts: int  # row r of a table is row r // parts of its part r % parts
+    unigram_z: float
+    count_error: int
+
+
+class State(BaseModel):
+    """A version's state.json: what the driver knows of a model's past."""
+
+    options: dict[str, Any] = {}  # those that the user gave, for the next update to inherit
+    settled: dict[str, Any] = {}  # all options, as the last run that trained used them
+    document_rate: float = 0  # where inference starts
+    rows_read: int = 0
+    tokens_trained: int = 0
+    reports: list[Report] = []
+
+
+class Position(BaseModel):
+    """How far a run has come."""
+
+    batch: int = 0
+    counted: bool = False  # whether the batch's keys and documents are in the model already
+    epoch: int = 0
+    fraction: float = 0  # of the epoch
+    first_batch_tokens: int = 0
+    lowest_loss: float | None = None
+    losses_since_lowest: int = 0
+
+
+class InputFile(BaseModel):
+    url: str
+    digest: str
+    group: int  # which of the run's inputs it was found under
+
+
+class Run(BaseModel):
+    """What it takes to finish an interrupted run."""
+
+    given: dict[str, Any]
+    settled: dict[str, Any]
+    files: list[InputFile] | None  # None if the input was in memory
+    base: str | None = None  # the folder of the model that it updates
+    base_version: str | None = None
+    rows_before: int = 0
+    position: Position = Position()
+    report: Report
+
+
+class Checkpoint(BaseModel):
+    run: Run
+    version: Version | None = None  # None until the first checkpoint is written
+
+
+class Manifest(BaseModel):
+    format: Literal["raysgns"] = "raysgns"
+    format_version: int = FORMAT_VERSION
+    generation: int = 0
+    model: Version | None = None
+    checkpoint: Checkpoint | None = None
+
+
+def find_manifest(folder: Location) -> Manifest | None:
+    location = folder / MANIFEST
+    with explaining(ModelError, f"read {location}"):
+        try:
+            location.fs.invalidate_cache()
+            text = location.fs.cat_file(location.path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+    try:
+        content = json.loads(text)
+        if not isinstance(content, dict) or content.get("format") != "raysgns":
+            raise ModelError(f"{location} is not the manifest of a raysgns model.")
+        if isinstance(version := content.get("format_version"), int) and version > FORMAT_VERSION:
+            raise ModelError(
+                f"{folder} has format version {version}, but this release reads {FORMAT_VERSION}. Upgrade raysgns."
+            )
+        return Manifest.model_validate(content)
+    except (ValueError, ValidationError) as error:
+        raise ModelError(f"{location} is damaged: {' '.join(str(error).split())[:200]}") from None
+
+
+def read_manifest(folder: Location) -> Manifest:
+    if (manifest := find_manifest(folder)) is None:
+        raise ModelError(f"There is no model at {folder}: it has no {MANIFEST}.")
+    return manifest

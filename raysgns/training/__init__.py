@@ -1,1 +1,0 @@
-"""The training loop, its workers and its servers: plain classes that know nothing of Ray."""

@@ -1,0 +1,134 @@
+"""One shard of one batch on a worker, from its plan to tokens that can be trained on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array, empty
+from raysgns.config import Config
+from raysgns.corpus.holdout import held_out_rows
+from raysgns.corpus.scratch import ScratchArray
+from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
+from raysgns.corpus.tokenize import Tokens, as_keys, tokenize
+from raysgns.parallel import map_on_threads
+from raysgns.protocol.messages import Link, ShardPlan, ShardReport, ask
+from raysgns.server.document_ids import DocumentTally
+from raysgns.vocab.counter import Tally, counter_capacity
+from raysgns.vocab.index import KeyIndex
+from raysgns.vocab.messages import Lexicon
+from raysgns.vocab.unigram import keep_thresholds, weights
+from raysgns.worker.shard import Shard, ShardWriter
+
+
+class Ingest:
+    """The steps come in order: construction reads, `bind` looks keys up, and `document_rows` ids.
+
+    Between them the coordinator has the servers admit keys and documents. A worker that takes a
+    shard over runs the same steps, and what they report is ignored.
+    """
+
+    def __init__(self, plan: ShardPlan, config: Config) -> None:
+        self.plan, self._config = plan, config
+        self._writer = ShardWriter(plan.key_type, counter_capacity(config.max_vocab_size))
+        self._held_writer = ShardWriter(plan.key_type, None)
+        self._tallies: Counter[str] = Counter()
+        self._shard: Shard | None = None
+        self.held_out: tuple[Shard, Array] | None = None  # with each of its keys' weight as a negative
+        self._document_rows: Array | None = None
+        spans = self._read(plan.splits, is_new=True)
+        self.report = ShardReport(self._tallies, spans)
+        self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
+
+    def tally(self) -> Tally:
+        return self._writer.tally()
+
+    def bind(self, catalogue: Link) -> Shard:
+        if self._shard is None:
+            self._read(self.plan.replayed, is_new=False)
+            self._shard = self._writer.finish(ask(catalogue, "vocabulary.lexicon", self._writer.distinct_keys()))
+            self._bind_held_out(catalogue)
+        return self._shard
+
+    def describe(self, catalogue: Link) -> tuple[ShardReport, DocumentTally | None]:
+        """What there is to train on now that keys have rows, and the documents that should get one."""
+        shard = self.bind(catalogue)
+        known = shard.known_tokens()[: self._new_rows]
+        tallies = Counter(
+            tokens_replayed=len(shard.tokens) - self._new_tokens,
+            tokens_without_vector=self._new_tokens - int(known.sum()),
+            rows_without_known_tokens=len(known) - int(np.count_nonzero(known)) - self._tallies["rows_held_out"],
+        )
+        documents = None
+        if self.plan.id_type is not None:
+            ids, positions = self._writer.identify(self.plan.origins, self.plan.id_type)
+            has_id = ids[: self._new_rows].is_valid().to_numpy(zero_copy_only=False)
+            tallies["documents_without_id"] = int(np.count_nonzero(known[~has_id]))
+            wanted = np.flatnonzero(has_id & (known > 0))
+            documents = DocumentTally(ids.take(wanted), known[wanted], positions[wanted])
+        return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), documents
+
+    def document_rows(self, catalogue: Link) -> Array:
+        """Each row's row in the table of documents, or -1. It is empty if there is no such table."""
+        if self.plan.id_type is None:
+            return empty(np.int32)
+        if self._document_rows is None:
+            ids, _ = self._writer.identify(self.plan.origins, self.plan.id_type)
+            rows = np.full(len(ids), -1, np.int32)
+            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = ask(catalogue, "documents.rows", ids.drop_null())
+            scratch = ScratchArray(np.int32)
+            scratch.append(rows)
+            self._document_rows = scratch.mapped()
+        return self._document_rows
+
+    def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
+        def split_text(read: tuple[Source, Chunk]) -> Tokens:
+            return tokenize(read[1].texts, self._config.tokenizer, self.plan.key_type, read[0].name)
+
+        # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
+        return map_on_threads(split_text, read_splits(splits), min(self._config.threads or 1, 4))
+
+    def _read(self, splits: list[Split], is_new: bool) -> list[tuple[Span, int]]:
+        spans = []
+        for (source, chunk), tokens in self._tokenized(splits):
+            values, lengths = tokens.values, tokens.lengths
+            if is_new:
+                self._tallies.update(
+                    rows_read=len(chunk),
+                    tokens_read=len(values),
+                    rows_null=tokens.null_rows,
+                    tokens_null=tokens.null_tokens,
+                )
+            if self._config.holdout:
+                held = held_out_rows(tokens, self._config.holdout)
+                held_tokens = pa.array(np.repeat(held, lengths))
+                if is_new:
+                    self._held_writer.append(values.filter(held_tokens), lengths[held])
+                    self._tallies.update(rows_held_out=int(held.sum()), tokens_held_out=held_tokens.true_count)
+                values, lengths = values.filter(np.repeat(~held, lengths)), np.where(held, 0, lengths)
+            self._writer.append(values, lengths)
+            if self.plan.id_type is not None:
+                self._writer.name_rows(
+                    chunk.span, None if chunk.ids is None else as_keys(chunk.ids, self.plan.id_type, source.name)
+                )
+            spans.append((chunk.span, len(values)))
+        return spans
+
+    def _bind_held_out(self, catalogue: Link) -> None:
+        """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
+        for _, tokens in self._tokenized(self.plan.validation):
+            self._held_writer.append(tokens.values, tokens.lengths)
+        if self._held_writer.token_count:
+            tally = self._held_writer.tally()
+            known: Lexicon = ask(catalogue, "vocabulary.lexicon", tally.keys)
+            numbers = KeyIndex.of(tally.keys).find(known.keys)
+            order = np.argsort(numbers)
+            counts = tally.counts[numbers[order]]
+            keep = keep_thresholds(counts, int(counts.sum()), self._config.sample)
+            if len(counts):
+                shard = self._held_writer.finish(
+                    replace(known, keys=known.keys.take(order), rows=known.rows[order], keep=keep)
+                )
+                self.held_out = shard, weights(counts, self._config.ns_exponent)

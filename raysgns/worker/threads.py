@@ -1,0 +1,74 @@
+"""Training one block on all of a worker's threads."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from raysgns.arrays import Array
+from raysgns.kernels.hogwild import share_changes
+from raysgns.kernels.rows import Rows
+from raysgns.kernels.windows import Epoch, Slots, Windows, draw_windows
+from raysgns.objectives.base import Objective, Tables
+from raysgns.protocol.messages import Block
+from raysgns.settings import KEY_TABLES
+
+# Threads take this many tokens at a time, and share their private rows after each stretch.
+STRETCH_TOKENS = 16_384
+HOT_ROWS = 1_024
+
+
+def private_slots(threads: int) -> int:
+    """The slots at the start of a key table that are kept for the threads' copies of hot rows."""
+    return HOT_ROWS * threads if threads > 1 else 0
+
+
+def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:
+    """The range of `epoch.order` that holds the positions start:stop."""
+    return int(epoch.ends.searchsorted(start, "right")), int(epoch.ends.searchsorted(stop)) + 1
+
+
+def train_block(
+    objective: Objective, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block, threads: int
+) -> tuple[float, int]:
+    """Returns (loss, its terms). `frequent` lists slots that both key tables have, most frequent first."""
+    hot = frequent[: HOT_ROWS if threads > 1 else 0].astype(np.int64)
+    if len(hot):
+        alias = np.arange(max(len(tables[name].sums) for name in KEY_TABLES), dtype=np.int32)
+        alias[hot] = np.arange(len(hot))
+        slots = slots._replace(by_id=alias.take(slots.by_id), negatives=alias.take(slots.negatives), hot=len(hot))
+    length = block.stop - block.start
+    stretch = STRETCH_TOKENS if threads == 1 else min(STRETCH_TOKENS, max(256, length // (4 * threads)))
+    starts = itertools.count(block.start, stretch)  # shared: taking its next value is atomic
+
+    def rate_at(position: int) -> float:
+        return block.rates[0] + (block.rates[1] - block.rates[0]) * (position - block.start) / length
+
+    def work(thread: int) -> tuple[float, int]:
+        offset, step = thread * HOT_ROWS, objective.stepper(tables)
+        windows = Windows.allocate(stretch, epoch.window, objective.sharing)
+        # Copies that have gained nothing, so that sharing them only fills them.
+        before = {name: Rows.allocate(len(hot), objective.config.vector_size) for name in KEY_TABLES if len(hot)}
+        for rows in before.values():
+            rows.sums[:] = np.inf
+
+        def share(rate: float) -> None:
+            for name, rows in before.items():
+                share_changes(tables[name], hot, offset, rows, objective.damping(rate), objective.on_sphere)
+
+        share(0.0)
+        loss, terms = 0.0, 0
+        while (start := next(starts)) < block.stop:
+            stop = min(start + stretch, block.stop)
+            count = draw_windows(
+                epoch, slots, places(epoch, start, stop), start, stop, objective.sharing, offset, windows
+            )
+            stretch_loss, stretch_terms = step(windows, count, (rate_at(start), rate_at(stop)))
+            loss, terms = loss + stretch_loss, terms + stretch_terms
+            share(rate_at(stop))
+        return loss, terms
+
+    with ThreadPoolExecutor(threads) as pool:
+        others = [pool.submit(work, thread) for thread in range(1, min(threads, -(-length // stretch)))]
+        results = [work(0), *(other.result() for other in others)]
+    return sum(loss for loss, _ in results), sum(terms for _, terms in results)

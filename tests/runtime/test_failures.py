@@ -1,0 +1,241 @@
+"""Real losses on a real Ray cluster of several nodes. Every run must end as an undisturbed one does."""
+
+import os
+import signal
+import threading
+import uuid
+from contextlib import suppress
+
+import psutil
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+import raysgns
+from raysgns.driver import dispatcher
+from raysgns.runtime.actors import RayRuntime
+from raysgns.runtime.links import ActorLink
+from tests.clusters import eventually
+from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled
+from tests.support import fingerprint, train
+
+HEAD_CPUS = 2
+
+
+@pytest.fixture(scope="module")
+def shared_cluster():
+    # A killed node refuses connections, so it fails its checks at once. One that is only slow has a minute for each.
+    checks = {"initial_delay_ms": 0, "period_ms": 200, "timeout_ms": 60_000, "failure_threshold": 3}
+    config = {f"health_check_{name}": value for name, value in checks.items()}
+    config["worker_niceness"] = 0  # or else they starve on a busy machine
+    cluster = Cluster(shutdown_at_exit=False)
+    try:
+        cluster.add_node(num_cpus=HEAD_CPUS, include_dashboard=False, _system_config=config)
+        ray.init(cluster.address, log_to_driver=False)
+        yield cluster
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def cluster(shared_cluster, monkeypatch):
+    """Each test also shows that the caller's connection stays open, and that no actor is left."""
+    monkeypatch.setattr(dispatcher, "STRAGGLER_SECONDS", 600)  # a busy machine must not look like a fault
+    yield shared_cluster
+    for node in list(shared_cluster.worker_nodes):
+        shared_cluster.remove_node(node, allow_graceful=False)
+    assert ray.is_initialized()
+    eventually(lambda: all(actor["State"] == "DEAD" for actor in ray._private.state.actors().values()), "actors to end")
+
+
+@pytest.fixture
+def intercept(monkeypatch):
+    """Sets a function that gets each of the driver's calls just before it is made."""
+    submit = ActorLink.submit
+
+    def install(before):
+        def intercepted(link, method, *arguments, payloads=0):
+            after = before(link, method, arguments)
+            call = submit(link, method, *arguments, payloads=payloads)
+            if after:
+                after()
+            return call
+
+        monkeypatch.setattr(ActorLink, "submit", intercepted)
+
+    return install
+
+
+def alive(role):
+    actors = ray._private.state.actors().values()
+    return sorted(
+        (actor for actor in actors if actor["State"] == "ALIVE" and f"-{role}-" in actor["Name"]),
+        key=lambda actor: actor["Name"],
+    )
+
+
+def await_workers(count):
+    """Calls are answered in order, so after these the run has heard from each worker too."""
+    eventually(lambda: len(alive("worker")) == count, f"{count} workers")
+    ray.get([ray.get_actor(actor["Name"]).node.remote() for actor in alive("worker")])
+
+
+def process_of(link):
+    return psutil.Process(ray._private.state.actors(link.actor._actor_id.hex())["Pid"])
+
+
+def kill(actor):
+    os.kill(actor["Pid"], signal.SIGKILL)
+
+
+def test_workers_killed_in_ingest_and_in_a_round(tmp_path, corpus, intercept):
+    scenario = Scenario(tmp_path, corpus, "spherical", "update")
+    assert scenario.report.tokens_replayed
+    doomed, calls = [("read", 1), ("train", 5)], []
+
+    def kill_during_call(link, method, arguments):
+        calls.append(method)
+        if doomed and doomed[0] == (method, calls.count(method)):
+            del doomed[0]
+            process = process_of(link)
+            process.suspend()  # so that it cannot finish first
+            return process.kill
+
+    intercept(kill_during_call)
+    model = scenario.run(use_ray=True)
+    scenario.check(model)
+    assert not doomed
+    assert (model.report.workers_lost, model.report.servers_lost) == (2, 0)
+    assert "Lost     2 workers" in model.report.summary()
+
+
+def test_a_node_joins_late_takes_a_shard_and_is_lost_with_its_result(tmp_path, corpus, cluster, intercept):
+    # Rows this long are too much to send with the reply, so they stay in the node's object store.
+    scenario = Scenario(tmp_path, corpus, "sgns", "train", vector_size=512, epochs=2)
+    nodes, newcomer_trained = [], []
+
+    def add_node(progress):
+        if progress.round == 1:
+            await_workers(HEAD_CPUS)
+            nodes.append(cluster.add_node(num_cpus=1, labels={"ray.io/market-type": "spot"}))
+            await_workers(HEAD_CPUS + 1)
+
+    def remove_node_before_fold(link, method, arguments):
+        if method == "train" and nodes and ray.get(link.locate().reference) == nodes[0].node_id:
+            newcomer_trained.append(arguments[0].shard)
+        if method == "fold" and nodes and len(newcomer_trained) == 3 and arguments[0] == newcomer_trained[-1]:
+            assert ray.experimental.get_object_locations([arguments[1]])[arguments[1]]["node_ids"] == [nodes[0].node_id]
+            cluster.remove_node(nodes.pop(), allow_graceful=False)
+
+    intercept(remove_node_before_fold)
+    model = scenario.run(use_ray=True, on_round=add_node)
+    scenario.check(model)
+    assert len(newcomer_trained) == 3 and not nodes
+    assert (model.report.workers_lost, model.report.servers_lost) == (1, 0)
+
+
+def test_one_of_three_servers_killed_before_any_checkpoint(tmp_path, corpus):
+    scenario, rounds = Scenario(tmp_path, corpus, "sgns", "update", num_workers=2), []
+
+    def kill_server(progress):
+        rounds.append(progress.round)
+        if rounds == [1, 2]:
+            kill(alive("server")[2])
+
+    model = scenario.run(use_ray=True, num_servers=3, on_round=kill_server)
+    scenario.check(model)
+    assert rounds[:4] == [1, 2, 1, 2]
+    assert (model.report.workers_lost, model.report.servers_lost) == (0, 1)
+
+
+def test_a_server_killed_before_and_after_a_checkpoint_of_a_stream(tmp_path, corpus):
+    scenario, seen = Scenario(tmp_path, corpus, "spherical", "stream", num_workers=2), []
+
+    def kill_server(progress):
+        seen.append(progress)
+        if progress.round in (1, 4) and [earlier.round for earlier in seen].count(progress.round) == 1:
+            kill(alive("server")[0])  # so the checkpoint that follows this round fails
+
+    model = scenario.run(use_ray=True, checkpoint_seconds=0, on_round=kill_server)
+    scenario.check(model)
+    assert [progress.round for progress in seen[:7]] == [1, 1, 2, 3, 4, 4, 5]
+    assert seen[4].batch > 1
+    assert model.report.servers_lost == 2
+
+
+def test_a_stopped_worker_is_overtaken(tmp_path, corpus, monkeypatch):
+    scenario, stopped = Scenario(tmp_path, corpus, "sgns", "incremental", num_workers=2), []
+    monkeypatch.setattr(dispatcher, "HUNG_FACTOR", 10_000)
+
+    def stop_worker(progress):
+        if progress.round == 1:
+            await_workers(2)
+        if progress.round == 5:
+            monkeypatch.setattr(dispatcher, "STRAGGLER_SECONDS", 1)
+            stopped.append(psutil.Process(alive("worker")[0]["Pid"]))
+            stopped[0].suspend()
+
+    model = scenario.run(use_ray=True, on_round=stop_worker)
+    scenario.check(model)
+    assert model.report.blocks_reassigned == 1 and model.report.workers_lost == 0
+    eventually(lambda: has_ended(stopped[0]), "the stopped worker to be ended")
+
+
+def test_a_block_that_fails_stops_the_run_with_its_reason(tmp_path, intercept):
+    (tmp_path / "text.txt").write_bytes(b"some plain words\n" * 100_000 + b"caf\xe9\n")
+    calls = []
+    intercept(lambda link, method, arguments: calls.append(method))
+    with pytest.raises(raysgns.InputError, match=r"text\.txt.*(?i:utf-8)") as caught:
+        train(tmp_path / "text.txt", tmp_path / "model", use_ray=True, num_workers=1)
+    assert calls.count("read") == 1
+    assert "Traceback" not in str(caught.value)
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_signal_ends_the_wait_for_a_worker(tmp_path, corpus, monkeypatch):
+    """It comes while the driver is inside Ray, which has its own way with signals."""
+    cpus = ray.util.placement_group([{"CPU": HEAD_CPUS}])
+    cpus.wait(240)
+    wait, timer = RayRuntime.wait, threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGTERM))
+
+    def signal_during_wait(runtime, calls, seconds):
+        if seconds and timer.ident is None:
+            timer.start()
+        return wait(runtime, calls, 5 * seconds)
+
+    monkeypatch.setattr(RayRuntime, "wait", signal_during_wait)
+    try:
+        with pytest.raises(KeyboardInterrupt, match=r"0 round.*resume") as caught:
+            train(corpus, tmp_path / "model", use_ray=True, num_workers=1)
+    finally:
+        ray.util.remove_placement_group(cpus)
+    assert caught.value.signal_number == signal.SIGTERM
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def marked_processes(mark):
+    environments = (process.info["environ"] or {} for process in psutil.process_iter(["environ"]))
+    return [environment for environment in environments if environment.get("RAYSGNS_TEST_MARK") == mark]
+
+
+def test_ctrl_c_then_sigterm_then_sigkill_of_the_driver(tmp_path, corpus, cluster):
+    """The first two drivers start a Ray of their own, whose processes a signal to the group must spare."""
+    model, mark = tmp_path / "model", uuid.uuid4().hex
+    options = {"objective": "spherical", "num_workers": 1, "epochs": 8}  # a round an epoch
+    # Without SPT_NOENV, a worker's new title would overwrite the environment that shows the mark.
+    environment = os.environ | {"RAYSGNS_TEST_MARK": mark, "SPT_NOENV": "1", "RAY_worker_niceness": "0"}
+    start = ("train", corpus, "-o", model, "--address=local", *flags(**options))
+    for number, rounds, arguments in ((signal.SIGINT, 2, start), (signal.SIGTERM, 4, ("resume", model))):
+        assert_stopped_cleanly(run_signalled(number, rounds, *arguments, env=environment), number, rounds)
+        eventually(lambda: not marked_processes(mark), "Ray's processes to end")
+        assert raysgns.load(model, checkpoint=True).report.rounds == rounds
+
+    killed = run_signalled(signal.SIGKILL, 6, "resume", model, f"--address={cluster.address}")
+    assert killed.returncode == -signal.SIGKILL, killed.stderr
+    assert fingerprint(raysgns.resume(model)) == fingerprint(train(corpus, **options))
