@@ -2,7 +2,8 @@
 
 from raysgns.cli.flags import choices, flag_name
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config, allowed_values, shown_default
-from raysgns.settings import DEFAULTS, Defaults
+from raysgns.objectives import OBJECTIVES
+from raysgns.objectives.base import Defaults
 
 
 def _names(options: frozenset[str]) -> str:
@@ -28,8 +29,9 @@ defaults for the rest. It does not keep {_names(MACHINE_OPTIONS | ONE_RUN_OPTION
         print(f"| `{name}` | `{flags}` | {shown_default(field)} | {values} | {field.description} |")
     print("\n## Defaults by kind of run\n")
     print(f"| objective | run | {' | '.join(Defaults._fields)} |\n|---|---|{'---|' * len(Defaults._fields)}")
-    for (objective, kind), defaults in DEFAULTS.items():
-        print(f"| {objective} | {kind} | {' | '.join(str(value or '') for value in defaults)} |")
+    for name, objective in OBJECTIVES.items():
+        for kind, defaults in objective.defaults.items():
+            print(f"| {name} | {kind} | {' | '.join(map(str, defaults))} |")
 
 
 if __name__ == "__main__":

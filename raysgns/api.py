@@ -5,7 +5,9 @@ import tempfile
 from collections.abc import Iterable
 from typing import Any
 
+from raysgns import runtime
 from raysgns.config import Config, gather_options
+from raysgns.driver import run
 from raysgns.driver.progress import Callback, Observers
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
@@ -30,15 +32,13 @@ def train(
     are the options of `Config`, and win over `config`. A callback gets a `Progress`, and ends the
     run by returning True.
     """
-    from raysgns.driver import run as runs
-
-    settings, observers = gather_options(config, options), Observers(on_round, on_epoch)
+    given, caller = gather_options(config, options), _caller(on_round, on_epoch)
     if output is None:
         with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
-            runs.train(data, Location.of(scratch), settings, observers)
+            run.train(data, Location.of(scratch), given, caller)
             return load(scratch)
-    runs.train(data, Location.of(output, settings.storage_options), settings, observers)
-    return load(output, storage_options=settings.storage_options)
+    run.train(data, Location.of(output, given.storage_options), given, caller)
+    return load(output, storage_options=given.storage_options)
 
 
 def update(
@@ -55,17 +55,13 @@ def update(
 
     It keeps the options that were given before, except those about machines. The rest is as in `train`.
     """
-    from raysgns.driver import run as runs
-
-    settings = gather_options(config, options)
-    source, target = (
-        Location.of(path, settings.storage_options) for path in (model, model if output is None else output)
-    )
-    idle_report = runs.update(source, target, data, settings, Observers(on_round, on_epoch))
+    given = gather_options(config, options)
+    source, target = (Location.of(path, given.storage_options) for path in (model, model if output is None else output))
+    idle_report = run.update(source, target, data, given, _caller(on_round, on_epoch))
     if idle_report is None:
         return Model(target)
     if output is not None and str(source) != str(target):
-        Model(source).save(output, overwrite=settings.overwrite, storage_options=settings.storage_options)
+        Model(source).save(output, overwrite=given.overwrite, storage_options=given.storage_options)
     unchanged = Model(target)
     unchanged.report = idle_report
     return unchanged
@@ -80,10 +76,8 @@ def resume(
     on_epoch: Callback | None = None,
 ) -> Model:
     """Finishes an interrupted run, with every option that it had. A finished model is returned as it is."""
-    from raysgns.driver import run as runs
-
     folder = Location.of(model, storage_options)
-    runs.resume(folder, storage_options, address, Observers(on_round, on_epoch))
+    run.resume(folder, storage_options, address, _caller(on_round, on_epoch))
     return Model(folder)
 
 
@@ -99,10 +93,8 @@ def remove(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
     """Erases keys and documents from a stored model. Updates leave them out until they are restored."""
-    from raysgns.driver import run as runs
-
     folder = Location.of(model, storage_options)
-    runs.edit_model(folder, "remove", keys, documents)
+    run.edit_model(folder, "remove", keys, documents, runtime.open_runtime)
     return Model(folder)
 
 
@@ -110,8 +102,10 @@ def restore(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
-    from raysgns.driver import run as runs
-
     folder = Location.of(model, storage_options)
-    runs.edit_model(folder, "restore", keys, documents)
+    run.edit_model(folder, "restore", keys, documents, runtime.open_runtime)
     return Model(folder)
+
+
+def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:
+    return run.Caller(runtime.open_runtime, Observers(on_round, on_epoch))

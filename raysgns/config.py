@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from pydantic.fields import FieldInfo
 
 from raysgns.errors import ConfigError, did_you_mean
+from raysgns.objectives import OBJECTIVES, ObjectiveName
 
 # These describe where a run happens. An update does not inherit them.
 MACHINE_OPTIONS = frozenset({"num_workers", "threads", "num_servers", "address", "use_ray", "storage_options"})
@@ -19,18 +20,19 @@ ONE_RUN_OPTIONS = frozenset({"initial_vectors", "overwrite"})
 # These may hold credentials.
 NEVER_STORED = frozenset({"storage_options"})
 
-Location = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+_Path = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 
 
 def _option(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
 
 
-def _by_objective(sgns: int, spherical: int, description: str, **limits: Any) -> Any:
+def _by_objective(attribute: str, description: str, **limits: Any) -> Any:
+    defaults = {name: getattr(objective, attribute) for name, objective in OBJECTIVES.items()}
     return Field(
-        default_factory=lambda options: spherical if options.get("objective") == "spherical" else sgns,
+        default_factory=lambda options: defaults[options.get("objective", "sgns")],
         description=description,
-        json_schema_extra={"shown_default": f"{sgns}; spherical {spherical}"},
+        json_schema_extra={"shown_default": "; ".join(f"{n} {v}" for n, v in defaults.items()).removeprefix("sgns ")},
         **limits,
     )
 
@@ -41,16 +43,16 @@ def _chosen(shown_default: str, description: str, **limits: Any) -> Any:
 
 
 class Config(BaseModel):
-    """The options of a run. See docs/options.md."""
+    """The options of a run, as the user gave them. See docs/options.md."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
-    objective: Literal["sgns", "spherical"] = _option(
+    objective: ObjectiveName = _option(
         "sgns", "Skip-gram with negative sampling, or spherical word and document vectors."
     )
     vector_size: int = _option(100, "Numbers in a vector.", ge=1, le=4_096)
-    window: int = _by_objective(5, 10, "Greatest distance between a word and its context.", ge=1, le=10_000)
-    negative: int = _by_objective(5, 2, "Negative samples for each pair.", ge=1, le=1_000)
+    window: int = _by_objective("default_window", "Greatest distance between a word and its context.", ge=1, le=10_000)
+    negative: int = _by_objective("default_negative", "Negative samples for each pair.", ge=1, le=1_000)
     min_count: int = _option(5, "Keys seen fewer times than this get no vector.", ge=1)
     sample: float = _option(1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1)
     ns_exponent: float = _option(0.75, "Negatives are drawn in proportion to count to this power.", ge=-1, le=1)
@@ -84,7 +86,7 @@ class Config(BaseModel):
     max_vocab_size: int | None = _option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
     decay: float = _option(1, "An update first multiplies the earlier counts by this.", gt=0, le=1)
     freeze: bool = _option(False, "Keep the existing vectors as they are, and train only new keys.")
-    initial_vectors: Location | None = _option(None, "A word2vec or GloVe file whose vectors a new model starts from.")
+    initial_vectors: _Path | None = _option(None, "A word2vec or GloVe file whose vectors a new model starts from.")
 
     column: str | None = _chosen("text, or the only one that would do", "The column of text or of token lists.")
     id_column: str | None = _chosen("a row's position", "The column of document ids.")
@@ -98,7 +100,7 @@ class Config(BaseModel):
     delimiter: str | None = _chosen("comma; tab for TSV", "The character between the fields of CSV and TSV files.")
 
     holdout: float = _option(0, "Share of the rows kept out of training, to measure the loss on.", ge=0, le=0.5)
-    validation: Location | None = _option(None, "A file, folder or glob to measure the held-out loss on.")
+    validation: _Path | None = _option(None, "A file, folder or glob to measure the held-out loss on.")
     patience: int | None = _option(None, "Stop after this many held-out losses in a row that are no new low.", ge=1)
 
     num_workers: int | None = _chosen(

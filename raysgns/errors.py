@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+DIVERGED = "Training diverged: some vectors are no longer finite, and they were not saved. Lower learning_rate."
+
 
 class RaysgnsError(Exception):
     """The base of every error that raysgns raises on purpose."""

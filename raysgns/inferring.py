@@ -12,12 +12,11 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.config import MACHINE_OPTIONS, Config
-from raysgns.corpus.columns import INTEGER
+from raysgns.corpus.columns import INTEGER, as_keys
 from raysgns.corpus.files import File, list_files
 from raysgns.corpus.formats import READING_OPTIONS, open_sources
 from raysgns.corpus.plan import stream
 from raysgns.corpus.source import MemorySource, common_type
-from raysgns.corpus.tokenize import as_keys
 from raysgns.errors import InputError
 from raysgns.locations import Location, PathLike
 from raysgns.model.export import arrow_schema, arrow_table, write_parquet

@@ -1,16 +1,18 @@
 """A cluster in this process: real workers and servers, with a made-up clock and faults on demand."""
 
-import operator
 import random
 from contextlib import nullcontext
 from time import perf_counter
 from types import SimpleNamespace
 
+from raysgns import runtime
 from raysgns.driver import dispatcher, loop
-from raysgns.driver import run as runs
-from raysgns.protocol.messages import PayloadLostError, ServerLostError, WorkerLostError
-from raysgns.server.server import Server
-from raysgns.worker.worker import Worker
+from raysgns.protocol.actors import ModelHosts
+from raysgns.protocol.client import Client, PayloadLostError, ServerLostError, WorkerLostError, perform
+from raysgns.server.catalogue import KeyCatalogue
+from raysgns.server.server import RowServer
+from raysgns.settings import Settings
+from raysgns.worker.worker import ShardWorker
 
 
 class Payload:
@@ -24,10 +26,10 @@ class Payload:
 
 
 class Call:
-    def __init__(self, actor, method, arguments, payloads):
-        self.actor, self.method, self.arguments, self._count = actor, method, arguments, payloads
+    def __init__(self, actor, method, arguments):
+        self.actor, self.method, self.arguments = actor, method, arguments
         self.payloads, self._error = (), None
-        self._servers = actor.cluster.servers  # a busy worker hears of new ones only after this call
+        self._hosts = actor.cluster.hosts  # a busy worker hears of new ones only after this call
 
     def run(self):
         actor = self.actor
@@ -35,11 +37,10 @@ class Call:
             if actor.is_dead:
                 raise (ServerLostError if actor.is_server else WorkerLostError)("It was killed.")
             if not actor.is_server:
-                actor.target.connect(self._servers)
+                actor.target.connect(self._hosts)
             arguments = [value.fetch() if isinstance(value, Payload) else value for value in self.arguments]
-            self._value = operator.attrgetter(self.method)(actor.target)(*arguments)
-            if self._count:
-                self._value, self.payloads = self._value[0], [Payload(value, actor) for value in self._value[1:]]
+            self._value, payloads = perform(actor.target, self.method, arguments)
+            self.payloads = [Payload(value, actor) for value in payloads]
         except Exception as error:
             self._error = error
 
@@ -50,16 +51,16 @@ class Call:
         return self._value
 
 
-class Actor:
+class Actor(Client):
     """A server answers at once. A worker answers when the driver waits, and not before `frozen_until`."""
 
     def __init__(self, cluster, target):
-        self.cluster, self.target, self.is_server = cluster, target, isinstance(target, Server)
+        self.cluster, self.target, self.is_server = cluster, target, not isinstance(target, ShardWorker)
         self.is_dead = self.is_known_dead = self.is_node_lost = False
         self.frozen_until = 0
 
-    def submit(self, method, *arguments, payloads=0):
-        call = Call(self, method, arguments, payloads)
+    def send(self, method, arguments, payloads=0):
+        call = Call(self, method, arguments)
         self.cluster.calls.append(call)
         self.cluster.fault(call)
         if self.is_server:
@@ -73,22 +74,22 @@ class SimulatedCluster:
     def __init__(self, monkeypatch, room, fault=lambda call: None):
         self.room, self.fault = room, fault
         self.now, self.calls, self.alive, self._random = 0.0, [], [], random.Random(0)
-        open_runtime = runs.open_runtime
+        open_runtime = runtime.open_runtime
         monkeypatch.setattr(
-            runs, "open_runtime", lambda config: (self._open if config.use_ray else open_runtime)(config)
+            runtime, "open_runtime", lambda config: (self._open if config.use_ray else open_runtime)(config)
         )
         for module in (dispatcher, loop):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, perf_counter=perf_counter))
 
     def _open(self, config):
-        self.config, self.calls, self.alive = config, [], []
-        self.restart_servers()
+        self.settings, self.calls, self.alive = Settings.of(config, config.num_workers, config.threads), [], []
+        self.restart_hosts()
         return nullcontext(self)
 
     def workers(self):
         self.alive = [worker for worker in self.alive if not worker.is_known_dead]
-        while len(self.alive) < min(self.room, self.config.num_workers):
-            self.alive.append(Actor(self, Worker(self.config, self.servers)))
+        while len(self.alive) < min(self.room, self.settings.num_workers):
+            self.alive.append(Actor(self, ShardWorker(self.settings, self.hosts)))
         return self.alive
 
     def dismiss(self, worker):
@@ -103,8 +104,9 @@ class SimulatedCluster:
             call.run()
         return ended
 
-    def restart_servers(self):
-        self.servers = [Actor(self, Server(self.config, number)) for number in range(self.config.num_servers)]
+    def restart_hosts(self):
+        self.servers = [Actor(self, RowServer(self.settings, number)) for number in range(self.settings.num_servers)]
+        self.hosts = ModelHosts(Actor(self, KeyCatalogue(self.settings)), self.servers)
 
     def server_memory(self):
         return 1 << 40

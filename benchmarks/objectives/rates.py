@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import make_parser, over_seeds, shown, trial
 from benchmarks.output import print_table
-from raysgns.settings import DEFAULTS
+from raysgns.objectives.sgns import SkipGram
 
 SETTINGS = {
     "defaults": {},
@@ -27,7 +27,7 @@ def main() -> None:
     small = table[: int(np.searchsorted(ends, 100_000))]
 
     def cell(name: str, factor: float) -> str:
-        options = SETTINGS[name] | {"learning_rate": factor * DEFAULTS["sgns", "train"].learning_rate}
+        options = SETTINGS[name] | {"learning_rate": factor * SkipGram.defaults["train"].learning_rate}
         data, epochs = (small, 5) if name == "100,000 tokens" else (None, arguments.epochs)
         scores = over_seeds(
             arguments.seeds, lambda seed: trial(arguments, data, name, seed=seed, epochs=epochs, **options)

@@ -32,7 +32,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import raysgns
-from raysgns.driver.dispatcher import Crew
+from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.ledger import Ledger
 from raysgns.storage.manifest import Manifest
 
@@ -81,7 +81,9 @@ class Assassin:
     def __init__(self, kill: Kill, note: Path) -> None:
         self._kill, self._note, self._phase = kill, note, "ingest"
         self._steps, self._seconds = Counter[str](), dict.fromkeys(PHASES, 0.02)
-        Crew.run = self._following(Crew.run, lambda method, *_: "round" if method == "train" else "ingest")  # type: ignore[method-assign]
+        Dispatcher.run = self._following(
+            Dispatcher.run, lambda method, *_: "round" if method.__name__ == "train" else "ingest"
+        )  # type: ignore[method-assign]
         Ledger.save = self._following(Ledger.save, lambda *_: "checkpoint")  # type: ignore[method-assign]
 
     def _following(self, step: Callable[..., Any], phase_of: Callable[..., str]) -> Callable[..., Any]:
@@ -206,7 +208,7 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=1, help="runs that share the cluster at a time")
     flags = parser.parse_args()
     numbers = range(flags.first - 1, flags.first - 1 + flags.runs)
-    multiprocessing.set_forkserver_preload(["raysgns.driver.run", "raysgns.runtime.actors"])
+    multiprocessing.set_forkserver_preload(["raysgns.driver.run", "raysgns.runtime.cluster"])
     cluster = Cluster()
     # At Ray's default priority, actors starve on a busy machine.
     cluster.add_node(num_cpus=WORKERS * flags.at_once, include_dashboard=False, _system_config={"worker_niceness": 0})

@@ -10,7 +10,7 @@ from benchmarks.harness import Scores, make_parser, over_seeds, shown, trial
 from benchmarks.output import panels, print_table
 from raysgns.kernels.merge import Folded
 from raysgns.kernels.rows import Rows
-from raysgns.objectives.base import Objective, SkipGram, Spherical
+from raysgns.objectives import Objective, SkipGram, Spherical
 
 MEASURES = {"sgns": {"men": "MEN", "analogy": "analogy"}, "spherical": {"nmi": "NMI", "knn_f1": "F1"}}
 
@@ -18,7 +18,7 @@ MEASURES = {"sgns": {"men": "MEN", "analogy": "analogy"}, "spherical": {"nmi": "
 @contextmanager
 def plain_merge(divisor: int) -> Iterator[None]:
     def merge(objective: Objective, rows: Rows, folded: Folded, count: int, *_: Any) -> None:
-        slots, size = folded.slots[:count], objective.config.vector_size
+        slots, size = folded.slots[:count], objective.settings.vector_size
         rows.vectors[slots, :size] = objective.conform(rows.vectors[slots, :size] + folded.changes[:count] / divisor)
         rows.sums[slots] += folded.gains[:count]
 

@@ -9,7 +9,7 @@ import raysgns
 from raysgns.cli.bar import progress_bar
 from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
-from raysgns.model.model import open_snapshot
+from raysgns.storage.snapshot import open_snapshot
 
 _config = click.option("--config", metavar="FILE", help="A YAML file of options. Flags win over it.")
 _inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)

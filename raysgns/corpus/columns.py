@@ -37,6 +37,18 @@ def scalar_key_type(kind: pa.DataType) -> pa.DataType | None:
     return kind if pa.types.is_null(kind) else None
 
 
+def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
+    try:
+        is_dictionary = pa.types.is_dictionary(values.type)
+        keys = values.dictionary.cast(key_type).take(values.indices) if is_dictionary else values.cast(key_type)
+        keys.validate(full=True)  # a Parquet file can call any bytes a string
+        return keys
+    except pa.ArrowInvalid as error:
+        raise InputError(
+            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
+        ) from None
+
+
 def _token_type(kind: pa.DataType) -> pa.DataType | None:
     if is_list(kind):
         return scalar_key_type(kind.value_type)

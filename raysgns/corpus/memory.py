@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.config import Config
-from raysgns.corpus.columns import DEFAULT_COLUMN, choose_columns, is_list
+from raysgns.corpus.columns import DEFAULT_COLUMN, as_keys, choose_columns, is_list
 from raysgns.corpus.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
 from raysgns.corpus.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
-from raysgns.corpus.tokenize import as_keys
 from raysgns.errors import InputError
 
 NAME = "the input"

@@ -4,9 +4,12 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from raysgns.arrays import Array
+from raysgns.corpus.columns import STRING, as_keys, is_list
 from raysgns.corpus.source import MemorySource, Source, Span, Split
-from raysgns.corpus.tokenize import estimate_tokens
 
 # Enough for every shard to get a fair sample of a corpus that is sorted.
 _SPLITS_A_SHARD = 32
@@ -39,12 +42,21 @@ def stream(sources: Sequence[Source]) -> Iterator[MemorySource]:
             yield MemorySource(chunk, source.name, source.key_type, source.id_type)
 
 
+def _estimate_tokens(column: pa.Array, name: str) -> Array:
+    """Each row's tokens, roughly and cheaply. At least 1, so that empty rows fill a mini-batch too."""
+    if is_list(column.type):
+        counts = pc.list_value_length(column)
+    else:
+        counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
+    return np.asarray(counts.fill_null(0), np.int64).clip(1)
+
+
 def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[MemorySource]]:
     """Regroups pieces into batches of whole rows, each ending with the row that brings it to `tokens`."""
     batch: list[MemorySource] = []
     room = tokens
     for piece in pieces:
-        ends = np.cumsum(estimate_tokens(piece.chunk.texts, piece.name))
+        ends = np.cumsum(_estimate_tokens(piece.chunk.texts, piece.name))
         start = used = 0
         while start < len(ends):
             stop = min(int(np.searchsorted(ends, used + room)) + 1, len(ends))
@@ -61,7 +73,7 @@ def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[M
 
 
 def number_rows(spans: Iterable[Span], first_position: int) -> dict[tuple[int, int], int]:
-    """The origins (see shard.py) that give a batch's rows consecutive positions, in reading order."""
+    """The origins (see worker/shard.py) that give a batch's rows consecutive positions, in reading order."""
     origins = {}
     for anchor, group in itertools.groupby(sorted(spans), key=lambda span: (span.source, span.first_byte)):
         together = list(group)

@@ -7,8 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.corpus.columns import STRING, is_list
-from raysgns.errors import InputError
+from raysgns.corpus.columns import STRING, as_keys, is_list
+from raysgns.kernels.hash_table import Strings
+from raysgns.kernels.splitting import split_at_spaces
+from raysgns.vocab.index import as_strings
 
 # The zero-width non-joiner and joiner are part of a word's spelling in Persian and in Indic scripts.
 _JOINERS = r"\x{200C}\x{200D}"
@@ -22,18 +24,6 @@ class Tokens:
     lengths: Array  # int64 for each row
     null_rows: int
     null_tokens: int
-
-
-def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
-    try:
-        is_dictionary = pa.types.is_dictionary(values.type)
-        keys = values.dictionary.cast(key_type).take(values.indices) if is_dictionary else values.cast(key_type)
-        keys.validate(full=True)  # a Parquet file can call any bytes a string
-        return keys
-    except pa.ArrowInvalid as error:
-        raise InputError(
-            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
-        ) from None
 
 
 def _only_words(texts: pa.Array) -> pa.Array:
@@ -53,10 +43,6 @@ def _only_words(texts: pa.Array) -> pa.Array:
 
 def _split(texts: pa.Array) -> tuple[pa.Array, Array]:
     """Returns the tokens, and their number in each text."""
-    from raysgns.kernels.hash_table import Strings  # imports Numba, which a driver can do without
-    from raysgns.kernels.splitting import split_at_spaces
-    from raysgns.vocab.index import as_strings
-
     strings, lengths = as_strings(texts.fill_null("")), np.empty(len(texts), np.int64)
     size = int(strings.offsets[-1] - strings.offsets[0])
     tokens = Strings(np.empty(size + 1, np.uint8), np.empty((size + len(texts)) // 2 + 1, np.int64))
@@ -76,12 +62,3 @@ def tokenize(column: pa.Array, tokenizer: str, key_type: pa.DataType, name: str)
         nulls = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
         lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), nulls, "right"), minlength=len(lengths))
     return Tokens(values.drop_null(), lengths, column.null_count, values.null_count)
-
-
-def estimate_tokens(column: pa.Array, name: str) -> Array:
-    """Each row's tokens, roughly and cheaply. At least 1, so that empty rows fill a mini-batch too."""
-    if is_list(column.type):
-        counts = pc.list_value_length(column)
-    else:
-        counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
-    return np.asarray(counts.fill_null(0), np.int64).clip(1)

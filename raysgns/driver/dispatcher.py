@@ -7,20 +7,24 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 from raysgns.errors import TrainingError
-from raysgns.protocol.messages import (
-    Assignment,
-    Call,
-    Link,
+from raysgns.protocol.actors import Catalogue, Server, Worker
+from raysgns.protocol.client import (
+    Arguments,
+    Client,
+    Parcel,
+    Payload,
     PayloadLostError,
-    Runtime,
+    Ref,
+    Reply,
+    Result,
     ServerLostError,
-    ShardPlan,
     WorkerLostError,
-    ask_all,
 )
+from raysgns.protocol.messages import Assignment, ShardPlan
+from raysgns.protocol.runtime import Runtime
 
 log = logging.getLogger("raysgns")
 
@@ -34,8 +38,8 @@ _POLL_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
-class Job:
-    arguments: tuple[Any, ...] = ()
+class Job(Generic[*Arguments]):
+    arguments: tuple[*Arguments]
     weight: float = 1  # its size beside the others of its stage
 
 
@@ -43,8 +47,8 @@ class Job:
 class _Stage:
     """One method, to be run once for each of some shards. Everything here is by shard."""
 
-    method: str
-    jobs: Mapping[int, Job]
+    method: Callable[..., Parcel[Any, Any]]
+    jobs: Mapping[int, Job[*tuple[Any, ...]]]
     payloads: int
     results: dict[int, Any] = field(default_factory=dict)
     undelivered: dict[int, Sequence[Any]] = field(default_factory=dict)  # the payloads of jobs that have ended
@@ -54,7 +58,7 @@ class _Stage:
 
 @dataclass
 class _Attempt:
-    worker: Link
+    worker: Client[Worker]
     stage: _Stage
     shard: int
     started: float
@@ -62,7 +66,7 @@ class _Attempt:
     is_late: bool = False  # nothing waits for it any longer
 
 
-class Crew:
+class Dispatcher:
     """Keeps each shard on one worker, and moves it when that worker is lost, slow or overloaded."""
 
     def __init__(self, runtime: Runtime, while_stalled: Callable[[], None]) -> None:
@@ -70,12 +74,12 @@ class Crew:
         self._runtime, self._while_stalled = runtime, while_stalled
         self._serial = 0
         self._plans: Sequence[ShardPlan] = ()
-        self._workers: set[Link] = set()
-        self._homes: dict[int, Link] = {}
-        self._informed: set[tuple[Link, int]] = set()  # who has which shard's current plan
-        self._holding: set[tuple[Link, int]] = set()
-        self._running: dict[Call, _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
-        self._paces: dict[str, dict[int, float]] = {}  # by method: those of its latest stage that has any
+        self._workers: set[Client[Worker]] = set()
+        self._homes: dict[int, Client[Worker]] = {}
+        self._informed: set[tuple[Client[Worker], int]] = set()  # who has which shard's current plan
+        self._holding: set[tuple[Client[Worker], int]] = set()
+        self._running: dict[Reply[Any, Any], _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
+        self._paces: dict[object, dict[int, float]] = {}  # by method: those of its latest stage that has any
         self._build_seconds: dict[int, float] = {}  # that a worker needs to take a shard over
         self._unbuilt: set[int] = set()
         self.events: Counter[str] = Counter()  # by the name of a field of Report
@@ -92,9 +96,13 @@ class Crew:
         self._informed.clear()
 
     def run(
-        self, method: str, jobs: Mapping[int, Job], payloads: int, deliver: Callable[[int, Sequence[Any]], None]
-    ) -> dict[int, Any]:
-        """Runs a worker's method for each shard in `jobs`, and returns the results by shard.
+        self,
+        method: Callable[[Worker, Assignment, *Arguments], Parcel[Result, Payload]],
+        jobs: Mapping[int, Job[*Arguments]],
+        payloads: int,
+        deliver: Callable[[int, Sequence[Ref[Payload]]], None],
+    ) -> list[Result]:
+        """Runs a worker's method for each shard in `jobs`, and returns the results in shard order.
 
         `deliver` gets each job's payloads in shard order, whatever order the jobs end in.
         """
@@ -106,8 +114,8 @@ class Crew:
                 self._hand_out(stage)
                 # A result is delivered one turn after it came, so that its worker has its next job first.
                 is_due = shard in stage.undelivered
-                for call in self._runtime.wait(list(self._running), 0 if is_due else _POLL_SECONDS):
-                    self._collect(call, stage)
+                for reply in self._runtime.wait(list(self._running), 0 if is_due else _POLL_SECONDS):
+                    self._collect(reply, stage)
                 self._judge_delays(stage)
                 if is_due:
                     try:
@@ -116,7 +124,7 @@ class Crew:
                     except PayloadLostError as error:
                         del stage.results[shard]
                         self._note_loss(stage, shard, error)
-        return dict(sorted(stage.results.items()))
+        return [stage.results[shard] for shard in sorted(jobs)]
 
     def _hand_out(self, stage: _Stage) -> None:
         workers = self._runtime.workers()
@@ -136,7 +144,7 @@ class Crew:
                 log.warning("The worker of shard %d is far behind. Another takes its place.", shard)
             self._start(worker, stage, shard)
 
-    def _match(self, able: Sequence[Link], waiting: list[int]) -> list[tuple[Link, int]]:
+    def _match(self, able: Sequence[Client[Worker]], waiting: list[int]) -> list[tuple[Client[Worker], int]]:
         """Pairs idle workers with waiting shards."""
         idle = set(able) - {attempt.worker for attempt in self._running.values()}
         if not idle or not waiting:
@@ -157,24 +165,25 @@ class Crew:
                 pairs.append((home, shard))
         return pairs
 
-    def _start(self, worker: Link, stage: _Stage, shard: int) -> None:
+    def _start(self, worker: Client[Worker], stage: _Stage, shard: int) -> None:
         assignment = Assignment(self._serial, shard, None if (worker, shard) in self._informed else self._plans[shard])
         is_rebuilding = shard in self._build_seconds and (worker, shard) not in self._holding
         attempt = _Attempt(worker, stage, shard, time.monotonic(), is_rebuilding)
-        call = worker.submit(stage.method, assignment, *stage.jobs[shard].arguments, payloads=stage.payloads)
-        self._running[call] = attempt
+        reply = worker.order(stage.method, stage.payloads, assignment, *stage.jobs[shard].arguments)
+        self._running[reply] = attempt
 
-    def _collect(self, call: Call, stage: _Stage) -> None:
-        attempt = self._running.pop(call)
+    def _collect(self, reply: Reply[Any, Any], stage: _Stage) -> None:
+        attempt = self._running.pop(reply)
         worker, shard, seconds = attempt.worker, attempt.shard, time.monotonic() - attempt.started
         is_wanted = attempt.stage is stage and shard not in stage.results
         try:
-            result = call.result()  # even if it is not wanted: that is how the runtime learns of a death
+            result = reply.result()  # even if it is not wanted: that is how the runtime learns of a death
         except (WorkerLostError, PayloadLostError, ServerLostError) as error:
             if is_wanted:
                 if isinstance(error, ServerLostError):
                     # A worker whose own node is failing says this too, and that is no reason to go back.
-                    ask_all(self._runtime.servers, "ping")
+                    self._runtime.hosts.catalogue.ask(Catalogue.ping)
+                    self._runtime.hosts.ask_servers(Server.ping)
                 self._runtime.dismiss(worker)
                 self._note_loss(stage, shard, error)
             return
@@ -185,7 +194,7 @@ class Crew:
             return
         if not is_wanted:
             return
-        stage.results[shard], stage.undelivered[shard] = result, call.payloads
+        stage.results[shard], stage.undelivered[shard] = result, reply.payloads
         self._homes[shard] = worker
         self._informed.add((worker, shard))
         self._holding.add((worker, shard))
@@ -197,14 +206,14 @@ class Crew:
             self._paces[stage.method] = stage.paces
 
     def _judge_delays(self, stage: _Stage) -> None:
-        for call, attempt in list(self._running.items()):
+        for reply, attempt in list(self._running.items()):
             seconds = time.monotonic() - attempt.started
             if seconds <= STRAGGLER_SECONDS or seconds <= (allowed := self._allowed_seconds(attempt)):
                 continue
             attempt.is_late = True
             # The limit doubles with each loss, so that a job that is only slow gets its time in the end.
             if seconds > HUNG_FACTOR * allowed * 2 ** attempt.stage.losses[attempt.shard]:
-                del self._running[call]
+                del self._running[reply]
                 self._runtime.dismiss(attempt.worker)
                 if attempt.stage is stage and attempt.shard not in stage.results:
                     self._note_loss(stage, attempt.shard, f"It gave no answer for {seconds:.0f} seconds.")

@@ -6,13 +6,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from raysgns.driver.ledger import FILES, SPANS
-from raysgns.driver.live_model import Servers
+from raysgns.driver.live_model import LiveModel
 from raysgns.errors import InputError, ModelError
-from raysgns.protocol.messages import Runtime
+from raysgns.protocol.actors import Catalogue
+from raysgns.protocol.runtime import Runtime
+from raysgns.storage.history import History
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
-from raysgns.storage.writer import Store
+from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
 
@@ -30,35 +31,26 @@ def _as_array(keys: Iterable[Any], key_type: pa.DataType, what: str) -> pa.Array
 
 
 def edit(
-    runtime: Runtime, store: Store, snapshot: Snapshot, report: Report, keys: Iterable[Any], documents: Iterable[Any]
+    runtime: Runtime, writer: Writer, snapshot: Snapshot, report: Report, keys: Iterable[Any], documents: Iterable[Any]
 ) -> None:
     """Removes or restores, as `report.kind` says. A checkpoint goes too, since it would bring removed rows back."""
-    servers = Servers.load(runtime, snapshot)
-    key_array = _as_array(keys, servers.key_type, "keys")
-    if servers.id_type is None and list(documents):
+    model = LiveModel.load(runtime, snapshot)
+    key_array = _as_array(keys, model.key_type, "keys")
+    if model.id_type is None and list(documents):
         raise ModelError("A skip-gram model has no documents. Only the objective 'spherical' has.")
-    ids = _as_array(documents, servers.id_type or pa.int64(), "document ids")
+    ids = _as_array(documents, model.id_type or pa.int64(), "document ids")
+    given = len(key_array) + len(ids)
     if report.kind == "remove":
-        changes = servers.ask("vocabulary.remove", key_array)
-        servers.apply(changes)
-        report.keys_evicted = len(changes.freed)
+        key_changes, document_changes = model.catalogue.ask(Catalogue.remove, key_array, ids)
+        model.apply(key_changes)
         if len(ids):
-            changes = servers.ask("documents.remove", ids)
-            servers.apply(changes, ("documents",))
-            report.documents_removed = len(changes.freed)
-        if others := len(key_array) + len(ids) - report.keys_evicted - report.documents_removed:
+            model.apply(document_changes, ("documents",))
+        report.keys_evicted, report.documents_removed = len(key_changes.freed), len(document_changes.freed)
+        if others := given - report.keys_evicted - report.documents_removed:
             log.warning("%d of those given had no vector. They will be kept out all the same.", others)
-    elif (
-        others := len(key_array)
-        + len(ids)
-        - servers.ask("vocabulary.restore", key_array)
-        - servers.ask("documents.restore", ids)
-    ):
+    elif others := given - model.catalogue.ask(Catalogue.restore, key_array, ids):
         log.warning("%d of those given had not been removed.", others)
-    for name, size in servers.ask("sizes").items():
-        setattr(report, name, size)
+    report.keys, report.documents, report.count_error = model.catalogue.ask(Catalogue.sizes)
     state = snapshot.state()
     state.reports.append(report)
-    store.commit(
-        servers.save(store, lambda: state, {name: snapshot.table(name) for name in (FILES, SPANS)}, is_final=True), None
-    )
+    writer.commit(model.save(writer, lambda: state, History(snapshot).tables(), is_final=True), None)

@@ -1,66 +1,74 @@
-"""Setting a run up, from a user's options to the coordinator, and cleaning up after it."""
+"""Setting a run up, from a user's options to the loop, and cleaning up after it."""
 
 import datetime
 import logging
-import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from raysgns.config import MACHINE_OPTIONS, NEVER_STORED, ONE_RUN_OPTIONS, Config
 from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
+from raysgns.corpus.inputs import FileInput, Input, MemoryInput, as_paths
 from raysgns.corpus.source import Source, common_type
-from raysgns.driver.batches import Feed, FileFeed, MemoryFeed
+from raysgns.driver.batches import new_files, record_files, recorded_files
 from raysgns.driver.editing import edit
 from raysgns.driver.interrupts import Interrupted, Interrupts
-from raysgns.driver.ledger import read_history
-from raysgns.driver.loop import Coordinator
+from raysgns.driver.loop import Loop
 from raysgns.driver.progress import Observers
 from raysgns.errors import ConfigError, InputError, ModelError
-from raysgns.locations import Location, PathLike, StorageOptions, without_credentials
-from raysgns.model.model import open_snapshot
-from raysgns.runtime import open_runtime
+from raysgns.locations import Location, StorageOptions, without_credentials
+from raysgns.protocol.runtime import OpenRuntime
 from raysgns.settings import has_documents, with_defaults
+from raysgns.storage.history import History
 from raysgns.storage.manifest import Checkpoint, Manifest, Run, arrow_type, read_manifest
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import Snapshot
-from raysgns.storage.writer import Store
+from raysgns.storage.snapshot import Snapshot, open_snapshot
+from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
 
 _LOCATION_OPTIONS = ("validation", "initial_vectors")
 
 
-def train(data: Any, folder: Location, config: Config, observers: Observers) -> None:
-    with Store(folder) as store:
-        store.check_replaceable(config.overwrite)
-        _start(store, None, data, config, observers)
+@dataclass(frozen=True)
+class Caller:
+    """What a run needs from whoever starts it."""
+
+    open_runtime: OpenRuntime
+    observers: Observers
 
 
-def update(source: Location, folder: Location, data: Any, config: Config, observers: Observers) -> Report | None:
+def train(data: Any, folder: Location, config: Config, caller: Caller) -> None:
+    with Writer(folder) as writer:
+        writer.check_replaceable(config.overwrite)
+        _start(writer, None, data, config, caller)
+
+
+def update(source: Location, folder: Location, data: Any, config: Config, caller: Caller) -> Report | None:
     """Returns a report only if there was nothing new, and so nothing was saved."""
     read_manifest(source)  # before anything is created
-    with Store(folder) as store:
+    with Writer(folder) as writer:
         is_in_place = str(source) == str(folder)
         base = _open_base(source)
         if not is_in_place:
-            store.check_replaceable(config.overwrite)
-        elif base.version != store.manifest.model:
-            store.commit(base.version, None)
-        return _start(store, base, data, _inherit(base, config), observers)
+            writer.check_replaceable(config.overwrite)
+        elif base.version != writer.manifest.model:
+            writer.commit(base.version, None)
+        return _start(writer, base, data, _inherit(base, config), caller)
 
 
-def resume(folder: Location, storage_options: StorageOptions, address: str | None, observers: Observers) -> None:
+def resume(folder: Location, storage_options: StorageOptions, address: str | None, caller: Caller) -> None:
     read_manifest(folder)
-    with Store(folder) as store:
-        if store.manifest.checkpoint is None:
+    with Writer(folder) as writer:
+        if writer.manifest.checkpoint is None:
             log.info("The run at %s is finished: there is nothing to resume.", folder)
             return
-        run, has_version = store.manifest.checkpoint.run, store.manifest.checkpoint.version is not None
+        run, has_version = writer.manifest.checkpoint.run, writer.manifest.checkpoint.version is not None
         if run.files is None:
-            advice = "Continue it with update." if _is_stream(store.manifest) else "Start it again."
+            advice = "Continue it with update." if _is_stream(writer.manifest) else "Start it again."
             raise ModelError(
                 f"The run at {folder} cannot be resumed: its input was in the memory of a process that has ended. "
                 f"{advice}"
@@ -75,36 +83,23 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
                 raise ModelError(
                     f"Cannot resume: {base.model_folder} has changed since the update began. Run the update again."
                 )
-        _finish(
-            store,
-            base,
-            FileFeed.of_interrupted_run(run.files, config),
-            _open_validation(config),
-            config,
-            observers,
-            None,
-        )
+        _finish(writer, base, recorded_files(run.files, config), _open_validation(config), config, caller, None)
 
 
 def edit_model(
-    folder: Location, kind: Literal["remove", "restore"], keys: Iterable[Any], documents: Iterable[Any]
+    folder: Location,
+    kind: Literal["remove", "restore"],
+    keys: Iterable[Any],
+    documents: Iterable[Any],
+    open_runtime: OpenRuntime,
 ) -> None:
     read_manifest(folder)
-    with Store(folder) as store:
+    with Writer(folder) as writer:
         base = _open_base(folder)
-        _note_discarded(store)
+        _note_discarded(writer)
         machine = {"use_ray": False, "num_workers": 1, "threads": 1, "num_servers": base.version.parts}
         with open_runtime(Config(**(base.state().settled | machine))) as runtime:
-            edit(runtime, store, base, _new_report(kind), keys, documents)
-
-
-def as_paths(data: Any) -> Sequence[PathLike] | None:
-    """A path, or a list or tuple of them. Any other input is data in itself."""
-    if isinstance(data, str | os.PathLike):
-        return [data]
-    if isinstance(data, list | tuple) and data and all(isinstance(item, str | os.PathLike) for item in data):
-        return data
-    return None
+            edit(runtime, writer, base, _new_report(kind), keys, documents)
 
 
 def _new_report(kind: Any) -> Report:
@@ -161,9 +156,9 @@ def _open_validation(config: Config) -> list[Source]:
     return open_sources(files, config.replacing(id_column=None))
 
 
-def _note_discarded(store: Store) -> None:
-    if store.manifest.checkpoint and not _is_stream(store.manifest):
-        log.warning("Discarding the interrupted run at %s.", store.folder)
+def _note_discarded(writer: Writer) -> None:
+    if writer.manifest.checkpoint and not _is_stream(writer.manifest):
+        log.warning("Discarding the interrupted run at %s.", writer.folder)
 
 
 def _stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
@@ -175,62 +170,63 @@ def _stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
     return stored | ({"address": without_credentials(stored["address"])} if stored.get("address") else {})
 
 
-def _start(store: Store, base: Snapshot | None, data: Any, given: Config, observers: Observers) -> Report | None:
+def _start(writer: Writer, base: Snapshot | None, data: Any, given: Config, caller: Caller) -> Report | None:
     config, report = with_defaults(given, base is not None), _new_report("update" if base else "train")
     _check_options(config, base is not None)
     validation = _open_validation(config)
-    feed: Feed
+    opened: Input
     if paths := as_paths(data):
-        feed = FileFeed.of_new_files(paths, config, store.folder, read_history(base), report)
+        opened = new_files(list_files(paths, config.storage_options, writer.folder), History(base), config, report)
     else:
-        feed = MemoryFeed(data, config)
-    if base and not feed.sources and not (config.incremental and not paths):
+        opened = MemoryInput(data, config)
+    if base and not opened.sources and not (config.incremental and not paths):
         log.info("There is nothing new to train on, so the model is unchanged.")
         report.keys, report.documents = base.version.keys, base.version.documents
         return report
-    if not feed.sources and not config.incremental:
+    if not opened.sources and not config.incremental:
         raise InputError("The input has no rows.")
-    common_type([*feed.sources, *validation], "key_type", arrow_type(base.version.key_type) if base else None, "key")
+    common_type([*opened.sources, *validation], "key_type", arrow_type(base.version.key_type) if base else None, "key")
 
     inherited = {name: value for name, value in given.given().items() if name not in MACHINE_OPTIONS | ONE_RUN_OPTIONS}
-    run = Run(given=_stored(inherited, config), settled={}, files=feed.inputs, report=report)
+    files = record_files(opened) if isinstance(opened, FileInput) else None
+    run = Run(given=_stored(inherited, config), settled={}, files=files, report=report)
     if base:
-        run.base = "." if str(base.model_folder) == str(store.folder) else str(base.model_folder)
+        run.base = "." if str(base.model_folder) == str(writer.folder) else str(base.model_folder)
         run.base_version, run.rows_before = base.version.folder, base.state().rows_read
-    _finish(store, base, feed, validation, config, observers, run)
+    _finish(writer, base, opened, validation, config, caller, run)
     return None
 
 
 def _finish(
-    store: Store,
+    writer: Writer,
     base: Snapshot | None,
-    feed: Feed,
+    opened: Input,
     validation: list[Source],
     config: Config,
-    observers: Observers,
+    caller: Caller,
     new_run: Run | None,
 ) -> None:
-    """Records `new_run` in the store if there is one, and takes the store's run to its end."""
-    started, interrupts, generation = time.perf_counter(), Interrupts(), store.manifest.generation
+    """Records `new_run` in the writer if there is one, and takes the writer's run to its end."""
+    started, interrupts, generation = time.perf_counter(), Interrupts(), writer.manifest.generation
     try:
         with interrupts.installed(), ExitStack() as stack:
             with interrupts.allowed():
-                runtime = stack.enter_context(open_runtime(config))
-            _announce(runtime.config)
+                runtime = stack.enter_context(caller.open_runtime(config))
+            _announce(runtime.settings)
             if new_run:
-                _note_discarded(store)
-                new_run.settled = new_run.report.options = _stored(runtime.config.model_dump(), runtime.config)
-                store.commit(store.manifest.model, Checkpoint(run=new_run))
-            Coordinator(runtime, store, base, feed, validation, observers, interrupts).run(started)
+                _note_discarded(writer)
+                new_run.settled = new_run.report.options = _stored(runtime.settings.model_dump(), runtime.settings)
+                writer.commit(writer.manifest.model, Checkpoint(run=new_run))
+            Loop(runtime, writer, base, opened, validation, caller.observers, interrupts).run(started)
     except Interrupted as interrupt:
-        has_begun = new_run is None or store.manifest.generation != generation
-        message = _after_stopping(store) if has_begun else "Stopped before the run began."
+        has_begun = new_run is None or writer.manifest.generation != generation
+        message = _after_stopping(writer) if has_begun else "Stopped before the run began."
         raise Interrupted(interrupt.signal_number, message) from None
     except Exception:
-        checkpoint, has_begun = store.manifest.checkpoint, store.manifest.generation != generation
+        checkpoint, has_begun = writer.manifest.checkpoint, writer.manifest.generation != generation
         if new_run and has_begun and checkpoint and checkpoint.version is None:  # nothing was saved, so leave no trace
             with suppress(ModelError):
-                store.commit(store.manifest.model, None)
+                writer.commit(writer.manifest.model, None)
         raise
 
 
@@ -244,14 +240,14 @@ def _announce(config: Config) -> None:
     )
 
 
-def _after_stopping(store: Store) -> str:
+def _after_stopping(writer: Writer) -> str:
     """What a user whose run was interrupted needs to know."""
-    checkpoint = store.manifest.checkpoint
+    checkpoint = writer.manifest.checkpoint
     if checkpoint is None:
-        return f"Stopped, but the run at {store.folder} had finished."
-    saved = f"Stopped with {checkpoint.run.report.rounds:,} round(s) saved at {store.folder}."
+        return f"Stopped, but the run at {writer.folder} had finished."
+    saved = f"Stopped with {checkpoint.run.report.rounds:,} round(s) saved at {writer.folder}."
     if checkpoint.run.files is not None:
         return f"{saved} Finish the run with resume."
-    if _is_stream(store.manifest):
+    if _is_stream(writer.manifest):
         return f"{saved} Continue it with update."
     return f"{saved} The input was in memory, so the run cannot be resumed."

@@ -2,7 +2,7 @@
 
 import math
 
-from raysgns.config import Config
+from raysgns.settings import Settings
 
 # The most tokens for one thread in one round: some seconds of work. It bounds a worker's memory,
 # the work lost with a worker, and the wait for a checkpoint.
@@ -40,12 +40,11 @@ def next_fraction(fraction: float, shard_tokens: list[int], trained: int, horizo
     return 1.0 if rounds_left <= 1 else fraction + (1 - fraction) / rounds_left
 
 
-def learning_rate(config: Config, progress: float | None, tokens: int, first_batch_tokens: int) -> float:
+def learning_rate(settings: Settings, progress: float | None, tokens: int, first_batch_tokens: int) -> float:
     """The rate after a run has trained on `tokens`, which is the share `progress` of it if that is known."""
-    assert config.learning_rate is not None
-    if config.schedule == "linear":
+    if settings.schedule == "linear":
         assert progress is not None
-        return config.learning_rate * max(1 - progress, 0)
-    if config.schedule == "inverse-time":
-        return config.learning_rate / (1 + tokens / (config.schedule_tokens or first_batch_tokens))
-    return config.learning_rate
+        return settings.learning_rate * max(1 - progress, 0)
+    if settings.schedule == "inverse-time":
+        return settings.learning_rate / (1 + tokens / (settings.schedule_tokens or first_batch_tokens))
+    return settings.learning_rate

@@ -16,10 +16,10 @@ from raysgns.locations import Location, PathLike, StorageOptions, explaining
 from raysgns.model.export import export
 from raysgns.model.stored import StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
-from raysgns.storage.manifest import Manifest, State, read_manifest
+from raysgns.storage.manifest import State, read_manifest
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import MissingFileError, Snapshot, part_name, write_bytes
-from raysgns.storage.writer import Store
+from raysgns.storage.snapshot import MissingFileError, open_snapshot, part_name, write_bytes
+from raysgns.storage.writer import Writer
 
 if TYPE_CHECKING:
     from raysgns.model.inference import Inferrer
@@ -28,23 +28,6 @@ TABLES = ("words", "context", "sum", "documents")
 
 Result = TypeVar("Result")
 log = logging.getLogger("raysgns")
-
-
-def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest, Snapshot]:
-    """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
-    while True:
-        manifest = read_manifest(folder)
-        saved = manifest.checkpoint.version if manifest.checkpoint else None
-        version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
-        if version is None:
-            raise ModelError(
-                f"The run at {folder} has written no checkpoint yet. If it has stopped, finish it with resume."
-            )
-        try:
-            return manifest, Snapshot(folder, version)
-        except MissingFileError:
-            if read_manifest(folder).generation == manifest.generation:  # or else a writer has just replaced it
-                raise
 
 
 def _integers(column: pa.ChunkedArray) -> Array:
@@ -130,12 +113,15 @@ class Model:
         """Copies the model to a folder. It can be updated there."""
         if not self.finished:
             raise ModelError("This is the checkpoint of an unfinished run. Finish it with resume, then save it.")
-        with Store(Location.of(output, storage_options)) as store, explaining(ModelError, f"write to {store.folder}"):
-            store.check_replaceable(overwrite or store.manifest.model == self._snapshot.version)
-            folder = store.new_version()
+        with (
+            Writer(Location.of(output, storage_options)) as writer,
+            explaining(ModelError, f"write to {writer.folder}"),
+        ):
+            writer.check_replaceable(overwrite or writer.manifest.model == self._snapshot.version)
+            folder = writer.new_version()
             for name in self._snapshot.version.files:
                 write_bytes(folder / name, self._snapshot.content(name).data)
-            store.commit(self._snapshot.version.model_copy(update={"folder": folder.name}), None)
+            writer.commit(self._snapshot.version.model_copy(update={"folder": folder.name}), None)
 
     def _open(self) -> None:
         self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint)

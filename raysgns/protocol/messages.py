@@ -1,105 +1,13 @@
-"""What the coordinator asks of a runtime, and the messages of a round."""
+"""What passes between the processes. The driver can receive any of it without importing Numba."""
 
-import operator
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.config import Config
 from raysgns.corpus.source import Span, Split
-
-
-class WorkerLostError(Exception):
-    """A worker died. Its work can be done again elsewhere."""
-
-
-class PayloadLostError(Exception):
-    """A worker's result went down with its node before a server had fetched it."""
-
-
-class ServerLostError(Exception):
-    """A server died. The run must go back to its last checkpoint."""
-
-
-class Call(Protocol):
-    """A method that is running somewhere."""
-
-    payloads: Sequence[Any]  # references to its large results, to pass on without fetching them
-
-    def result(self) -> Any:
-        """Waits for it. Raises what it raised, or one of the errors above."""
-
-
-class Link(Protocol):
-    """A worker or a server, wherever it lives."""
-
-    def submit(self, method: str, *arguments: Any, payloads: int = 0) -> Call:
-        """Starts a method. One that has payloads returns a tuple of its result and those."""
-
-
-class Runtime(Protocol):
-    config: Config  # with the number of workers and their threads settled
-
-    @property
-    def servers(self) -> Sequence[Link]: ...
-
-    def workers(self) -> Sequence[Link]:
-        """Those that are up now. Lost ones are replaced, and new ones may come at any time."""
-
-    def dismiss(self, worker: Link) -> None:
-        """Ends a worker that can no longer be relied on. It is replaced like a lost one."""
-
-    def wait(self, calls: Sequence[Call], seconds: float) -> Sequence[Call]:
-        """Those that have ended, as soon as there is one or the time is up."""
-
-    def restart_servers(self) -> None:
-        """Replaces every server by an empty one, and links the workers to those."""
-
-    def server_memory(self) -> int:
-        """The bytes that each server may use."""
-
-    def publish(self, metrics: "Metrics") -> None: ...
-
-
-class Finished:
-    """A call that ran in this process."""
-
-    def __init__(self, value: Any, payloads: int) -> None:
-        self._value = value[0] if payloads else value
-        self.payloads: Sequence[Any] = value[1:] if payloads else ()
-
-    def result(self) -> Any:
-        return self._value
-
-
-class DirectLink:
-    """A link to an object in this process. A method's name may be dotted."""
-
-    def __init__(self, target: object) -> None:
-        self.target = target
-
-    def submit(self, method: str, *arguments: Any, payloads: int = 0) -> Call:
-        return Finished(operator.attrgetter(method)(self.target)(*arguments), payloads)
-
-
-def ask(link: Link, method: str, *arguments: Any) -> Any:
-    return link.submit(method, *arguments).result()
-
-
-def ask_all(links: Sequence[Link], method: str, *arguments: Any) -> list[Any]:
-    """Runs a method on all the links at once."""
-    return [call.result() for call in [link.submit(method, *arguments) for link in links]]
-
-
-class Metrics(NamedTuple):
-    tokens_per_second: float
-    loss: float
-    round_seconds: float
-    bytes_moved: int
 
 
 @dataclass(frozen=True)
@@ -161,3 +69,48 @@ class Push(NamedTuple):
 
     rows: Array
     values: RowValues
+
+
+@dataclass(frozen=True)
+class DocumentTally:
+    """A shard's new documents that have an id and at least one known token."""
+
+    ids: pa.Array
+    tokens: Array
+    positions: Array  # among all the rows that the model has read
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """Keys that have rows, most frequent first."""
+
+    keys: pa.Array
+    rows: Array
+    keep: Array  # see keep_thresholds
+
+
+@dataclass(frozen=True)
+class RowChanges:
+    """Rows that have a new owner, or none. Either way their old values must go."""
+
+    started: Array
+    hashes: Array  # of the started rows' keys, to seed them with
+    freed: Array
+    row_count: int
+
+
+@dataclass(frozen=True)
+class VocabularyState:
+    live: pa.Table  # key, count, row, residual; most frequent first
+    pending: pa.Table  # key, count, residual
+    removed: pa.Table  # key
+    unigram: Array
+    z: float
+    error: int
+    row_count: int
+
+
+class Sizes(NamedTuple):
+    keys: int
+    documents: int
+    count_error: int

@@ -1,22 +1,27 @@
-"""Where workers and servers run: on Ray, or in this process. Nothing else imports Ray."""
+"""Where the actors run: on Ray, or in this process. Nothing else imports Ray."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from raysgns.config import Config
 from raysgns.parallel import map_on_threads
-from raysgns.protocol.messages import Runtime
+from raysgns.protocol.runtime import Runtime
+
+# Under `uv run`, Ray would upload the working directory and build a second environment from it.
+# Ray reads this as it is imported.
+os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 
 def open_runtime(config: Config) -> AbstractContextManager[Runtime]:
     if config.use_ray:
-        from raysgns.runtime.actors import ray_runtime
+        from raysgns.runtime.cluster import ray_runtime
 
         return ray_runtime(config)
-    from raysgns.runtime.local import local_runtime
+    from raysgns.runtime.local import LocalRuntime
 
-    return local_runtime(config)
+    return nullcontext(LocalRuntime(config))
 
 
 def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:

@@ -10,6 +10,7 @@ import ray
 from raysgns.config import Config
 from raysgns.errors import TrainingError
 from raysgns.runtime.autoscaler import may_add_node
+from raysgns.settings import Settings
 
 log = logging.getLogger("raysgns")
 
@@ -21,21 +22,19 @@ NOTICE_SECONDS = 20.0
 _LOOK_SECONDS = 1.0
 
 
-def _live_nodes() -> list[dict[str, Any]]:
+def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
 def _node_cpus() -> list[int]:
-    return [cpus for node in _live_nodes() if (cpus := int(node["Resources"].get("CPU", 0)))]
+    return [cpus for node in live_nodes() if (cpus := int(node["Resources"].get("CPU", 0)))]
 
 
-def settle_workers(config: Config) -> Config:
+def settle_workers(config: Config) -> Settings:
     """One worker a node, and each node's CPUs shared among its workers; 1 and 1 when no node has any yet."""
     cpus = _node_cpus() or [1]
     workers = config.num_workers or len(cpus)
-    return config.replacing(
-        num_workers=workers, threads=config.threads or max(1, min(cpus) // math.ceil(workers / len(cpus)))
-    )
+    return Settings.of(config, workers, config.threads or max(1, min(cpus) // math.ceil(workers / len(cpus))))
 
 
 class _Wait:
@@ -61,8 +60,8 @@ class _Wait:
 class Capacity:
     """Watches a run's pending actors: says what they wait for, and raises if it will never come."""
 
-    def __init__(self, config: Config) -> None:
-        self._threads = config.threads or 1
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._for_worker = _Wait(f"a node with {self._threads} free CPU(s) for a worker")
         self._for_server = _Wait("a node that is not a spot machine, for a server")
         self._looked = -math.inf
@@ -90,7 +89,7 @@ class Capacity:
 
     def await_server_node(self) -> None:
         """Call it once the servers have been asked for, so that an autoscaler sees them."""
-        while all(node["Labels"].get(MARKET_LABEL) == "spot" for node in _live_nodes()):
+        while all(node["Labels"].get(MARKET_LABEL) == "spot" for node in live_nodes()):
             if not self._for_server.goes_on(may_add_node(0, MARKET_LABEL)):
                 raise TrainingError(
                     f"Every node is labelled {MARKET_LABEL}=spot, and no autoscaler can add another kind. "

@@ -7,9 +7,6 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Under `uv run`, Ray would upload the working directory and build a second environment from it.
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
-
 import ray
 
 from raysgns.errors import TrainingError

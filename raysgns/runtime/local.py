@@ -1,50 +1,48 @@
-"""The same workers and servers, as plain objects in this process."""
+"""The same actors, as plain objects in this process."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from typing import Any
 
 import psutil
 
 from raysgns.config import Config
-from raysgns.protocol.messages import Call, DirectLink, Link, Metrics
-from raysgns.server.server import Server
-from raysgns.worker.worker import Worker
+from raysgns.protocol.actors import ModelHosts, Worker
+from raysgns.protocol.client import Client, LocalClient, Reply
+from raysgns.protocol.runtime import Metrics, Runtime
+from raysgns.server.catalogue import KeyCatalogue
+from raysgns.server.server import RowServer
+from raysgns.settings import Settings
+from raysgns.worker.worker import ShardWorker
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-class LocalRuntime:
+class LocalRuntime(Runtime):
     """One worker serves every shard in turn, on all the threads."""
 
     def __init__(self, config: Config) -> None:
-        self.config = config.replacing(num_workers=config.num_workers or 1, threads=config.threads or usable_cpus())
-        self.restart_servers()
+        self.settings = Settings.of(config, config.num_workers or 1, config.threads or usable_cpus())
+        self.restart_hosts()
 
-    def workers(self) -> Sequence[Link]:
+    def workers(self) -> Sequence[Client[Worker]]:
         return [self._worker]
 
-    def dismiss(self, worker: Link) -> None:
-        self._worker = DirectLink(Worker(self.config, self.servers))
+    def dismiss(self, worker: object) -> None:
+        self._worker = LocalClient[Worker](ShardWorker(self.settings, self.hosts))
 
-    def wait(self, calls: Sequence[Call], seconds: float) -> Sequence[Call]:
-        return calls
+    def wait(self, replies: Sequence[Reply[Any, Any]], seconds: float) -> Sequence[Reply[Any, Any]]:
+        return replies
 
-    def restart_servers(self) -> None:
-        self.servers: Sequence[Link] = [
-            DirectLink(Server(self.config, number)) for number in range(self.config.num_servers)
-        ]
-        self._worker = DirectLink(Worker(self.config, self.servers))
+    def restart_hosts(self) -> None:
+        servers = (RowServer(self.settings, number) for number in range(self.settings.num_servers))
+        self.hosts = ModelHosts(LocalClient(KeyCatalogue(self.settings)), [LocalClient(server) for server in servers])
+        self.dismiss(None)
 
     def server_memory(self) -> int:
-        return int(psutil.virtual_memory().total) // len(self.servers)
+        return int(psutil.virtual_memory().total) // self.settings.num_servers
 
     def publish(self, metrics: Metrics) -> None:
         """There is no one to collect them."""
-
-
-@contextmanager
-def local_runtime(config: Config) -> Iterator[LocalRuntime]:
-    yield LocalRuntime(config)

@@ -4,13 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from raysgns.runtime.connection import connected  # isort: skip (it sets what Ray reads on import)
-
 import ray
 
 from raysgns.config import Config
 from raysgns.errors import RaysgnsError
 from raysgns.runtime.capacity import Capacity
+from raysgns.runtime.connection import connected
 
 # The function that this process last ran, so that what it has built is not built again for every item.
 _fetched: dict[Any, Callable[..., Any]] = {}
@@ -26,7 +25,7 @@ def _apply(boxed_function: list[Any], item: Any) -> Any:
 
 def map_on_ray(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
     under_way: deque[tuple[Any, Any]] = deque()
-    capacity = Capacity(config.replacing(threads=1))  # a task takes one CPU
+    capacity = Capacity(threads=1)  # a task takes one CPU
 
     def oldest() -> tuple[Any, Any]:
         item, reference = under_way.popleft()

@@ -1,26 +1,15 @@
 """Which documents have a row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.hash_table import ABSENT
+from raysgns.protocol.messages import DocumentTally, RowChanges
 from raysgns.vocab.index import KeyIndex
-from raysgns.vocab.messages import RowChanges
 
 
-@dataclass(frozen=True)
-class DocumentTally:
-    """A shard's new documents that have an id and at least one known token."""
-
-    ids: pa.Array
-    tokens: Array
-    positions: Array  # among all the rows that the model has read
-
-
-class Documents:
+class DocumentIds:
     """A document's row is its number in the order of first reading. One with a count of 0 has no vector."""
 
     def __init__(self, id_type: pa.DataType) -> None:
@@ -39,7 +28,6 @@ class Documents:
         self._observed.append(tally)
 
     def admit(self) -> tuple[RowChanges, int, int]:
-        """Gives rows to the observed documents. Also returns how many repeat an id, and how many have a removed one."""
         tallies, self._observed = self._observed, []
         order = np.argsort(np.concatenate([tally.positions for tally in tallies]))
         rows = self._add(pa.concat_arrays([tally.ids for tally in tallies]).take(order))
@@ -51,7 +39,6 @@ class Documents:
         return changes, int(allowed.sum()) - len(started), int((~allowed).sum())
 
     def rows(self, ids: pa.Array) -> Array:
-        """Each id's row, or ABSENT if it has no vector."""
         rows = self._index.find(ids)
         known = np.flatnonzero(rows != ABSENT)
         rows[known[self._counts[rows[known]] == 0]] = ABSENT

@@ -12,19 +12,19 @@ from raysgns.protocol.messages import Push, RowValues
 
 
 class Table:
-    """Rows are addressed by their number on this server. The first `margin` slots are left for private rows."""
+    """Rows are addressed by their number on this server. The first `private` slots are left for threads."""
 
-    def __init__(self, name: str, objective: Objective, margin: int) -> None:
-        self._name, self._objective, self.margin = name, objective, margin
-        self._size = objective.config.vector_size
-        self._rows = Rows.allocate(margin, self._size)
-        self._frozen = np.zeros(margin, bool)
+    def __init__(self, name: str, objective: Objective, private: int) -> None:
+        self._name, self._objective, self._private = name, objective, private
+        self._size = objective.settings.vector_size
+        self._rows = Rows.allocate(private, self._size)
+        self._frozen = np.zeros(private, bool)
         self._places = empty(np.int32)
         self._folded = Folded(empty(np.int64), np.zeros((0, self._size), np.float32), *np.zeros((3, 0)))
         self._folded_count = self.count = 0
 
     def resize(self, count: int) -> None:
-        used, needed = self.margin + self.count, self.margin + count
+        used, needed = self._private + self.count, self._private + count
         if needed > len(self._rows.sums):
             # Pages that are never written cost no memory, so room to spare is free.
             old, self._rows = self._rows, Rows.allocate(needed * 3 // 2, self._size)
@@ -45,11 +45,10 @@ class Table:
     def column(self, content: str) -> Array:
         """A view of every row's "vectors", "sums" or "frozen" flag."""
         columns = {"vectors": self._rows.vectors[:, : self._size], "sums": self._rows.sums, "frozen": self._frozen}
-        return columns[content][self.margin : self.margin + self.count]
+        return columns[content][self._private : self._private + self.count]
 
     def lend(self) -> Rows:
-        """The table itself, for a lone worker in this process to train in place."""
-        end = self.margin + self.count
+        end = self._private + self.count
         return Rows(self._rows.vectors[:end], self._rows.sums[:end])
 
     def replace(self, push: Push) -> None:
@@ -60,7 +59,7 @@ class Table:
 
     def fold(self, push: Push) -> None:
         slots, (changes, gains) = self._slots(push.rows), push.values
-        self._places = grown(self._places, self.margin + self.count)
+        self._places = grown(self._places, self._private + self.count)
         room = min(self._folded_count + len(slots), self.count)
         self._folded = Folded(*(grown(array, room) for array in self._folded))
         distances = self._objective.distances(self._rows.sums[slots], gains)
@@ -73,4 +72,4 @@ class Table:
             self._folded_count = 0
 
     def _slots(self, numbers: Array) -> Array:
-        return numbers.astype(np.int64) + self.margin
+        return numbers.astype(np.int64) + self._private

@@ -6,8 +6,8 @@ import pyarrow as pa
 from raysgns.arrays import Array, derive_seed, empty, grown
 from raysgns.config import Config
 from raysgns.kernels.hash_table import ABSENT
+from raysgns.protocol.messages import Lexicon, RowChanges, VocabularyState
 from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity
-from raysgns.vocab.messages import Lexicon, RowChanges, VocabularyState
 from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 
 # In place of a row:
@@ -50,7 +50,6 @@ class Vocabulary:
             self._forget(self._counter.prune(capacity))
 
     def admit(self, seed: int) -> RowChanges:
-        """Ends a batch's counting: gives rows to the keys that now earn one, and updates the unigram table."""
         random = np.random.default_rng(seed)
         rows, counts, cap = self._key_rows(), self._counter.counts, self._config.max_vocab_size
         touched = np.concatenate([empty(np.int32), *self._touched])
@@ -76,7 +75,6 @@ class Vocabulary:
         return RowChanges(started, self._counter.index.hashes[entering], freed, self.row_count)
 
     def adopt(self, keys: pa.Array) -> tuple[RowChanges, Array]:
-        """Gives rows to keys whatever their counts. Also returns which of `keys` those were: the first of equals."""
         zeros = np.zeros(len(keys), np.int64)
         numbers, firsts = np.unique(self._add(Tally(keys, zeros, zeros)), return_index=True)
         is_new = self._rows[numbers] == PENDING
@@ -86,7 +84,6 @@ class Vocabulary:
         ), firsts[is_new]
 
     def remove(self, keys: pa.Array) -> RowChanges:
-        """Takes keys out, and keeps them out until they are restored."""
         zeros = np.zeros(len(keys), np.int64)
         numbers = np.unique(self._add(Tally(keys, zeros, zeros)))
         random = np.random.default_rng(derive_seed(self._config.seed, self._total))
@@ -96,7 +93,6 @@ class Vocabulary:
         return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
 
     def restore(self, keys: pa.Array) -> int:
-        """Lets removed keys be counted again, from zero. Returns how many there were."""
         numbers = np.unique(self._counter.index.find(keys))
         numbers = numbers[numbers != ABSENT]
         numbers = numbers[self._rows[numbers] == REMOVED]
@@ -116,12 +112,10 @@ class Vocabulary:
         self.unigram.rebuild(self._row_counts)
 
     def reconsider(self) -> None:
-        """Follows changed options: every key is a candidate again, and the unigram table is rebuilt."""
         self._touched = [np.arange(len(self._counter.index))]
         self.unigram.rebuild(self._row_counts[: self.row_count])
 
     def lexicon(self, keys: pa.Array | None, limit: int | None = None) -> Lexicon:
-        """Those of `keys` that have rows, or with None all that do; at most the `limit` most frequent."""
         numbers = np.arange(len(self._counter.index)) if keys is None else self._counter.index.find(keys)
         numbers = numbers[numbers != ABSENT]
         numbers = self._ranked(numbers[self._rows[numbers] >= 0])[:limit]

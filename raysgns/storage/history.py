@@ -13,6 +13,7 @@ from raysgns.corpus.formats import READING_OPTIONS, open_sources
 from raysgns.corpus.source import Source, Span, Split
 from raysgns.errors import InputError
 from raysgns.locations import Location, explaining
+from raysgns.storage.snapshot import Snapshot
 
 # Neighbouring spans are recorded as one up to this size, which is about the least that is worth a read.
 _SPAN_TOKENS = 200_000
@@ -20,6 +21,7 @@ _SPAN_TOKENS = 200_000
 _REPLAY_PLACES = 32
 _FEWEST_TOKENS_A_PLACE = 2_000
 
+_FILES, _SPANS = "files.parquet", "spans.parquet"
 _SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
 _FILE_SCHEMA = pa.schema(
     {"url": pa.string(), "size": pa.int64(), "stamp": pa.string(), "digest": pa.string(), "options": pa.string()}
@@ -33,11 +35,6 @@ class TrainedFile:
     stamp: str
     digest: str
     options: str  # READING_OPTIONS, as JSON
-
-    @classmethod
-    def of(cls, file: File, config: Config) -> "TrainedFile":
-        options = json.dumps({name: getattr(config, name) for name in READING_OPTIONS})
-        return cls(str(file.location), file.size, file.stamp, file.digest, options)
 
     def matches(self, file: File) -> bool:
         return file.size == self.size and (file.stamp == self.stamp or file.digest == self.digest)
@@ -54,23 +51,26 @@ class Replay:
 class History:
     """A recorded span's `source` is its file's place in `files`."""
 
-    def __init__(self, files: pa.Table | None = None, spans: pa.Table | None = None) -> None:
-        self.files = [] if files is None else [TrainedFile(**row) for row in files.to_pylist()]
+    def __init__(self, snapshot: Snapshot | None) -> None:
+        self.files = [TrainedFile(**row) for row in snapshot.table(_FILES).to_pylist()] if snapshot else []
         self._numbers = {file.url: number for number, file in enumerate(self.files)}
         self._stored = np.zeros((0, len(_SPAN_COLUMNS)), np.int64)
-        if spans is not None:
-            self._stored = np.column_stack([spans[name].to_numpy() for name in _SPAN_COLUMNS])
+        if snapshot:
+            self._stored = np.column_stack([spans.to_numpy() for spans in snapshot.table(_SPANS, [*_SPAN_COLUMNS])])
         self._added: list[tuple[Span, int, int]] = []
 
     def find(self, file: File) -> TrainedFile | None:
         number = self._numbers.get(str(file.location))
         return None if number is None else self.files[number]
 
-    def add_file(self, file: TrainedFile) -> int:
-        if file.url not in self._numbers:
-            self._numbers[file.url] = len(self.files)
-            self.files.append(file)
-        return self._numbers[file.url]
+    def number_of(self, file: File) -> int:
+        return self._numbers[str(file.location)]
+
+    def add_file(self, file: File, config: Config) -> None:
+        if (url := str(file.location)) not in self._numbers:
+            options = json.dumps({name: getattr(config, name) for name in READING_OPTIONS})
+            self._numbers[url] = len(self.files)
+            self.files.append(TrainedFile(url, file.size, file.stamp, file.digest, options))
 
     def add_spans(self, spans: Iterable[tuple[Span, int, int]]) -> None:
         """Records (span, origin, tokens) for each span of one batch."""
@@ -78,22 +78,18 @@ class History:
         for span, origin, tokens in sorted(spans):
             if joined:
                 last, _, last_tokens = joined[-1]
-                follows = (last.source, last.first_byte, last.stop_row) == (
-                    span.source,
-                    span.first_byte,
-                    span.start_row,
-                )
+                follows = last[:2] == span[:2] and last.stop_row == span.start_row  # same source and first byte
                 if follows and last_tokens + tokens <= _SPAN_TOKENS:
                     joined[-1] = (last._replace(stop_row=span.stop_row), origin, last_tokens + tokens)
                     continue
             joined.append((span, origin, tokens))
         self._added += joined
 
-    def tables(self) -> tuple[pa.Table, pa.Table]:
+    def tables(self) -> dict[str, pa.Table]:
         added = np.array([(*span, origin, tokens) for span, origin, tokens in self._added], np.int64)
         spans = np.concatenate([self._stored, added.reshape(-1, len(_SPAN_COLUMNS))])
         files = pa.Table.from_pylist([asdict(file) for file in self.files], _FILE_SCHEMA)
-        return files, pa.table(dict(zip(_SPAN_COLUMNS, spans.T, strict=True)))
+        return {_FILES: files, _SPANS: pa.table(dict(zip(_SPAN_COLUMNS, spans.T, strict=True)))}
 
     def sample(self, tokens: float, before_row: int, first_number: int, config: Config, seed: int) -> Replay:
         """About `tokens` tokens at random from the rows before `before_row`, or all if there are fewer.

@@ -53,7 +53,7 @@ class State(BaseModel):
     reports: list[Report] = []
 
 
-class Position(BaseModel):
+class Position(BaseModel, frozen=True):
     """How far a run has come."""
 
     batch: int = 0

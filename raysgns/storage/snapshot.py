@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
-from raysgns.storage.manifest import State, Version
+from raysgns.storage.manifest import Manifest, State, Version, read_manifest
 
 STATE = "state.json"
 # Tables are read and written in pieces of this size, so that no process needs room for a whole one.
@@ -124,3 +124,20 @@ class Snapshot:
                 raise MissingFileError(f"The model is damaged: {location} is missing.") from None
             except ValueError as error:
                 raise ModelError(f"The model is damaged: {location} cannot be read: {str(error)[:200]}") from None
+
+
+def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest, Snapshot]:
+    """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
+    while True:
+        manifest = read_manifest(folder)
+        saved = manifest.checkpoint.version if manifest.checkpoint else None
+        version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
+        if version is None:
+            raise ModelError(
+                f"The run at {folder} has written no checkpoint yet. If it has stopped, finish it with resume."
+            )
+        try:
+            return manifest, Snapshot(folder, version)
+        except MissingFileError:
+            if read_manifest(folder).generation == manifest.generation:  # or else a writer has just replaced it
+                raise

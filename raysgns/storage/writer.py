@@ -16,7 +16,7 @@ from raysgns.storage.snapshot import Snapshot
 _LEFTOVER = re.compile(rf"{VERSION_FOLDER}|\.{MANIFEST}\.[0-9a-f]{{8}}\.tmp")
 
 
-class Store:
+class Writer:
     """The right to write to a model's folder, held for a `with` block."""
 
     def __init__(self, folder: Location) -> None:

@@ -7,8 +7,11 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.kernels.rows import Rows, copy_rows, subtract_rows
-from raysgns.protocol.messages import Link, Push, RowValues
-from raysgns.settings import KEY_TABLES
+from raysgns.objectives.base import KEY_TABLES
+from raysgns.protocol.actors import Server
+from raysgns.protocol.client import Client
+from raysgns.protocol.messages import Push, RowValues
+from raysgns.protocol.placement import held_by
 
 
 class _Share(NamedTuple):
@@ -20,30 +23,33 @@ class _Share(NamedTuple):
 
 
 class BlockCopy:
-    """Pulls rows[name][i] into slot margin + i of tables[name]. The table of documents has no margin."""
+    """Pulls rows[name][i] into slot private + i of tables[name]. The table of documents has no private slots."""
 
-    def __init__(self, servers: Sequence[Link], rows: Mapping[str, Array], margin: int, vector_size: int) -> None:
-        self._margins = {name: margin * (name in KEY_TABLES) for name in rows}
-        places = [{name: np.flatnonzero(rows[name] % len(servers) == n) for name in rows} for n in range(len(servers))]
-        numbers = [{name: rows[name][here] // len(servers) for name, here in share.items()} for share in places]
-        pulls = [server.submit("pull", wanted) for server, wanted in zip(servers, numbers, strict=True)]
-        self.tables = {name: Rows.allocate(self._margins[name] + len(rows[name]), vector_size) for name in rows}
+    def __init__(self, servers: Sequence[Client[Server]], rows: Mapping[str, Array], private: int, size: int) -> None:
+        self._private = {name: private * (name in KEY_TABLES) for name in rows}
+        held = [{name: held_by(rows[name], n, len(servers)) for name in rows} for n in range(len(servers))]
+        pulls = [
+            server.submit(Server.pull, {name: numbers for name, (_, numbers) in share.items()})
+            for server, share in zip(servers, held, strict=True)
+        ]
+        self.tables = {name: Rows.allocate(self._private[name] + len(rows[name]), size) for name in rows}
         self._shares: list[dict[str, _Share]] = []
         self.bytes_moved = 0
-        for pull, wanted, placed in zip(pulls, numbers, places, strict=True):
+        for pull, share in zip(pulls, held, strict=True):
             self._shares.append({})
             for name, pulled in pull.result().items():
-                slots, table = placed[name] + self._margins[name], self.tables[name]
+                (places, numbers), table = share[name], self.tables[name]
+                slots = places + self._private[name]
                 copy_rows(pulled.vectors, np.arange(len(slots)), table.vectors, slots)
                 table.sums[slots] = pulled.sums
-                self._shares[-1][name] = _Share(wanted[name], slots, pulled)
-                self._count(wanted[name], pulled)
+                self._shares[-1][name] = _Share(numbers, slots, pulled)
+                self._count(numbers, pulled)
         self._first_sums = {name: table.sums.copy() for name, table in self.tables.items()}
 
     def trained(self) -> tuple[dict[str, Rows], dict[str, Array]]:
         """The pulled rows as they are now, and what each has added to its sum."""
-        rows = {name: Rows(*(array[self._margins[name] :] for array in table)) for name, table in self.tables.items()}
-        return rows, {name: rows[name].sums - first[self._margins[name] :] for name, first in self._first_sums.items()}
+        rows = {name: Rows(*(array[self._private[name] :] for array in table)) for name, table in self.tables.items()}
+        return rows, {name: rows[name].sums - first[self._private[name] :] for name, first in self._first_sums.items()}
 
     def pushes(self, as_changes: bool) -> list[dict[str, Push]]:
         """For each server, the changes to the rows that moved; or else the new values of all."""

@@ -8,17 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty
-from raysgns.config import Config
+from raysgns.corpus.columns import INTEGER, as_keys
 from raysgns.corpus.holdout import held_out_rows
 from raysgns.corpus.scratch import ScratchArray
 from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
-from raysgns.corpus.tokenize import Tokens, as_keys, tokenize
+from raysgns.corpus.tokenize import Tokens, tokenize
 from raysgns.parallel import map_on_threads
-from raysgns.protocol.messages import Link, ShardPlan, ShardReport, ask
-from raysgns.server.document_ids import DocumentTally
+from raysgns.protocol.actors import Catalogue
+from raysgns.protocol.client import Client
+from raysgns.protocol.messages import DocumentTally, ShardPlan, ShardReport
+from raysgns.settings import Settings
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.index import KeyIndex
-from raysgns.vocab.messages import Lexicon
 from raysgns.vocab.unigram import keep_thresholds, weights
 from raysgns.worker.shard import Shard, ShardWriter
 
@@ -26,13 +27,13 @@ from raysgns.worker.shard import Shard, ShardWriter
 class Ingest:
     """The steps come in order: construction reads, `bind` looks keys up, and `document_rows` ids.
 
-    Between them the coordinator has the servers admit keys and documents. A worker that takes a
+    Between them the driver has the catalogue admit keys and documents. A worker that takes a
     shard over runs the same steps, and what they report is ignored.
     """
 
-    def __init__(self, plan: ShardPlan, config: Config) -> None:
-        self.plan, self._config = plan, config
-        self._writer = ShardWriter(plan.key_type, counter_capacity(config.max_vocab_size))
+    def __init__(self, plan: ShardPlan, settings: Settings) -> None:
+        self.plan, self._settings = plan, settings
+        self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
         self._held_writer = ShardWriter(plan.key_type, None)
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
@@ -45,14 +46,14 @@ class Ingest:
     def tally(self) -> Tally:
         return self._writer.tally()
 
-    def bind(self, catalogue: Link) -> Shard:
+    def bind(self, catalogue: Client[Catalogue]) -> Shard:
         if self._shard is None:
             self._read(self.plan.replayed, is_new=False)
-            self._shard = self._writer.finish(ask(catalogue, "vocabulary.lexicon", self._writer.distinct_keys()))
+            self._shard = self._writer.finish(catalogue.ask(Catalogue.lexicon, self._writer.distinct_keys(), None))
             self._bind_held_out(catalogue)
         return self._shard
 
-    def describe(self, catalogue: Link) -> tuple[ShardReport, DocumentTally | None]:
+    def describe(self, catalogue: Client[Catalogue]) -> tuple[ShardReport, DocumentTally]:
         """What there is to train on now that keys have rows, and the documents that should get one."""
         shard = self.bind(catalogue)
         known = shard.known_tokens()[: self._new_rows]
@@ -61,7 +62,7 @@ class Ingest:
             tokens_without_vector=self._new_tokens - int(known.sum()),
             rows_without_known_tokens=len(known) - int(np.count_nonzero(known)) - self._tallies["rows_held_out"],
         )
-        documents = None
+        documents = DocumentTally(pa.nulls(0, INTEGER), empty(np.int64), empty(np.int64))
         if self.plan.id_type is not None:
             ids, positions = self._writer.identify(self.plan.origins, self.plan.id_type)
             has_id = ids[: self._new_rows].is_valid().to_numpy(zero_copy_only=False)
@@ -70,14 +71,16 @@ class Ingest:
             documents = DocumentTally(ids.take(wanted), known[wanted], positions[wanted])
         return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), documents
 
-    def document_rows(self, catalogue: Link) -> Array:
+    def document_rows(self, catalogue: Client[Catalogue]) -> Array:
         """Each row's row in the table of documents, or -1. It is empty if there is no such table."""
         if self.plan.id_type is None:
             return empty(np.int32)
         if self._document_rows is None:
             ids, _ = self._writer.identify(self.plan.origins, self.plan.id_type)
             rows = np.full(len(ids), -1, np.int32)
-            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = ask(catalogue, "documents.rows", ids.drop_null())
+            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = catalogue.ask(
+                Catalogue.document_rows, ids.drop_null()
+            )
             scratch = ScratchArray(np.int32)
             scratch.append(rows)
             self._document_rows = scratch.mapped()
@@ -85,10 +88,10 @@ class Ingest:
 
     def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
         def split_text(read: tuple[Source, Chunk]) -> Tokens:
-            return tokenize(read[1].texts, self._config.tokenizer, self.plan.key_type, read[0].name)
+            return tokenize(read[1].texts, self._settings.tokenizer, self.plan.key_type, read[0].name)
 
         # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
-        return map_on_threads(split_text, read_splits(splits), min(self._config.threads or 1, 4))
+        return map_on_threads(split_text, read_splits(splits), min(self._settings.threads, 4))
 
     def _read(self, splits: list[Split], is_new: bool) -> list[tuple[Span, int]]:
         spans = []
@@ -101,8 +104,8 @@ class Ingest:
                     rows_null=tokens.null_rows,
                     tokens_null=tokens.null_tokens,
                 )
-            if self._config.holdout:
-                held = held_out_rows(tokens, self._config.holdout)
+            if self._settings.holdout:
+                held = held_out_rows(tokens, self._settings.holdout)
                 held_tokens = pa.array(np.repeat(held, lengths))
                 if is_new:
                     self._held_writer.append(values.filter(held_tokens), lengths[held])
@@ -116,19 +119,19 @@ class Ingest:
             spans.append((chunk.span, len(values)))
         return spans
 
-    def _bind_held_out(self, catalogue: Link) -> None:
+    def _bind_held_out(self, catalogue: Client[Catalogue]) -> None:
         """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
         for _, tokens in self._tokenized(self.plan.validation):
             self._held_writer.append(tokens.values, tokens.lengths)
         if self._held_writer.token_count:
             tally = self._held_writer.tally()
-            known: Lexicon = ask(catalogue, "vocabulary.lexicon", tally.keys)
+            known = catalogue.ask(Catalogue.lexicon, tally.keys, None)
             numbers = KeyIndex.of(tally.keys).find(known.keys)
             order = np.argsort(numbers)
             counts = tally.counts[numbers[order]]
-            keep = keep_thresholds(counts, int(counts.sum()), self._config.sample)
+            keep = keep_thresholds(counts, int(counts.sum()), self._settings.sample)
             if len(counts):
                 shard = self._held_writer.finish(
                     replace(known, keys=known.keys.take(order), rows=known.rows[order], keep=keep)
                 )
-                self.held_out = shard, weights(counts, self._config.ns_exponent)
+                self.held_out = shard, weights(counts, self._settings.ns_exponent)

@@ -10,9 +10,9 @@ from raysgns.arrays import Array, empty, grown
 from raysgns.corpus.scratch import ScratchArray, ScratchList, scratch_zeros
 from raysgns.corpus.source import Span
 from raysgns.kernels.windows import Epoch, count_known, shuffle
+from raysgns.protocol.messages import Lexicon
 from raysgns.vocab.counter import KeyCounter, Tally
 from raysgns.vocab.index import KeyIndex
-from raysgns.vocab.messages import Lexicon
 
 _TOKENS_A_PASS = 1 << 20
 

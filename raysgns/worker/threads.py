@@ -9,18 +9,12 @@ from raysgns.arrays import Array
 from raysgns.kernels.hogwild import share_changes
 from raysgns.kernels.rows import Rows
 from raysgns.kernels.windows import Epoch, Slots, Windows, draw_windows
-from raysgns.objectives.base import Objective, Tables
+from raysgns.objectives.base import KEY_TABLES, Objective, Tables
 from raysgns.protocol.messages import Block
-from raysgns.settings import KEY_TABLES
+from raysgns.protocol.placement import HOT_ROWS
 
 # Threads take this many tokens at a time, and share their private rows after each stretch.
 STRETCH_TOKENS = 16_384
-HOT_ROWS = 1_024
-
-
-def private_slots(threads: int) -> int:
-    """The slots at the start of a key table that are kept for the threads' copies of hot rows."""
-    return HOT_ROWS * threads if threads > 1 else 0
 
 
 def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:
@@ -48,7 +42,7 @@ def train_block(
         offset, step = thread * HOT_ROWS, objective.stepper(tables)
         windows = Windows.allocate(stretch, epoch.window, objective.sharing)
         # Copies that have gained nothing, so that sharing them only fills them.
-        before = {name: Rows.allocate(len(hot), objective.config.vector_size) for name in KEY_TABLES if len(hot)}
+        before = {name: Rows.allocate(len(hot), objective.settings.vector_size) for name in KEY_TABLES if len(hot)}
         for rows in before.values():
             rows.sums[:] = np.inf
 

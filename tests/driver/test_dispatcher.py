@@ -8,8 +8,8 @@ import pytest
 
 import raysgns
 from raysgns.driver.dispatcher import MOST_ATTEMPTS
-from raysgns.protocol.messages import ServerLostError
-from raysgns.worker.worker import Worker
+from raysgns.protocol.client import ServerLostError
+from raysgns.worker.worker import ShardWorker
 from tests.scenarios import KINDS, OBJECTIVES, Scenario
 from tests.simulation import SimulatedCluster
 from tests.support import train
@@ -37,7 +37,7 @@ def test_losses_at_random_calls(tmp_path, corpus, monkeypatch, objective, kind):
 
     def lose(call):
         if len(cluster.calls) in moments[:3]:
-            chance.choice(cluster.servers).is_dead = True
+            chance.choice([*cluster.servers, cluster.hosts.catalogue]).is_dead = True
         elif len(cluster.calls) in moments[3:] and cluster.alive:
             worker = chance.choice(cluster.alive)
             worker.is_dead, worker.is_node_lost = True, chance.random() < 0.5
@@ -53,7 +53,7 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
     cluster = SimulatedCluster(monkeypatch, room=2)
     scenario.run(use_ray=True, num_servers=2)
     last_calls = {call.method: number for number, call in enumerate(cluster.calls, 1) if call.actor.is_server}
-    assert {"write_piece", "vocabulary.observe", "documents.admit", "fold", "merge", "read_piece"} <= set(last_calls)
+    assert {"write_piece", "count_keys", "admit_documents", "fold", "merge", "read_piece"} <= set(last_calls)
     for number in last_calls.values():
         cluster.fault = lambda call, at=number: len(cluster.calls) == at and setattr(call.actor, "is_dead", True)
         model = scenario.run(use_ray=True, num_servers=2)
@@ -144,7 +144,7 @@ def test_a_block_that_keeps_costing_workers_is_given_up(scenario, monkeypatch, f
 
 def test_a_block_that_fails_for_its_own_reason_is_not_tried_again(scenario, monkeypatch):
     cluster = SimulatedCluster(monkeypatch, room=1)
-    monkeypatch.setattr(Worker, "train", lambda *arguments: 1 / 0)
+    monkeypatch.setattr(ShardWorker, "train", lambda *arguments: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         scenario.run(use_ray=True)
     assert cluster.count("train") == 1
@@ -184,7 +184,7 @@ def test_a_signal_ends_the_wait_for_a_new_server(tmp_path, corpus, monkeypatch):
 
     def lose_server(progress):
         if progress.round == 3:
-            cluster.servers[0].is_dead, cluster.restart_servers = True, wait_for_ever
+            cluster.servers[0].is_dead, cluster.restart_hosts = True, wait_for_ever
 
     with pytest.raises(KeyboardInterrupt, match="2 round"):
         train(corpus, tmp_path, use_ray=True, num_workers=2, checkpoint_seconds=0, on_round=lose_server)

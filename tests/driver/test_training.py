@@ -2,6 +2,8 @@
 
 import math
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -148,6 +150,17 @@ def test_ray_and_the_number_of_servers_change_no_bit(local_ray, corpus, objectiv
     assert fingerprint(train(corpus, use_ray=True, **options)) == expected
     assert fingerprint(train(corpus, seed=2, **options)) != expected
     assert local_ray.is_initialized()
+
+
+def test_a_driver_on_ray_never_imports_numba(local_ray, corpus, tmp_path):
+    address = local_ray.get_runtime_context().gcs_address
+    program = f"""if True:
+        import sys, raysgns
+        raysgns.train({str(corpus)!r}, {str(tmp_path)!r}, objective="spherical", num_workers=2, address={address!r})
+        raysgns.update({str(tmp_path)!r}, [["t0w1", "t0w2"]], incremental=True, address={address!r})
+        print(sorted({{"ray", "numba", "llvmlite"}} & set(sys.modules)))
+    """
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "['ray']\n"
 
 
 def test_forty_workers_on_three_hundred_lines():

@@ -16,9 +16,8 @@ import raysgns
 from raysgns import ConfigError, InputError, ModelError
 from raysgns.corpus.formats.parquet import ParquetSource
 from raysgns.locations import Location
-from raysgns.model.model import open_snapshot
 from raysgns.storage.history import History
-from raysgns.storage.snapshot import part_name
+from raysgns.storage.snapshot import open_snapshot, part_name
 from tests.support import counts, fingerprint, run_cli, topic_precision, topic_table, train, update, write_parquet
 
 both_objectives = pytest.mark.parametrize("objective", ["sgns", "spherical"])

@@ -13,8 +13,8 @@ from ray.cluster_utils import Cluster
 
 import raysgns
 from raysgns.driver import dispatcher
-from raysgns.runtime.actors import RayRuntime
-from raysgns.runtime.links import ActorLink
+from raysgns.runtime.clients import RayClient
+from raysgns.runtime.cluster import RayRuntime
 from tests.clusters import eventually
 from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled
 from tests.support import fingerprint, train
@@ -52,17 +52,17 @@ def cluster(shared_cluster, monkeypatch):
 @pytest.fixture
 def intercept(monkeypatch):
     """Sets a function that gets each of the driver's calls just before it is made."""
-    submit = ActorLink.submit
+    send = RayClient.send
 
     def install(before):
-        def intercepted(link, method, *arguments, payloads=0):
-            after = before(link, method, arguments)
-            call = submit(link, method, *arguments, payloads=payloads)
+        def intercepted(client, method, arguments, payloads=0):
+            after = before(client, method, arguments)
+            call = send(client, method, arguments, payloads)
             if after:
                 after()
             return call
 
-        monkeypatch.setattr(ActorLink, "submit", intercepted)
+        monkeypatch.setattr(RayClient, "send", intercepted)
 
     return install
 
@@ -81,8 +81,8 @@ def await_workers(count):
     ray.get([ray.get_actor(actor["Name"]).node.remote() for actor in alive("worker")])
 
 
-def process_of(link):
-    return psutil.Process(ray._private.state.actors(link.actor._actor_id.hex())["Pid"])
+def process_of(client):
+    return psutil.Process(ray._private.state.actors(client.actor._actor_id.hex())["Pid"])
 
 
 def kill(actor):
@@ -94,11 +94,11 @@ def test_workers_killed_in_ingest_and_in_a_round(tmp_path, corpus, intercept):
     assert scenario.report.tokens_replayed
     doomed, calls = [("read", 1), ("train", 5)], []
 
-    def kill_during_call(link, method, arguments):
+    def kill_during_call(client, method, arguments):
         calls.append(method)
         if doomed and doomed[0] == (method, calls.count(method)):
             del doomed[0]
-            process = process_of(link)
+            process = process_of(client)
             process.suspend()  # so that it cannot finish first
             return process.kill
 
@@ -121,11 +121,11 @@ def test_a_node_joins_late_takes_a_shard_and_is_lost_with_its_result(tmp_path, c
             nodes.append(cluster.add_node(num_cpus=1, labels={"ray.io/market-type": "spot"}))
             await_workers(HEAD_CPUS + 1)
 
-    def remove_node_before_fold(link, method, arguments):
-        if method == "train" and nodes and ray.get(link.locate().reference) == nodes[0].node_id:
+    def remove_node_before_fold(client, method, arguments):
+        if method == "train" and nodes and ray.get(client.locate().reference) == nodes[0].node_id:
             newcomer_trained.append(arguments[0].shard)
-        if method == "fold" and nodes and len(newcomer_trained) == 3 and arguments[0] == newcomer_trained[-1]:
-            assert ray.experimental.get_object_locations([arguments[1]])[arguments[1]]["node_ids"] == [nodes[0].node_id]
+        if method == "fold" and nodes and len(newcomer_trained) == 3 and arguments[1] == newcomer_trained[-1]:
+            assert ray.experimental.get_object_locations([arguments[0]])[arguments[0]]["node_ids"] == [nodes[0].node_id]
             cluster.remove_node(nodes.pop(), allow_graceful=False)
 
     intercept(remove_node_before_fold)
@@ -146,6 +146,22 @@ def test_one_of_three_servers_killed_before_any_checkpoint(tmp_path, corpus):
     model = scenario.run(use_ray=True, num_servers=3, on_round=kill_server)
     scenario.check(model)
     assert rounds[:4] == [1, 2, 1, 2]
+    assert (model.report.workers_lost, model.report.servers_lost) == (0, 1)
+
+
+def test_the_catalogue_has_a_process_only_among_several_nodes_and_can_be_killed(tmp_path, corpus, cluster):
+    scenario, catalogues = Scenario(tmp_path, corpus, "spherical", "train", num_workers=2), []
+    scenario.check(scenario.run(use_ray=True, on_round=lambda progress: catalogues.extend(alive("catalogue"))))
+    assert not catalogues
+
+    def kill_catalogue(progress):
+        if progress.round == 2 and not catalogues:
+            catalogues.extend(alive("catalogue"))
+            kill(catalogues[0])
+
+    cluster.add_node(num_cpus=0)
+    model = scenario.run(use_ray=True, on_round=kill_catalogue)
+    scenario.check(model)
     assert (model.report.workers_lost, model.report.servers_lost) == (0, 1)
 
 
@@ -185,7 +201,7 @@ def test_a_stopped_worker_is_overtaken(tmp_path, corpus, monkeypatch):
 def test_a_block_that_fails_stops_the_run_with_its_reason(tmp_path, intercept):
     (tmp_path / "text.txt").write_bytes(b"some plain words\n" * 100_000 + b"caf\xe9\n")
     calls = []
-    intercept(lambda link, method, arguments: calls.append(method))
+    intercept(lambda client, method, arguments: calls.append(method))
     with pytest.raises(raysgns.InputError, match=r"text\.txt.*(?i:utf-8)") as caught:
         train(tmp_path / "text.txt", tmp_path / "model", use_ray=True, num_workers=1)
     assert calls.count("read") == 1

@@ -24,7 +24,7 @@ from raysgns.corpus.source import Span, Split, read_splits
 from raysgns.errors import InputError, ModelError
 from raysgns.locations import Location
 from raysgns.storage import lease
-from raysgns.storage.writer import Store
+from raysgns.storage.writer import Writer
 from tests.s3 import BUCKET, READER, s3_server
 from tests.support import counts, fingerprint, run_cli, topic_table, train, update
 
@@ -295,9 +295,9 @@ class TestLease:
     HOLDER = """
 import json, sys
 from raysgns.locations import Location
-from raysgns.storage import lease, writer as store
+from raysgns.storage import lease, writer
 lease.RENEW_SECONDS = 0.2
-with store.Store(Location.of(sys.argv[1], json.loads(sys.argv[2]))):
+with writer.Writer(Location.of(sys.argv[1], json.loads(sys.argv[2]))):
     print("held", flush=True)
     sys.stdin.read()
 """
@@ -318,7 +318,7 @@ with store.Store(Location.of(sys.argv[1], json.loads(sys.argv[2]))):
         url = f"{root}/model"
         monkeypatch.setattr(lease.RemoteLease, "_renew", lambda self: None)
         monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
-        with Store(Location.of(url, options)) as stalled:
+        with Writer(Location.of(url, options)) as stalled:
             expected = fingerprint(train(corpus, url, storage_options=options))
             with pytest.raises(ModelError, match="Another process took over"):
                 stalled.commit(None, None)
@@ -328,7 +328,7 @@ with store.Store(Location.of(sys.argv[1], json.loads(sys.argv[2]))):
         folder = Location.of(f"{root}/model", options)
         read, first_look = lease.RemoteLease._read, [None]
         monkeypatch.setattr(lease.RemoteLease, "_renew", lambda self: None)
-        with Store(folder) as winner:
+        with Writer(folder) as winner:
             monkeypatch.setattr(lease.RemoteLease, "_read", lambda self: first_look.pop() if first_look else read(self))
             with pytest.raises(ModelError, match="Another process is writing"):
                 lease.RemoteLease(folder)

@@ -1,15 +1,16 @@
 """Calls to actors, with Ray's failures translated into the protocol's."""
 
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ray
 from ray import exceptions
 
 from raysgns.errors import RaysgnsError
-from raysgns.protocol.messages import PayloadLostError, ServerLostError, WorkerLostError
+from raysgns.protocol.client import Actor, Client, PayloadLostError, Reply, ServerLostError, WorkerLostError, perform
+
+Role = Literal["worker", "server", "catalogue"]
 
 _LOSSES = (
     exceptions.RayActorError,
@@ -31,14 +32,15 @@ class _Failure:
 def serve(target: object, method: str, payloads: int, arguments: Sequence[Any]) -> Any:
     """An actor's side of a call."""
     try:
-        return operator.attrgetter(method)(target)(*arguments)
+        result, made = perform(target, method, arguments)
     except (RaysgnsError, ServerLostError, PayloadLostError) as error:
-        return (_Failure(error), *[None] * payloads) if payloads else _Failure(error)
+        result, made = _Failure(error), [None] * payloads
+    return (result, *made) if payloads else result
 
 
-class ActorCall:
-    def __init__(self, link: "ActorLink", references: Sequence[Any]) -> None:
-        self._link, self.reference, self.payloads = link, references[0], references[1:]
+class RayReply(Reply[Any, Any]):
+    def __init__(self, client: "RayClient[Any]", references: Sequence[Any]) -> None:
+        self._client, self.reference, self.payloads = client, references[0], references[1:]
 
     def result(self) -> Any:
         try:
@@ -48,25 +50,27 @@ class ActorCall:
                 raise PayloadLostError(_reason(error.cause)) from None
             raise
         except _LOSSES as error:
-            self._link.is_lost = True
-            raise (ServerLostError if self._link.is_server else WorkerLostError)(_reason(error)) from None
+            self._client.is_lost = True
+            raise (WorkerLostError if self._client.role == "worker" else ServerLostError)(_reason(error)) from None
         if isinstance(value, _Failure):
             raise value.error
         return value
 
 
-class ActorLink:
-    def __init__(self, actor: Any, is_server: bool) -> None:
-        self.actor, self.is_server, self.is_lost = actor, is_server, False
+class RayClient(Client[Actor]):
+    """One of the roles that a Ray actor plays."""
 
-    def submit(self, method: str, *arguments: Any, payloads: int = 0) -> ActorCall:
-        if not payloads:
-            return ActorCall(self, [self.actor.call.remote(method, 0, *arguments)])
-        return ActorCall(self, self.actor.call.options(num_returns=1 + payloads).remote(method, payloads, *arguments))
+    def __init__(self, actor: Any, role: Role) -> None:
+        self.actor, self.role, self.is_lost = actor, role, False
 
-    def locate(self) -> ActorCall:
+    def send(self, method: str, arguments: Sequence[Any], payloads: int = 0) -> RayReply:
+        call = self.actor.call.options(num_returns=1 + payloads) if payloads else self.actor.call
+        references = call.remote(self.role, method, payloads, *arguments)
+        return RayReply(self, references if payloads else [references])
+
+    def locate(self) -> RayReply:
         """Asks for the id of its node, which also shows whether it is up."""
-        return ActorCall(self, [self.actor.node.remote()])
+        return RayReply(self, [self.actor.node.remote()])
 
 
 def _reason(error: BaseException) -> str:

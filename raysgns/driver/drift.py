@@ -1,0 +1,26 @@
+"""How far an update moved the most frequent keys, which are its landmarks."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.driver.live_model import LiveModel
+from raysgns.storage.report import Drift
+
+_LANDMARK_KEYS = 10_000
+
+
+def take_landmarks(model: LiveModel) -> pa.Table:
+    keys, vectors = model.word_vectors(None, _LANDMARK_KEYS)
+    return pa.table({"key": keys, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])})
+
+
+def measure_drift(model: LiveModel, landmarks: pa.Table) -> Drift | None:
+    keys, now = model.word_vectors(landmarks["key"].combine_chunks(), _LANDMARK_KEYS)
+    if not len(keys):
+        return None
+    kept = landmarks["vector"].take(pc.index_in(keys, landmarks["key"])).combine_chunks()
+    before = kept.flatten().to_numpy().reshape(now.shape)
+    norms = np.linalg.norm(now, axis=1) * np.linalg.norm(before, axis=1)
+    cosines = (now * before).sum(axis=1) / np.maximum(norms, 1e-30)
+    return Drift(keys=len(keys), mean_cosine=float(cosines.mean()), lowest_tenth=float(np.percentile(cosines, 10)))

@@ -1,0 +1,87 @@
+"""Skip-gram with negative sampling, trained by AdaGrad with one sum a row."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from raysgns import kernels
+from raysgns.arrays import Array
+from raysgns.objectives.base import Defaults, Kind, Objective, Stepper, Tables
+
+if TYPE_CHECKING:
+    from raysgns.kernels.rows import Rows
+
+_BOWL_ROWS, _BOWL_DIRECTIONS = 3_000, 8
+
+
+class Bowl(NamedTuple):
+    eigenvalues: Array  # the mean of the lesser ones, then one for each direction
+    directions: Array
+
+
+class SkipGram(Objective):
+    negatives_table, on_sphere, first_sum = "context", False, 10.0
+    default_window, default_negative = 5, 5
+    defaults: ClassVar[Mapping[Kind, Defaults]] = {
+        "train": Defaults(5, 1.6, "linear", 3),
+        # A stream is seen once, so what it gives a token counts for more than speed.
+        "incremental": Defaults(1, 1.0, "constant", 1),
+        # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
+        "update": Defaults(3, 0.45, "constant", 3),
+        "update with replay": Defaults(8, 0.4, "constant", 3),
+    }
+
+    @property
+    def sharing(self) -> kernels.windows.Sharing:
+        return kernels.windows.Sharing(self.settings.shared_windows, self.settings.negative)
+
+    def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
+        size = self.settings.vector_size
+        if table == "words":
+            kernels.rows.randomise(rows.vectors, slots, hashes, self.settings.seed, size, 1 / size, False)
+
+    def stepper(self, tables: Tables) -> Stepper:
+        size, window, sharing, sgns = self.settings.vector_size, self.settings.window, self.sharing, kernels.sgns
+        (tile, last_tile), scratch = sgns.tiles(sharing), sgns.Scratch.allocate(window, sharing)
+        return lambda windows, count, rates: sgns.train_skip_gram(
+            tables["words"], tables["context"], windows, count, rates, size, window, sharing, tile, last_tile, scratch
+        )
+
+    def distances(self, sums: Array, gains: Array) -> Array:
+        return gains / (np.sqrt(sums + gains) + np.sqrt(sums))  # type: ignore[no-any-return]
+
+    def damping(self, rate: float) -> float:
+        return 0.5 * rate
+
+    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
+        # A row's loss curves as the second moment of the rows that it is scored against.
+        return {
+            "words": self._bowl(tables["context"], gains["context"]),
+            "context": self._bowl(tables["words"], gains["words"]),
+        }
+
+    def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
+        steepness = 2 * rate * curvature.eigenvalues
+        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions))
+
+    def _bowl(self, rows: Rows, gains: Array) -> Bowl:
+        # A frozen row shows no gain, but rows come most frequent first, so Zipf's law can stand in.
+        weights = np.where(rows.sums >= kernels.rows.FROZEN, gains.sum() + 1, 0) / np.arange(1, len(gains) + 1) + gains
+        busiest = np.argpartition(-weights, min(_BOWL_ROWS, len(weights) - 1))[:_BOWL_ROWS]
+        vectors = rows.vectors[busiest, : self.settings.vector_size].astype(np.float64)
+        weights = weights[busiest] + 1e-12
+        with _thread_pools().limit(limits=1):  # BLAS's result varies with its number of threads
+            eigenvalues, eigenvectors = np.linalg.eigh((vectors.T * (weights / weights.sum())) @ vectors)
+        lesser = max(len(eigenvalues) - _BOWL_DIRECTIONS, 0)
+        eigenvalues = np.abs([eigenvalues[: max(lesser, 1)].mean(), *eigenvalues[lesser:]])
+        return Bowl(eigenvalues, np.ascontiguousarray(eigenvectors[:, lesser:].T, np.float32))
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,64 @@
+"""Word and document vectors on the unit sphere (Meng et al. 2019)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from raysgns import kernels
+from raysgns.arrays import Array
+from raysgns.objectives.base import KEY_TABLES, Defaults, Kind, Objective, Stepper, Tables
+
+if TYPE_CHECKING:
+    from raysgns.kernels.rows import Rows
+
+_CURVATURE = 0.3
+
+
+class Spherical(Objective):
+    tables = (*KEY_TABLES, "documents")
+    negatives_table, on_sphere, first_sum = "words", True, 0.0
+    default_window, default_negative = 10, 2
+    defaults: ClassVar[Mapping[Kind, Defaults]] = {
+        "train": Defaults(10, 0.025, "linear"),
+        "incremental": Defaults(1, 0.025, "constant"),
+        "update": Defaults(10, 0.025, "linear"),
+        "update with replay": Defaults(10, 0.025, "linear"),
+    }
+
+    @property
+    def sharing(self) -> kernels.windows.Sharing:
+        return kernels.windows.Sharing(1, kernels.spherical.draws(self.settings.negative))
+
+    def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
+        salted = hashes + np.uint64(self.tables.index(table))  # or a key's rows would all start alike
+        kernels.rows.randomise(rows.vectors, slots, salted, self.settings.seed, self.settings.vector_size, 1.0, True)
+
+    def stepper(self, tables: Tables) -> Stepper:
+        size, window, negative = self.settings.vector_size, self.settings.window, self.settings.negative
+        margins, weight = (self.settings.margin, self.settings.document_margin), float(self.settings.document_weight)
+        words, context, documents = (tables[name] for name in self.tables)
+        scratch = kernels.spherical.Scratch.allocate(window, negative, size)
+        return lambda windows, count, rates: kernels.spherical.train_spherical(
+            words, context, documents, windows, count, rates, margins, weight, size, window, negative, scratch
+        )
+
+    def distances(self, sums: Array, gains: Array) -> Array:
+        return gains
+
+    def damping(self, rate: float) -> float:
+        return _CURVATURE
+
+    def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: None, rate: float) -> None:
+        kernels.merge.merge_on_sphere(rows, folded, count, _CURVATURE)
+
+    def conform(self, vectors: Array) -> Array:
+        # Racing threads can leave a row slightly off the sphere. The others must keep their very bits.
+        norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return vectors / np.where((abs(norms - 1) > 2e-6) & (norms > 0), norms, np.float32(1))
+
+    def document_rate(self) -> float:
+        rate = self.defaults["train"].learning_rate if self.settings.incremental else self.settings.learning_rate
+        return self.settings.document_weight * rate

@@ -1,0 +1,42 @@
+"""What the driver asks of whatever runs the actors."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from raysgns.config import Config
+from raysgns.protocol.actors import ModelHosts, Worker
+from raysgns.protocol.client import Client, Reply
+from raysgns.settings import Settings
+
+
+class Metrics(NamedTuple):
+    tokens_per_second: float
+    loss: float
+    round_seconds: float
+    bytes_moved: int
+
+
+class Runtime(Protocol):
+    settings: Settings
+    hosts: ModelHosts
+
+    def workers(self) -> Sequence[Client[Worker]]:
+        """Those that are up now. Lost ones are replaced, and new ones may come at any time."""
+
+    def dismiss(self, worker: Client[Worker]) -> None:
+        """Ends a worker that can no longer be relied on. It is replaced like a lost one."""
+
+    def wait(self, replies: Sequence[Reply[Any, Any]], seconds: float) -> Sequence[Reply[Any, Any]]:
+        """Those that have come, as soon as there is one or the time is up."""
+
+    def restart_hosts(self) -> None:
+        """Replaces the catalogue and every server by empty ones, and connects the workers to those."""
+
+    def server_memory(self) -> int:
+        """The bytes that each server may use."""
+
+    def publish(self, metrics: Metrics) -> None: ...
+
+
+OpenRuntime = Callable[[Config], AbstractContextManager[Runtime]]

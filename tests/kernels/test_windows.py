@@ -1,0 +1,52 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from raysgns.kernels.windows import mark_ids
+from raysgns.worker.threads import places
+from tests import reference
+from tests.kernels.support import ALWAYS, UNSHARED, draw, make_epoch
+
+
+def pairs(epoch, start=0, stop=None):
+    listed = reference.list_windows(*draw(epoch, UNSHARED, start, stop), UNSHARED)
+    return Counter((centre, other) for centre, others, _, _ in listed for other in others)
+
+
+def test_two_tokens_make_two_pairs_and_windows_never_cross_rows():
+    assert pairs(make_epoch([[1, 2], [3], [4, 5]], window=1)) == Counter([(1, 2), (2, 1), (4, 5), (5, 4)])
+
+
+def test_windows_are_symmetric_with_a_uniform_width():
+    windows, count = draw(make_epoch([list(range(1, 9001))], window=3), UNSHARED)
+    left, right = (
+        (windows.centres - windows.starts)[3 : count - 3],
+        (windows.stops - windows.centres - 1)[3 : count - 3],
+    )
+    assert np.array_equal(left, right)
+    assert np.bincount(left) / len(left) == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.02)
+
+
+def test_unknown_and_subsampled_tokens_are_removed_before_windows_are_formed():
+    assert pairs(make_epoch([[1, 0, 0, 0, 2]], window=1)) == Counter([(1, 2), (2, 1)])
+    _, count = draw(make_epoch([[1] * 20_000], window=1, keep=ALWAYS // 4), UNSHARED)
+    assert count == pytest.approx(5_000, rel=0.05)
+
+
+@given(
+    st.lists(st.integers(0, 40), min_size=1, max_size=6), st.integers(1, 6), st.sets(st.integers(1, 200), max_size=8)
+)
+def test_an_epoch_cut_anywhere_has_the_same_pairs_and_marks_their_ids(lengths, window, cuts):
+    numbers = iter(range(1, 1000))
+    epoch = make_epoch([[next(numbers) for _ in range(length)] for length in [*lengths, 1]], window, keep=ALWAYS // 2)
+    edges = [0, *sorted(cut for cut in cuts if cut < len(epoch.tokens)), len(epoch.tokens)]
+    together = Counter()
+    for start, stop in zip(edges, edges[1:], strict=False):  # noqa: RUF007
+        used, found = np.zeros(len(epoch.keep), bool), pairs(epoch, start, stop)
+        mark_ids(epoch, places(epoch, start, stop), start, stop, used)
+        assert all(used[centre] and used[other] for centre, other in found)
+        together += found
+    assert together == pairs(epoch)
