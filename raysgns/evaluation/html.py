@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.evaluation.cosines import unit
-from raysgns.evaluation.layout import flatten
 from raysgns.locations import Location, explaining
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key, KeyedVectors
@@ -22,6 +22,8 @@ from raysgns.storage.report import Report
 _SEARCH_KEYS, _SEARCH_BYTES, _KEY_CHARACTERS = 10_000, 2_000_000, 80
 _MAP_KEYS, _FREQUENCY_POINTS = 500, 200
 _RUNS, _CURVE_POINTS, _DRIFT_POINTS = 30, 200, 1_000
+
+_MAP_NEIGHBOURS, _MAP_STEPS = 12, 500
 
 # Paths and addresses are left out, since a report is made to be passed around.
 _SHOWN_OPTIONS = (
@@ -91,6 +93,18 @@ def _frequent_keys(words: KeyedVectors) -> dict[str, Any]:
         "vectors": base64.b64encode(scaled.round().astype(np.int8).tobytes()).decode(),
         "map": flatten(points[:_MAP_KEYS]).astype(float).round(4).tolist(),
     }
+
+
+def flatten(points: Array) -> Array:
+    """Places in the unit square that keep neighbours together."""
+    from sklearn.manifold import TSNE  # slow to import
+
+    if len(points) < 3:
+        return np.array([[0.3, 0.5], [0.7, 0.5]])[: len(points)]
+    # The default start, from two principal components, fails on vectors that have only one.
+    tsne = TSNE(perplexity=min(_MAP_NEIGHBOURS, len(points) / 2), max_iter=_MAP_STEPS, init="random", random_state=0)
+    places = tsne.fit_transform(points)
+    return np.asarray((places - places.min(axis=0)) / np.maximum(np.ptp(places, axis=0), 1e-9))
 
 
 def _text(key: Key) -> str:

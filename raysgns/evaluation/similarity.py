@@ -20,12 +20,7 @@ def score_pairs(vectors: Array, spellings: Spellings, pairs: RatedPairs) -> Scor
 
 def spearman(first: Array, second: Array) -> float | None:
     """The correlation of ranks. There is none unless both sides vary."""
-    if min(len(np.unique(first)), len(np.unique(second))) < 2:
-        return None
-    return float(np.corrcoef(_ranks(first), _ranks(second))[0, 1])
+    from scipy.stats import spearmanr  # slow to import
 
-
-def _ranks(values: Array) -> Array:
-    """Equal values share the mean of their ranks."""
-    _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(ties) - (ties - 1) / 2)[places])
+    varies = min(len(np.unique(first)), len(np.unique(second))) > 1
+    return float(spearmanr(first, second).statistic) if varies else None

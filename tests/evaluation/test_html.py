@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation.layout import flatten
+from raysgns.evaluation.html import flatten
 from tests.support import topic_table, train, update, write_parquet
 
 HOSTILE_KEYS = ["<script>alert(1)</script>", "</script><img src=x onerror=alert(2)>", "<!--<script>", "$facts"]
@@ -147,3 +147,10 @@ def test_the_map_keeps_planted_groups_together():
     nearest = (np.linalg.norm(places[:, None] - places, axis=2) + 9 * np.eye(200)).argmin(axis=1)
     assert (groups[nearest] == groups).mean() > 0.97
     assert places.min() == 0 and places.max() == 1
+
+
+@pytest.mark.parametrize("points", [np.eye(3), np.ones((40, 1)), np.zeros((5, 4))], ids=["three", "equal", "zero"])
+def test_the_map_has_a_place_for_any_vectors(points):
+    places = flatten(points.astype(np.float32))
+    assert places.shape == (len(points), 2)
+    assert ((places >= 0) & (places <= 1)).all()

@@ -12,8 +12,9 @@ from sklearn import metrics, neighbors
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation import clusters, cosines, documents
+from raysgns.evaluation import cosines, documents
 from raysgns.evaluation.analogy_file import Analogy, read_analogies
+from raysgns.evaluation.labels import Labels
 from raysgns.evaluation.pair_file import RatedPairs, read_pairs
 from raysgns.locations import Location
 from tests.support import topic_table, train, write_parquet
@@ -174,15 +175,38 @@ def test_a_bad_file_is_named_with_line_and_cause(folder, tmp_path, option, conte
         raysgns.evaluate(folder, **{option: saved(tmp_path, content)})
 
 
-def test_agreement_of_clusters_is_that_of_scikit_learn():
+def test_agreement_with_planted_clusters_is_that_of_the_formulas():
+    """Five tight clusters, which k-means cannot miss, under labels of which some are random."""
     random = np.random.default_rng(0)
-    truth = random.integers(5, size=400)
-    found = np.where(random.random(400) < 0.6, truth, random.integers(7, size=400))
-    table = clusters.contingency(truth, found)
-    assert clusters.normalized_mutual_information(table) == pytest.approx(
-        metrics.normalized_mutual_info_score(truth, found)
-    )
-    assert clusters.adjusted_rand_index(table) == pytest.approx(metrics.adjusted_rand_score(truth, found))
+    planted = random.integers(5, size=400)
+    truth = np.where(random.random(400) < 0.6, planted, random.integers(5, size=400))
+    vectors = (np.eye(5)[planted] + random.normal(0, 0.01, (400, 5))) * random.uniform(1, 50, (400, 1))
+
+    scores = documents.score_documents(vectors, Labels(truth, 400, 400))
+
+    def entropy(values):
+        shares = np.unique(values, return_counts=True)[1] / len(values)
+        return -shares @ np.log(shares)
+
+    apart = entropy(planted) + entropy(truth)
+    assert scores["nmi"] == pytest.approx(2 * (apart - entropy(5 * planted + truth)) / apart)
+    same_cluster, same_label = ((values[:, None] == values)[np.triu_indices(400, 1)] for values in (planted, truth))
+    by_chance, most = same_cluster.mean() * same_label.mean(), (same_cluster.mean() + same_label.mean()) / 2
+    assert scores["ari"] == pytest.approx(((same_cluster & same_label).mean() - by_chance) / (most - by_chance))
+
+
+def test_three_neighbours_vote_and_the_nearest_breaks_a_tie():
+    random = np.random.default_rng(0)
+    vectors, truth = random.normal(size=(300, 8)), random.integers(6, size=300)
+
+    scores = documents.score_documents(vectors, Labels(truth, 300, 300))
+
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    votes = truth[np.argsort(-unit @ unit.T)[:, 1:4]].tolist()
+    guesses = np.array([max(three, key=three.count) for three in votes])
+    f1 = [2 * np.sum((guesses == k) & (truth == k)) / (np.sum(guesses == k) + np.sum(truth == k)) for k in range(6)]
+    assert scores["knn_accuracy"] == pytest.approx(np.mean(guesses == truth))
+    assert scores["knn_f1"] == pytest.approx(np.mean(f1))
 
 
 def test_documents_score_high_on_their_labels_alone(spherical, corpus, tmp_path):

@@ -190,7 +190,8 @@ def test_queries_after_an_update_use_the_new_vectors(tmp_path):
 def test_a_first_lookup_imports_nothing_heavy_and_builds_nothing(folder):
     script = (
         "import sys, raysgns; wv = raysgns.load(sys.argv[1]).wv; wv['t0w0'];"
-        "print({'ray', 'numba', 'pandas'} & set(sys.modules), {'vectors', 'places'} & {*vars(wv), *vars(wv._lookup)})"
+        "print({'ray', 'numba', 'pandas', 'scipy', 'sklearn'} & set(sys.modules),"
+        "{'vectors', 'places'} & {*vars(wv), *vars(wv._lookup)})"
     )
     assert subprocess.check_output([sys.executable, "-c", script, folder], text=True).strip() == "set() set()"
 
