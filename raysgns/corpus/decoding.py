@@ -4,16 +4,20 @@ import io
 import lzma
 import posixpath
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
+from fsspec.core import OpenFile
 
 from raysgns.corpus.files import File
 from raysgns.corpus.source import CHUNK_BYTES
 from raysgns.errors import InputError
+from raysgns.locations import Location, explaining
 
 COMPRESSIONS = {
     ".gz": "gzip",
@@ -125,6 +129,18 @@ class TextFile:
             f"{place or self.name} is not {self.encoding} text: {reason}. Set encoding to the file's own, such as "
             "cp1252 or utf-16. If it is compressed, end its name with .gz, .bz2, .xz, .zst or .lz4; unpack an archive."
         )
+
+
+@contextmanager
+def decompressed(location: Location) -> Iterator[IO[bytes]]:
+    """A file that is read once, from the start. Unlike a corpus it may be a zip, as published vectors often are."""
+    with explaining(InputError, f"read {location}"):
+        try:
+            # An object store's file would copy a whole block for each line that it is asked for.
+            with OpenFile(location.fs, location.path, compression="infer") as raw, io.BufferedReader(raw) as file:
+                yield file
+        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            raise InputError(f"{location} is cut off or damaged: {error}. Fetch it again.") from None
 
 
 def _decompressing(stream: IO[bytes], compression: str) -> Any:

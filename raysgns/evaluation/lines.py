@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from raysgns.corpus.decoding import decompressed
 from raysgns.errors import InputError
-from raysgns.locations import Location, explaining
+from raysgns.locations import Location
 
 log = logging.getLogger("raysgns")
 
@@ -48,8 +49,8 @@ def skip_titles(file: Location, titles: Sequence[Line]) -> None:
 
 
 def _read_text(file: Location, encoding: str) -> str:
-    with explaining(InputError, f"read {file}"), file.fs.open(file.path, "rb", compression="infer") as stream:
-        content: bytes = stream.read()
+    with decompressed(file) as stream:
+        content = stream.read()
     remedy = "Save it as UTF-8 text, or set the encoding option."
     try:
         text = content.decode(encoding)

@@ -4,20 +4,17 @@ import codecs
 import io
 import itertools
 import logging
-import lzma
 import re
-import zipfile
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO
 
 import numpy as np
 import pyarrow as pa
-from fsspec.core import OpenFile
 
 from raysgns.arrays import Array
+from raysgns.corpus.decoding import decompressed
 from raysgns.errors import InputError
-from raysgns.locations import Location, explaining
+from raysgns.locations import Location
 
 _FLOATS_A_PIECE = 1 << 20
 # More than any first record, so that it tells text from binary.
@@ -34,15 +31,10 @@ log = logging.getLogger("raysgns")
 
 def read_published(location: Location, key_type: pa.DataType, vector_size: int) -> Iterator[tuple[pa.Array, Array]]:
     """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression."""
-    with explaining(InputError, f"read {location}"):
-        try:
-            # An object store's file would copy a whole block for each line that it is asked for.
-            with OpenFile(location.fs, location.path, compression="infer") as raw, io.BufferedReader(raw) as file:
-                records = _Reader(file, str(location), vector_size).records()
-                while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
-                    yield _checked(piece, key_type, str(location))
-        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            raise InputError(f"{location} is cut off or damaged: {error}. Fetch it again.") from None
+    with decompressed(location) as file:
+        records = _Reader(file, str(location), vector_size).records()
+        while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
+            yield _checked(piece, key_type, str(location))
 
 
 def _checked(piece: list[Record], key_type: pa.DataType, name: str) -> tuple[pa.Array, Array]:

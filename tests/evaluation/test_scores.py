@@ -175,6 +175,11 @@ def test_a_bad_file_is_named_with_line_and_cause(folder, tmp_path, option, conte
         raysgns.evaluate(folder, **{option: saved(tmp_path, content)})
 
 
+def test_a_cut_off_archive_is_named(folder, tmp_path):
+    with pytest.raises(raysgns.InputError, match=r"pairs\.gz is cut off"):
+        raysgns.evaluate(folder, pairs=saved(tmp_path, gzip.compress(b"a b 1\n" * 100)[:-10], "pairs.gz"))
+
+
 def test_agreement_with_planted_clusters_is_that_of_the_formulas():
     """Five tight clusters, which k-means cannot miss, under labels of which some are random."""
     random = np.random.default_rng(0)
