@@ -53,15 +53,9 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
         click.echo(json.dumps(facts, indent=2))
         return
     for name, value in facts.items():
-        if isinstance(value, str | int):
-            shown = (
-                ("yes" if value else "no")
-                if isinstance(value, bool)
-                else f"{value:,}"
-                if isinstance(value, int)
-                else value
-            )
-            click.echo(f"{name.replace('_', ' '):16}{shown}")
+        shown = ("yes" if value else "no") if isinstance(value, bool) else value
+        if isinstance(shown, str | int):
+            click.echo(f"{name.replace('_', ' '):16}{f'{shown:,}' if isinstance(shown, int) else shown}")
     if run := facts["unfinished_run"]:
         click.echo(
             f"\nAn unfinished {run['kind']} run has saved {run['rounds_saved']} rounds. "

@@ -1,7 +1,7 @@
 """Writing a table of vectors in the formats that other programs read."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -118,18 +118,13 @@ def _as_text(vectors: Array, separator: str) -> list[bytes]:
 def _write_word2vec(table: Exported, target: Location, format: str) -> None:
     # gensim goes by the name too, and would fail on plain text in a file called .gz.
     compression = infer_compression(target.name)
-    with _creating(target) as raw:
-        file = compr[compression](raw, mode="w")
-        try:
-            if format != "glove":
-                file.write(b"%d %d\n" % (len(table.keys), table.stored.vector_size))
-            for keys, _, vectors in table.pieces():
-                rows = map(bytes, vectors.astype("<f4")) if format == "word2vec-binary" else _as_text(vectors, " ")
-                names = keys.cast(pa.large_binary()).to_pylist()
-                file.write(b"".join(b"%b %b\n" % line for line in zip(names, rows, strict=True)))
-        finally:
-            if compression:
-                file.close()
+    with _creating(target) as raw, compr[compression](raw, mode="w") if compression else nullcontext(raw) as file:
+        if format != "glove":
+            file.write(b"%d %d\n" % (len(table.keys), table.stored.vector_size))
+        for keys, _, vectors in table.pieces():
+            rows = map(bytes, vectors.astype("<f4")) if format == "word2vec-binary" else _as_text(vectors, " ")
+            names = keys.cast(pa.large_binary()).to_pylist()
+            file.write(b"".join(b"%b %b\n" % line for line in zip(names, rows, strict=True)))
 
 
 def _write_projector(table: Exported, folder: Location) -> None:
