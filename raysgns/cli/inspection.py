@@ -10,8 +10,9 @@ import raysgns
 from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
 from raysgns.model.export import FORMATS
-from raysgns.model.model import TABLES, open_snapshot
+from raysgns.model.model import TABLES
 from raysgns.storage.manifest import read_manifest, type_name
+from raysgns.storage.snapshot import open_snapshot
 
 # A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
 _ESCAPES = {ord(character): ascii(character)[1:-1] for character in "\\\t\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
