@@ -4,11 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
+import fsspec
 import pyarrow as pa
+import pytest
 
 import raysgns
 from raysgns.vocab.index import hash_keys
-from tests.support import counts, update
+from tests.support import counts, topic_precision, topic_table, update
 
 MODELS = Path(__file__).parent / "models"
 
@@ -29,6 +31,19 @@ def test_a_model_of_format_one_can_be_updated(tmp_path):
     assert counts(model) == {"a": 5, "b": 4, "c": 3, "rare": 2}
     assert model.dv.index_to_key == ["x", "z", "new"]
     assert model.report.files_gone == ["memory:///days/1.parquet"]
+
+
+def test_a_checkpoint_of_format_one_is_resumed_as_its_release_would(tmp_path):
+    folder = shutil.copytree(MODELS / "format-1-checkpoint", tmp_path / "m")
+    files = fsspec.filesystem("memory")
+    files.pipe("/days/topics.txt", "\n".join(topic_table(200)["text"].to_pylist()).encode())
+    try:
+        model = raysgns.resume(folder)
+    finally:
+        files.rm("/days/topics.txt")
+    # Three rounds are in the checkpoint. The last two losses are what the release that wrote it went on to reach.
+    assert [point.loss for point in model.report.curve] == pytest.approx([2.698, 2.123, 1.800, 1.566, 1.388], abs=0.005)
+    assert topic_precision(model.wv) == 1.0
 
 
 def test_key_hashes_never_change():
