@@ -14,9 +14,10 @@ from raysgns import Config, ConfigError, InputError, TrainingError
 from raysgns.driver import schedule
 from raysgns.runtime.local import LocalRuntime
 from raysgns.worker import threads
+from tests.scenarios import OBJECTIVES
 from tests.support import counts, fingerprint, run_cli, topic_precision, topic_table, train, write_parquet
 
-both_objectives = pytest.mark.parametrize("objective", ["sgns", "spherical"])
+both_objectives = pytest.mark.parametrize("objective", OBJECTIVES)
 
 
 @both_objectives
