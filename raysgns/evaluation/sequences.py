@@ -9,7 +9,6 @@ from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.corpus.columns import INTEGER, STRING
 from raysgns.corpus.source import MemorySource, common_type
-from raysgns.corpus.tokenize import tokenize
 from raysgns.errors import InputError
 from raysgns.evaluation.cosines import Scores, batches, coverage, share, unit, unit_blocks
 from raysgns.model.vectors import KeyedVectors
@@ -45,13 +44,15 @@ def _last_steps(
     items: KeyedVectors, piece: MemorySource, config: Config, only_held_out: bool, tallies: Counter[str]
 ) -> tuple[Array, Array]:
     """The places in `items` of the last two items of each row that can be scored."""
+    # These import Numba, which `import raysgns` must not wait for.
+    from raysgns.corpus.holdout import held_out_rows
+    from raysgns.corpus.tokenize import tokenize
+
     key_type = INTEGER if isinstance(next(iter(items.index_to_key), ""), int) else STRING
     common_type([piece], "key_type", key_type, "key")
     tokens = tokenize(piece.chunk.texts, config.tokenizer, key_type, piece.name)
     wanted = np.ones(len(tokens.lengths), bool)
     if only_held_out:
-        from raysgns.corpus.holdout import held_out_rows  # imports Numba
-
         wanted = held_out_rows(tokens, config.holdout)
     ends = np.cumsum(tokens.lengths)[wanted & (tokens.lengths >= 2)]
     queries, targets = (
