@@ -45,6 +45,8 @@ def cluster(shared_cluster, monkeypatch):
     yield shared_cluster
     for node in list(shared_cluster.worker_nodes):
         shared_cluster.remove_node(node, allow_graceful=False)
+    # Until Ray notices, it would place the next test's actors on a dead node.
+    eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1, "removed nodes to be marked dead")
     assert ray.is_initialized()
     eventually(lambda: all(actor["State"] == "DEAD" for actor in ray._private.state.actors().values()), "actors to end")
 
