@@ -12,6 +12,7 @@ from raysgns.driver.progress import Callback, Observers
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key
+from raysgns.runtime.need import needs_ray
 
 log = logging.getLogger("raysgns")
 
@@ -108,4 +109,4 @@ def restore(
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:
-    return run.Caller(runtime.open_runtime, Observers(on_round, on_epoch))
+    return run.Caller(needs_ray, runtime.open_runtime, Observers(on_round, on_epoch))

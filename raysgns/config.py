@@ -62,9 +62,15 @@ class Config(BaseModel):
     seed: int = _option(1, "Seed of every random choice.", ge=0, lt=2**63)
     shared_windows: int | None = _chosen(
         "by kind of run",
-        "Skip-gram: windows in a row that share their negatives. Fewer are slower, and learn more in an epoch.",
+        "Skip-gram: how many of a word's windows share each negative. Fewer are slower, and learn more in an epoch.",
         ge=1,
-        le=3,
+        le=16,
+    )
+    initial_norm: float = _option(
+        1, "Skip-gram: the length of a new key's random context row. 0 is word2vec's start.", ge=0, le=10
+    )
+    score_offset: float | None = _chosen(
+        "ln(negative)", "Skip-gram: what is taken from a dot product to give a pair's score.", ge=-20, le=20
     )
     learning_rate: float | None = _chosen("by objective and kind of run", "The rate at the start.", ge=0, le=1e6)
     schedule: Literal["linear", "constant", "inverse-time"] | None = _chosen(
@@ -109,7 +115,10 @@ class Config(BaseModel):
     threads: int | None = _chosen("a worker's share of its node's CPUs", "Threads of each worker.", ge=1, le=1_024)
     num_servers: int = _option(1, "Parameter servers that the rows are dealt over.", ge=1, le=256)
     checkpoint_seconds: float = _option(300, "Least time between checkpoints. 0 is every round.", ge=0)
-    use_ray: bool = _option(True, "Run on Ray, or else in this process.")
+    use_ray: bool | None = _chosen(
+        "on with a connection, an address, a running cluster, or several workers or servers",
+        "Run on Ray, or else in this process.",
+    )
     address: str | None = _chosen("the running cluster, or a new local one", "Address of the Ray cluster.")
     storage_options: dict[str, Any] | None = _option(None, "Options for fsspec. Never stored or shown.", repr=False)
     overwrite: bool = _option(False, "Let a new model replace one that has been updated since it was trained.")

@@ -11,7 +11,8 @@ def with_defaults(config: Config, is_update: bool) -> Config:
     """Fills in the options that depend on the kind of run."""
     update: Kind = "update with replay" if config.replay else "update"
     kind: Kind = "incremental" if config.incremental else update if is_update else "train"
-    defaults = OBJECTIVES[config.objective].defaults[kind]._asdict()
+    objective = OBJECTIVES[config.objective]
+    defaults = objective.defaults[kind]._asdict() | {"score_offset": objective.default_offset(config.negative)}
     return config.replacing(**{name: value for name, value in defaults.items() if getattr(config, name) is None})
 
 
@@ -24,15 +25,17 @@ class Settings(Config):
 
     epochs: int
     shared_windows: int
+    score_offset: float
     learning_rate: float
     schedule: Literal["linear", "constant", "inverse-time"]
     num_workers: int
     threads: int
+    use_ray: bool
 
     @classmethod
     def of(cls, config: Config, num_workers: int, threads: int) -> Self:
-        """The runtime has the last word, since only it knows the machines."""
-        return cls(**with_defaults(config, False).replacing(num_workers=num_workers, threads=threads).given())
+        """`config` has had `with_defaults`. The runtime has the last word, since only it knows the machines."""
+        return cls(**config.given() | {"num_workers": num_workers, "threads": threads})
 
     @property
     def trains_in_place(self) -> bool:

@@ -1,61 +1,81 @@
 """Plain NumPy twins of the kernels, in float64, written from the formulas."""
 
+import itertools
+
 import numpy as np
 
+REACH = 16
 
-def list_windows(windows, count, sharing):
+
+def list_windows(windows, count, draws=0):
     """(centre, the other positions, negatives, document) for each window, as slots."""
     for w in range(count):
-        centre, end = windows.centres[w], (w // sharing.windows + 1) * sum(sharing)
+        centre, negatives = windows.centres[w], windows.negatives[w * draws : (w + 1) * draws]
         others = [windows.kept[i] for i in range(windows.starts[w], windows.stops[w]) if i != centre]
-        negatives = windows.outputs[end - sharing.draws : end]
         yield windows.kept[centre], np.array(others, int), negatives.astype(int), windows.documents[w]
 
 
-def skip_gram_step(words, word_sums, context, context_sums, inputs, outputs, terms, rate):
-    """One mini-batch of AdaGrad with one sum a row. A term is (place in inputs, place in outputs, label).
-
-    Returns the loss.
-    """
-    x, y, loss = words[inputs], context[outputs], 0
-    errors, squares, magnitudes = np.zeros((3, len(inputs), len(outputs)))
-    for j, i, label in terms:
-        score = x[j] @ y[i]
-        error = label - 1 / (1 + np.exp(-score))
-        errors[j, i] += error
-        squares[j, i] += error**2
-        magnitudes[j, i] += abs(error)
-        loss += np.logaddexp(0, -score if label else score)
-    for j, (slot, gradient) in enumerate(zip(inputs, errors @ y, strict=True)):
-        x[j] = words[slot]  # a word that is in the batch twice has moved by its second turn
-        word_sums[slot] += squares[j].sum()
-        words[slot] += rate / (np.sqrt(word_sums[slot]) + rate * magnitudes[j].sum()) * gradient
-    for i, (slot, gradient) in enumerate(zip(outputs, errors.T @ x, strict=True)):
-        context_sums[slot] += squares[:, i].sum()
-        context[slot] += rate / (np.sqrt(context_sums[slot]) + rate * magnitudes[:, i].sum()) * gradient
-    return loss
+def pair_weight(windows, w, at, window):
+    """The chance that word2vec pairs the two, over the chance that they are in one span."""
+    distance = abs(at - windows.centres[w])
+    if not (windows.starts[w] <= at < windows.stops[w] and 0 < distance <= window):
+        return 0.0
+    return (window + 1 - distance) / window / (1 - distance * float(windows.cuts[w]))
 
 
-def skip_gram(tables, windows, count, sharing, tile, rates):
-    """Lists every pair's terms, one by one, and takes a step for each `tile` of a group's outputs. Returns the loss."""
-    listed, loss = list(list_windows(windows, count, sharing)), 0
-    for first in range(0, count, sharing.windows):
-        group = range(first, min(first + sharing.windows, count))
-        low, high = min(windows.starts[group]), max(windows.stops[group])
-        centres = [listed[min(first + g, count - 1)][0] for g in range(sharing.windows)]
-        outputs = np.array([*centres, *listed[first][2]])
-        terms = [
-            (at - low, i, i < sharing.windows)
-            for w in group
-            for at in range(windows.starts[w], windows.stops[w])
-            if at != windows.centres[w]
-            for i in (w - first, *range(sharing.windows, len(outputs)))
-        ]
-        rate = rates[0] + (rates[1] - rates[0]) * first / count
-        for start in range(0, len(outputs), tile):
-            here = [(j, i - start, label) for j, i, label in terms if start <= i < start + tile]
-            loss += skip_gram_step(*tables, windows.kept[low:high], outputs[start : start + tile], here, rate)
-    return loss
+def skip_gram_steps(windows, count, shape):
+    """For each step: its first window, the inputs' slots, the outputs' slots, their labels, and the weights."""
+    first, draws = 0, itertools.cycle(windows.negatives[: windows.draw_count[0]])
+    while first < count:
+        group, after = list(range(first, min(first + 8, count))), first + 8
+        if after < count and windows.stops[after] - windows.starts[after] <= 8:
+            group = [w for w in group if windows.starts[w] != windows.starts[after]]
+        places = range(min(windows.starts[group]), max(windows.stops[group]))
+        for positions in (places[i : i + 8] for i in range(0, len(places), 8)):
+            weights = np.array([[pair_weight(windows, w, at, shape.window) for at in positions] for w in group])
+            if weights.any():
+                pairs = weights.sum(axis=1, keepdims=True)
+                drawn = int(pairs.mean() * shape.negative / shape.shared_windows - 0.01) + 1
+                outputs = np.array([*windows.kept[positions], *itertools.islice(draws, drawn)])
+                weights = np.hstack([weights, np.repeat(pairs * shape.negative / drawn, drawn, axis=1)])
+                labels = np.arange(len(outputs)) < len(positions)
+                yield first, windows.kept[windows.centres[group]], outputs, labels, weights
+        first += len(group)
+
+
+def stiffness(rows, slots):
+    return np.maximum(1, np.bincount(slots)[slots] ** 2 * (rows**2).sum(axis=1) / min(REACH, rows.shape[1] / 2))
+
+
+def braked_adagrad(table, sums, slots, gradients, squares, brakes, rate):
+    for slot, gradient, square in zip(slots, gradients, squares, strict=True):
+        sums[slot] += square
+        table[slot] += rate / (np.sqrt(sums[slot]) + rate * brakes[slots == slot].sum()) * gradient
+
+
+def skip_gram(tables, windows, count, shape, rates):
+    """Returns the loss and the pairs."""
+    (words, word_sums, context, context_sums), loss, all_pairs = tables, 0, 0
+    usual = mean_word = mean_negative = 0
+    for number, (first, inputs, outputs, labels, weights) in enumerate(skip_gram_steps(windows, count, shape), 1):
+        x, y, rate = words[inputs], context[outputs], rates[0] + (rates[1] - rates[0]) * first / count
+        scores, pairs = x @ y.T - shape.score_offset, weights[:, labels].sum(axis=1)
+        errors = labels - 1 / (1 + np.exp(-scores))
+        loss += (weights * np.logaddexp(0, np.where(labels, -scores, scores))).sum()
+        all_pairs += pairs.sum()
+
+        share, smoothed = max(1 / number, 1 / 6), usual * weights * ~labels
+        usual += share * (np.average(-errors[:, ~labels], weights=weights[:, ~labels]) - usual)
+        mean_word += share * (np.average(x, axis=0, weights=pairs) - mean_word)
+        mean_negative += share * (y[~labels].mean(axis=0) - mean_negative)
+        for_x = (weights * errors + smoothed) @ y - np.outer(smoothed.sum(axis=1), mean_negative)
+        for_y = (weights * errors + smoothed).T @ x - np.outer(smoothed.sum(axis=0), mean_word)
+
+        squares, magnitudes = weights * errors**2, np.maximum(weights * abs(errors), smoothed)
+        stiff_x, stiff_y = stiffness(x, inputs), stiffness(y, outputs)
+        braked_adagrad(words, word_sums, inputs, for_x, squares.sum(axis=1), magnitudes @ stiff_y, rate)
+        braked_adagrad(context, context_sums, outputs, for_y, squares.sum(axis=0), stiff_x @ magnitudes, rate)
+    return loss, all_pairs
 
 
 def triplet_loss(anchor, positive, negative, margin):

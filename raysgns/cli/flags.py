@@ -17,7 +17,12 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 def flag_name(option: str) -> str:
     """A switch has two names, as in "--ray/--no-ray"."""
     name = option.removeprefix("use_").replace("_", "-")
-    return f"--{name}/--no-{name}" if Config.model_fields[option].annotation is bool else f"--{name}"
+    return f"--{name}/--no-{name}" if bool in _kinds(option) else f"--{name}"
+
+
+def _kinds(option: str) -> tuple[Any, ...]:
+    annotation = Config.model_fields[option].annotation
+    return typing.get_args(annotation) or (annotation,)
 
 
 def choices(annotation: Any) -> tuple[str, ...]:
@@ -38,8 +43,7 @@ def _parse_json(context: click.Context, parameter: click.Parameter, text: str | 
 
 def _flag(option: str) -> Decorator:
     """Values stay text here, so that Config checks a flag as it checks a keyword or a YAML key."""
-    field = Config.model_fields[option]
-    kinds = typing.get_args(field.annotation) or (field.annotation,)
+    field, kinds = Config.model_fields[option], _kinds(option)
     settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
     if option == "storage_options":
         settings |= {"metavar": "JSON", "callback": _parse_json}

@@ -86,6 +86,7 @@ class Loop:
                 with self.interrupts.allowed(), ledger.timing("read"):
                     batch = next(batches, None)
         self._check_trained()
+        self._check_learnt()
         self._save(is_final=True)
 
     def _prepare(self, admission: Admission, batch: Batch) -> Rounds:
@@ -134,6 +135,17 @@ class Loop:
         self._ledger.add(**self._dispatcher.events)
         self._ledger.save(self._model, is_final)
         self._dispatcher.events.clear()
+
+    def _check_learnt(self) -> None:
+        report, objective = self._ledger.report, self._settings.make_objective()
+        if (loss := report.closing_loss()) is None or loss <= objective.untrained_loss:
+            return
+        finding = f"loss ended at {loss:.4g}, and an untrained model's is under {objective.untrained_loss:.4g}"
+        # A trained model can be sure and wrong about new input, and a safe rate has not made it any worse.
+        if report.kind == "update" and self._settings.learning_rate <= objective.defaults["train"].learning_rate:
+            log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
+        else:
+            raise TrainingError(f"Training diverged: its {finding}. The result was not saved. Lower learning_rate.")
 
     def _check_trained(self) -> None:
         """A new model that never took a step would be a random one."""

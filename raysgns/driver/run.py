@@ -3,7 +3,7 @@
 import datetime
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -30,6 +30,7 @@ from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
 
+_FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset")
 _LOCATION_OPTIONS = ("validation", "initial_vectors")
 
 
@@ -37,6 +38,7 @@ _LOCATION_OPTIONS = ("validation", "initial_vectors")
 class Caller:
     """What a run needs from whoever starts it."""
 
+    needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
     observers: Observers
 
@@ -73,9 +75,8 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
                 f"The run at {folder} cannot be resumed: its input was in the memory of a process that has ended. "
                 f"{advice}"
             )
-        config = Config(
-            **(run.settled | {"storage_options": storage_options} | ({"address": address} if address else {}))
-        )
+        moved = {"address": address, "use_ray": True} if address else {}
+        config = Config(**run.settled | {"storage_options": storage_options} | moved)
         base = None
         if run.base and not has_version:
             base = _open_base(folder if run.base == "." else Location.of(run.base, storage_options))
@@ -98,7 +99,7 @@ def edit_model(
         base = _open_base(folder)
         _note_discarded(writer)
         machine = {"use_ray": False, "num_workers": 1, "threads": 1, "num_servers": base.version.parts}
-        with open_runtime(Config(**(base.state().settled | machine))) as runtime:
+        with open_runtime(with_defaults(Config(**base.state().settled | machine), True)) as runtime:
             edit(runtime, writer, base, _new_report(kind), keys, documents)
 
 
@@ -126,14 +127,13 @@ def _inherit(base: Snapshot, config: Config) -> Config:
     state = base.state()
     if config.initial_vectors:
         raise ConfigError("initial_vectors starts a new model: give it to train, not to update.")
-    for name in ("objective", "vector_size"):
-        if name in config.model_fields_set and getattr(config, name) != state.settled[name]:
+    for name in _FIXED_FOR_LIFE:
+        if config.given().get(name) not in (None, state.settled[name]):
             raise ConfigError(
                 f"An update cannot change {name}: the model has {state.settled[name]!r}, not {getattr(config, name)!r}."
             )
-    config = Config(
-        **(state.options | {name: state.settled[name] for name in ("objective", "vector_size")} | config.given())
-    )
+    fixed = {name: state.settled[name] for name in _FIXED_FOR_LIFE}
+    config = Config(**state.options | {"initial_norm": state.settled["initial_norm"]} | config.given() | fixed)
     if has_documents(config) and (config.id_column is None) != (state.settled["id_column"] is None):
         keyed_by = "position" if state.settled["id_column"] is None else "a column"
         raise ConfigError(f"An update cannot add or drop id_column: the model's documents are keyed by {keyed_by}.")
@@ -172,6 +172,7 @@ def _stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
 
 def _start(writer: Writer, base: Snapshot | None, data: Any, given: Config, caller: Caller) -> Report | None:
     config, report = with_defaults(given, base is not None), _new_report("update" if base else "train")
+    config = config.replacing(use_ray=caller.needs_ray(config))
     _check_options(config, base is not None)
     validation = _open_validation(config)
     opened: Input

@@ -1,223 +1,319 @@
-"""Skip-gram with negative sampling, and AdaGrad with one sum a row.
+"""Skip-gram with negative sampling, and AdaGrad with one sum a row. docs/algorithms.md has the formulas.
 
-A few windows in a row are one mini-batch, and share its negatives. The word rows of all their
-positions are scored against the context rows of the centres and of the negatives. That is a small
-matrix product, in which each row is loaded once, and each score has a weight: the number of pairs
-that it is part of. The context rows are taken a tile at a time, as many as fit in registers.
+A *step* is a small matrix product. Its *inputs* are the word rows of up to eight centres. Its
+*outputs* are the context rows of up to eight positions, and then of the negatives that the centres
+share. Every score has a weight: the number of pairs that it stands for. What there is one of for
+each input, such as an output's eight scores, is one vector.
+
+A row is held in registers a *tile* at a time while the rows of the other table pass by, so it is
+written once a step.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import float32 as f32
-from numpy import uint64 as unsigned  # an unsigned index spares Numba's check for a negative one
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, aligned_rows
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import Rows, prefetch_row
-from raysgns.kernels.simd import LANES, SCORES, fma
-from raysgns.kernels.windows import Sharing, Windows
+from raysgns.kernels.rows import Rows
+from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
+from raysgns.kernels.windows import DRAWS_AHEAD, Windows
+
+INPUTS = SCORES
+# The brake lets a step change no score by much more than this, however long the rows are.
+REACH = 16.0
+# The running means forget at this rate a step. Any slower, and in a tiny vocabulary they lag enough to oscillate.
+FORGETTING = 1 / 6
+_MOST_VECTORS = 13  # in a tile: AVX2 has 16 registers
 
 Tile = tuple[int, ...]  # only its length matters: Numba compiles once for each
 
 
-class Steps(NamedTuple):
-    """For the rows of one table that are in a mini-batch. The sums are over the errors of a row's pairs."""
+class Shape(NamedTuple):
+    vector_size: int
+    window: int
+    negative: int
+    shared_windows: int
+    score_offset: float
 
-    squares: Array
-    magnitudes: Array
-    sizes: Array
+
+class Step(NamedTuple):
+    """One thread's scratch space. What has an item a row holds the inputs first, and then the outputs."""
+
+    slots: Array
+    upcoming: Array  # the slots that the next step is likely to have in the same places
+    norms: Array  # squared
+    stiffness: Array  # how hard the row brakes those that it is scored against
+    squares: Array  # of the row's errors, summed
+    brakes: Array
+    sizes: Array  # of the row's move, for each unit of its gradient
+    pulls: Array  # the multiple of the other table's running mean that the row gets
+    pairs: Array  # for each input, the sum of its positions' weights
+    weights: Array  # a vector an output, and later the multiple of that output that each input gets
+    scores: Array  # a vector an output, and later the multiple of each input that this output gets
+    inputs: Array  # the inputs' rows as they were before the step, tile by tile
+    means: Array  # the running means of the inputs and of the negatives, likewise
+    running: Array  # the running mean of a negative's error, and the weight that the means give to the next step
+    terms: Array  # of the polynomials
 
     @classmethod
-    def allocate(cls, rows: int) -> "Steps":
-        return cls(*np.zeros((3, rows), f32))
+    def allocate(cls, shape: Shape) -> "Step":
+        rows = 4 * INPUTS + 2 * INPUTS * shape.negative // shape.shared_windows  # no weight is as much as 2
+        slots, upcoming = np.zeros((2, rows), np.int32)
+        by_row, by_output = aligned_rows(7, rows), aligned_rows(2, rows * INPUTS)
+        inputs, means = (aligned_rows(count, shape.vector_size).ravel() for count in (INPUTS, INPUTS))
+        return cls(slots, upcoming, *by_row, *by_output, inputs, means, np.array([0, 1], f32), simd.polynomial_terms())
 
 
-class Scratch(NamedTuple):
-    """Bit g of a position's *membership* is set if it is paired with the group's centre g."""
-
-    changes: Array  # for each position, the bits in which its membership differs from the last one's
-    weights: Array  # float32 (memberships, outputs + SCORES): by membership, the pairs that each score is part of
-    errors: Array  # float32, SCORES for each position: weight * (label - σ(score))
-    inputs: Steps
-    outputs: Steps
-
-    @classmethod
-    def allocate(cls, window: int, sharing: Sharing) -> "Scratch":
-        group, negative = sharing
-        size = 2 * window + group + 1
-        weights = np.zeros((2**group, group + negative + SCORES), f32)
-        weights[:, :group] = np.arange(2**group)[:, None] >> np.arange(group) & 1
-        weights[:, group : group + negative] = weights.sum(axis=1, keepdims=True)
-        errors = np.zeros(size * SCORES, f32)
-        return cls(np.zeros(size, np.int32), weights, errors, Steps.allocate(size), Steps.allocate(SCORES))
-
-
-def tiles(sharing: Sharing) -> tuple[Tile, Tile | None]:
-    """Splits the centres and the negatives into tiles of one size, and a smaller last one if need be."""
-    outputs = sum(sharing)
-    size = -(-outputs // -(-outputs // SCORES))
-    return (0,) * size, (0,) * (outputs % size) or None
+def tiles(vector_size: int) -> tuple[Tile, Tile | None]:
+    """Splits a row's vectors into tiles of one size, and a smaller last one if need be."""
+    vectors = -(-vector_size // LANES)
+    even = [size for size in range(8, _MOST_VECTORS + 1) if vectors % size == 0]
+    size = max(even, default=-(-vectors // -(-vectors // _MOST_VECTORS)))
+    return (0,) * size, (0,) * (vectors % size) or None
 
 
 @inlined
-def _exp_of_negative(x: Any) -> Any:
-    """e^x for x ≤ 0, to a relative error of 1e-5. It stops at e^-21, well clear of denormals."""
-    rounder = f32(2**23 + 127)  # adding it rounds to a whole number and leaves its exponent in the low byte
-    power = simd.maximum(x * f32(1.442695041), f32(-30))
-    whole = power + rounder
-    rest = power - (whole - rounder)
-    series = fma(fma(rest, f32(0.00958285), f32(0.05590642)), rest, f32(0.24024099))
-    return fma(fma(series, rest, f32(0.69312419)), rest, f32(1)) * simd.low_bits_as_exponent(whole)
+def _score(words: Array, context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
+    """Adds one tile's share to the scores and the norms."""
+    for j in range(simd.unknown(INPUTS)):
+        keep_rolled()
+        values = load_tile(words, step.slots[j], column, tile)
+        simd.store_packed(step.inputs, j, column, values)
+        step.norms[j] += simd.sum_of_squares(values)
+    for i in range(outputs):
+        keep_rolled()
+        simd.prefetch_tile(context, step.upcoming[INPUTS + i], column, tile)
+        scores, norm = simd.score_packed(step.inputs, column, context, step.slots[INPUTS + i], tile)
+        store_scores(step.scores, INPUTS * i, load_scores(step.scores, INPUTS * i) + scores)
+        step.norms[INPUTS + i] += norm
 
 
 @inlined
-def _log_of_one_plus(x: Any) -> Any:
-    """ln(1 + x) for x in [0, 1], to 2e-5, and exact at both ends."""
-    series = fma(fma(fma(x, f32(0.03129491), f32(-0.13417639)), x, f32(0.28807612)), x, f32(-0.49150819))
-    return fma(series, x, f32(0.99946073)) * x
+def _sum_by_key(values: Any, first: int, stop: int, rows: int, step: Step) -> Any:
+    """For eight rows, the sum of `values` over those of the rows first:stop that have the same key."""
+    sums = simd.constant_scores(0)
+    for row in range(first, stop):
+        keep_rolled()
+        sums = sums + simd.where_equal(step.slots, rows, step.slots[row], values[row])
+    return sums
 
 
 @inlined
-def _gather(windows: Windows, first_window: int, group: int, changes: Array) -> tuple[int, int, int]:
-    """Fills `changes`. Returns where the group's positions start in `windows.kept`, their number, and its pairs."""
-    first, last, pairs = windows.starts[first_window], 0, 0
-    for w in range(first_window, first_window + group):
-        simd.keep_rolled()
-        start, stop = windows.starts[unsigned(w)], windows.stops[unsigned(w)]
-        first, last, pairs = min(first, start), max(last, stop), pairs + stop - start - 1
-    for j in range(last - first + 1):
-        changes[j] = 0
-    for g in range(group):
-        w = unsigned(first_window + g)
-        for edge in (windows.starts[w], windows.centres[w], np.int32(windows.centres[w] + 1), windows.stops[w]):
-            changes[unsigned(edge - first)] ^= 1 << g
-    return first, last - first, pairs
+def _stiffen(first: int, stop: int, per_reach: Any, step: Step) -> None:
+    """A loss curves by the squared norms of the rows in it, and far more when they point one way.
 
-
-@inlined
-def _score(words: Rows, inputs: Array, outputs: Any, width: int, scratch: Scratch) -> None:
-    """Puts the dot product of each position and each output in `scratch.errors`."""
-    for j in range(len(inputs)):
-        position, dots = simd.row(words.vectors, inputs[j]), simd.zeros(outputs)
-        for column in range(0, width, LANES):
-            simd.keep_rolled()
-            dots = fma(simd.load(outputs, column), simd.load(position, column), dots)
-        simd.store_scores(scratch.errors, SCORES * j, simd.totals(dots))
-
-
-@inlined
-def _judge(count: int, group: int, first_output: int, outputs: int, scratch: Scratch) -> Any:
-    """Turns scores into errors, and sums them for each row. Returns the loss.
-
-    With z the score, negated for a centre, a pair's loss is max(z, 0) + ln(1 + e^-|z|).
+    Repeats of a key do so, and where keys repeat the others tend to as well. So repeats count squared.
     """
-    loss = squares = magnitudes = zero = simd.constant_scores(0)
-    used = simd.if_negative(simd.lane_numbers() - f32(outputs), f32(1), zero)
-    sign = simd.if_negative(simd.lane_numbers() - f32(group - first_output), f32(-1), used)
-    membership = 0
-    for j in range(count):
-        simd.keep_rolled()
-        membership ^= scratch.changes[j]
-        weights = simd.load_scores(scratch.weights, membership * scratch.weights.shape[1] + first_output)
-        z = simd.load_scores(scratch.errors, SCORES * j) * sign
+    for rows in range(first, stop, SCORES):
+        keep_rolled()
+        norms = _sum_by_key(step.norms, first, stop, rows, step)
+        repeats = norms / (load_scores(step.norms, rows) + f32(1e-20))
+        store_scores(step.stiffness, rows, simd.maximum(norms * repeats * per_reach, f32(1)))
+
+
+@inlined
+def _judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
+    """Turns each score into the size of its weighted error, and sums squares and brakes. Returns the loss.
+
+    With z the score, negated for a true pair, its loss is max(z, 0) + ln(1 + e^-|z|).
+    """
+    loss = squares = brakes = simd.constant_scores(0)
+    for i in range(outputs):
+        keep_rolled()
+        z = (load_scores(step.scores, INPUTS * i) - offset) * (f32(-1) if i < positions else f32(1))
         positive_part = simd.maximum(z, f32(0))
-        decay = _exp_of_negative(fma(positive_part, f32(-2), z))
-        chance = simd.if_negative(z, decay, f32(1)) * used / (decay + f32(1))  # of the wrong label
-        magnitude = chance * weights
-        square = magnitude * chance
-        simd.store_scores(scratch.errors, SCORES * j, magnitude * (zero - sign))
-        scratch.inputs.squares[j], scratch.inputs.magnitudes[j] = simd.total(square), simd.total(magnitude)
-        squares, magnitudes = squares + square, magnitudes + magnitude
-        loss = fma(positive_part + _log_of_one_plus(decay), weights, loss)
-    simd.store_scores(scratch.outputs.squares, 0, squares)
-    simd.store_scores(scratch.outputs.magnitudes, 0, magnitudes)
-    return simd.total(loss * used)
+        decay, softness = simd.decay_and_softness(fma(positive_part, f32(-2), z), step.terms)
+        store_scores(step.scores, INPUTS * i, simd.if_negative(z, decay, f32(1)) / (decay + f32(1)))
+        loss = fma(positive_part + softness, load_scores(step.weights, INPUTS * i), loss)
+    stiffness = load_scores(step.stiffness, 0)
+    for i in range(outputs):
+        keep_rolled()
+        chance = load_scores(step.scores, INPUTS * i)  # of the wrong label
+        weights = load_scores(step.weights, INPUTS * i)
+        store_scores(step.scores, INPUTS * i, chance * weights)
+        square = chance * weights * chance
+        # A negative moves rows by the usual error too, even where its own is nil.
+        force = simd.maximum(chance, f32(0) if i < positions else step.running[0]) * weights
+        step.squares[INPUTS + i], step.brakes[INPUTS + i] = simd.total(square), simd.total(force * stiffness)
+        squares, brakes = squares + square, fma(force, step.stiffness[INPUTS + i], brakes)
+    store_scores(step.squares, 0, squares)
+    store_scores(step.brakes, 0, brakes)
+    return simd.total(loss)
 
 
 @inlined
-def _set_steps(sums: Array, slots: Array, count: int, rate: Any, steps: Steps) -> None:
-    """AdaGrad's step, braked so that it adds at most a weighted mean of the rows that this one was scored against.
+def _size_moves(sums: Any, first: int, stop: int, rate: Any, step: Step) -> None:
+    """AdaGrad's step, braked. A key that is in the step several times moves once for each, with the brakes of all."""
+    for row in range(first, stop):
+        keep_rolled()
+        simd.prefetch_item_to_write(sums, step.upcoming[row])
+        sums[step.slots[row]] += step.squares[row]
+        step.sizes[row] = sums[step.slots[row]]
+    for rows in range(first, stop, SCORES):
+        keep_rolled()
+        brakes = _sum_by_key(step.brakes, first, stop, rows, step)
+        store_scores(step.sizes, rows, rate / fma(brakes, rate, simd.sqrt(load_scores(step.sizes, rows))))
 
-    Without the brake, a row that has trained little overshoots when many of its pairs pull one way.
+
+@inlined
+def _apportion(positions: int, outputs: int, step: Step) -> None:
+    """Works out how much of which row each row gets.
+
+    Most of a negative's error is the usual one, and which row was drawn adds only noise to that
+    part. So it pushes away from the running mean of such rows, and only the rest from the one drawn.
     """
-    for i in range(count):
-        simd.keep_rolled()
-        slot = np.uint32(slots[i])
-        sums[slot] += steps.squares[i]
-        steps.sizes[i] = rate / (np.sqrt(f32(sums[slot])) + rate * steps.magnitudes[i])
+    sizes, weights = load_scores(step.sizes, 0), load_scores(step.weights, INPUTS * positions)
+    usual, surplus = weights * step.running[0], simd.constant_scores(0)
+    pull, draws = -simd.total(usual), f32(outputs - positions)
+    for i in range(outputs):
+        keep_rolled()
+        errors, size = load_scores(step.scores, INPUTS * i), step.sizes[INPUTS + i]
+        if i >= positions:
+            errors = usual - errors
+            surplus = surplus - errors
+        store_scores(step.weights, INPUTS * i, errors * sizes)
+        store_scores(step.scores, INPUTS * i, errors * size)
+        step.pulls[INPUTS + i] = pull * size
+    store_scores(step.pulls, 0, usual * sizes * -draws)
+    step.running[0] += step.running[1] * simd.total(surplus) / (simd.total(weights) * draws)
 
 
 @inlined
-def _update(words: Rows, inputs: Array, outputs: Any, upcoming: Any, width: int, scratch: Scratch) -> None:
-    """Moves every row along its gradient, and meanwhile fetches the rows of the next tile."""
-    for column in range(0, width, LANES):
-        simd.prefetch(upcoming, column)
-        targets = simd.load(outputs, column)
-        gradients = simd.zeros(outputs)
-        for j in range(len(inputs)):
-            simd.keep_rolled()
-            position = simd.row(words.vectors, inputs[j])
-            values = simd.load(position, column)
-            gradient, gradients = simd.exchange(scratch.errors, SCORES * j, values, targets, gradients)
-            simd.store(position, column, fma(gradient, scratch.inputs.sizes[j], values))
-        simd.add_scaled(outputs, column, gradients, scratch.outputs.sizes)
+def _move(
+    words: Array, context: Array, inputs: int, positions: int, outputs: int, column: int, tile: Tile, step: Step
+) -> None:
+    """Moves one tile of every row, and of the running means."""
+    share = step.running[1]
+    values = simd.load_packed(step.means, 0, column, tile) * (f32(1) - share)
+    each = share / simd.total(load_scores(step.pairs, 0))
+    for j in range(inputs):
+        keep_rolled()
+        values = fma(simd.load_packed(step.inputs, j, column, tile), each * step.pairs[j], values)
+    simd.store_packed(step.means, 0, column, values)
+    values, each = simd.load_packed(step.means, 1, column, tile) * (f32(1) - share), share / f32(outputs - positions)
+    for i in range(positions, outputs):
+        keep_rolled()
+        values = fma(load_tile(context, step.slots[INPUTS + i], column, tile), each, values)
+    simd.store_packed(step.means, 1, column, values)
+
+    for j in range(inputs):
+        keep_rolled()
+        simd.prefetch_tile(words, step.upcoming[j], column, tile)
+        values = load_tile(words, step.slots[j], column, tile)
+        values = fma(simd.load_packed(step.means, 1, column, tile), step.pulls[j], values)
+        for i in range(outputs):
+            keep_rolled()
+            values = fma(load_tile(context, step.slots[INPUTS + i], column, tile), step.weights[INPUTS * i + j], values)
+        store_tile(words, step.slots[j], column, values)
+    for i in range(outputs):
+        keep_rolled()
+        values = load_tile(context, step.slots[INPUTS + i], column, tile)
+        for j in range(inputs):
+            keep_rolled()
+            values = fma(simd.load_packed(step.inputs, j, column, tile), step.scores[INPUTS * i + j], values)
+        if i >= positions:
+            values = fma(simd.load_packed(step.means, 0, column, tile), step.pulls[INPUTS + i], values)
+        store_tile(context, step.slots[INPUTS + i], column, values)
 
 
 @inlined
-def _train_tile(
-    words: Rows,
-    context: Rows,
-    inputs: Array,
-    slots: Array,
-    group: int,
-    first_output: int,
-    tile: Tile,
-    width: int,
-    rate: Any,
-    scratch: Scratch,
-) -> Any:
-    """Trains the word rows `inputs` against the context rows slots[first_output : first_output + len(tile)]."""
-    outputs = simd.rows(context.vectors, slots, first_output, tile)
-    upcoming = simd.rows(context.vectors, slots, first_output + len(tile), tile)
-    for i in range(len(tile)):
-        simd.prefetch_item_to_write(context.sums, slots[unsigned(first_output + len(tile) + i)])
-    _score(words, inputs, outputs, width, scratch)
-    loss = _judge(len(inputs), group, first_output, len(tile), scratch)
-    _set_steps(words.sums, inputs, len(inputs), rate, scratch.inputs)
-    _set_steps(context.sums, slots[first_output:], len(tile), rate, scratch.outputs)
-    _update(words, inputs, outputs, upcoming, width, scratch)
-    return loss
+def _choose_inputs(windows: Windows, first: int, count: int, step: Step) -> int:
+    """Takes the centres from window `first` on, and returns how many. A span that fits one step is not divided."""
+    inputs, after = min(INPUTS, count - first), first + INPUTS
+    if after < count and windows.stops[after] - windows.starts[after] <= INPUTS:
+        inputs -= windows.centres[after] - windows.starts[after]
+    for j in range(simd.unknown(INPUTS)):
+        keep_rolled()
+        centre = windows.centres[first + min(j, inputs - 1)]
+        step.slots[j], step.upcoming[j] = windows.kept[centre], windows.kept[centre + inputs]
+    return inputs
+
+
+@inlined
+def _weigh_positions(windows: Windows, first: int, inputs: int, low: int, high: int, window: int, step: Step) -> Any:
+    """Makes kept[low:high] the first outputs. Returns the sum of their weights."""
+    pairs = zero = simd.constant_scores(0)
+    starts, centres = simd.as_scores(windows.starts, first), simd.as_scores(windows.centres, first)
+    stops = simd.if_negative(simd.lane_numbers() - f32(inputs), simd.as_scores(windows.stops, first), zero)
+    for i in range(high - low):
+        keep_rolled()
+        at = f32(low + i)
+        distance = simd.maximum(at - centres, centres - at)
+        together = f32(1) - distance * load_scores(windows.cuts, first)  # the chance that no cut parts the two
+        weights = simd.maximum(f32(window + 1) - distance, f32(0)) / (together * f32(window))
+        weights = simd.if_negative(at - starts, zero, simd.if_negative(at - stops, weights, zero))
+        weights = simd.if_negative(distance - f32(1), zero, weights)
+        store_scores(step.weights, INPUTS * i, weights)
+        step.slots[INPUTS + i], step.upcoming[INPUTS + i] = windows.kept[low + i], windows.kept[high + i]
+        pairs = pairs + weights
+    store_scores(step.pairs, 0, pairs)
+    return simd.total(pairs)
 
 
 @kernel
 def train_skip_gram(
     words: Rows,
     context: Rows,
-    windows: Windows,
+    drawn: Windows,
     window_count: int,
     rates: tuple[float, float],
-    vector_size: int,
-    window: int,
-    sharing: Sharing,
+    shape: Shape,
     tile: Tile,
     last_tile: Tile | None,
-    scratch: Scratch,
-) -> tuple[float, int]:
+    scratch: Step,
+) -> tuple[float, float]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, pairs)."""
-    loss, pairs = 0.0, 0
-    group, outputs = sharing.windows, sharing.windows + sharing.draws
-    for w in range(0, window_count, group):
-        rate = f32(rates[0] + (rates[1] - rates[0]) * w / window_count)
-        first, count, group_pairs = _gather(windows, w, group, scratch.changes)
-        inputs, slots = windows.kept[first : first + count], windows.outputs[w // group * outputs :]
-        for g in range(group):
-            prefetch_row(words, windows.kept[unsigned(windows.centres[w] + group + window + g)], vector_size)
-        for at in range(0, outputs - len(tile) + 1, len(tile)):
-            loss += _train_tile(words, context, inputs, slots, group, at, tile, vector_size, rate, scratch)
-        if last_tile is not None:
-            at = outputs - len(last_tile)
-            loss += _train_tile(words, context, inputs, slots, group, at, last_tile, vector_size, rate, scratch)
-        pairs += group_pairs
-    return loss, pairs
+    windows, step = simd.pointers(drawn), simd.pointers(scratch)
+    tile_width, zero = len(tile) * LANES, simd.constant_scores(0)
+    last_column = (shape.vector_size + LANES - 1) // LANES // len(tile) * tile_width
+    per_reach = f32(max(1 / REACH, 2 / shape.vector_size))  # in few dimensions, rows cannot but point alike
+    loss, all_pairs, first, cursor = 0.0, 0.0, 0, 0
+    while first < window_count:
+        rate = f32(rates[0] + (rates[1] - rates[0]) * first / window_count)
+        inputs = _choose_inputs(windows, first, window_count, step)
+        stop = windows.stops[first + inputs - 1]
+        for low in range(windows.starts[first], stop, INPUTS):
+            positions = min(INPUTS, stop - low)
+            pairs = _weigh_positions(windows, first, inputs, low, low + positions, shape.window, step)
+            if pairs == 0:
+                continue
+            outputs = positions + 1 + int(pairs * shape.negative / (inputs * shape.shared_windows) - 0.01)
+            weights = load_scores(step.pairs, 0) * (f32(shape.negative) / f32(outputs - positions))
+            for i in range(positions, outputs):
+                keep_rolled()
+                store_scores(step.weights, INPUTS * i, weights)
+                step.slots[INPUTS + i] = windows.negatives[cursor]
+                step.upcoming[INPUTS + i] = windows.negatives[cursor + DRAWS_AHEAD]
+                cursor = cursor + 1 if cursor + 1 < windows.draw_count[0] else 0
+            # Rows are fetched later, bit by bit. Asking for their pages here lets the misses overlap.
+            for j in range(inputs):
+                keep_rolled()
+                simd.prefetch(simd.row(words.vectors, step.upcoming[j]), 0)
+            for i in range(outputs):
+                keep_rolled()
+                simd.prefetch(simd.row(context.vectors, step.upcoming[INPUTS + i]), 0)
+                store_scores(step.scores, INPUTS * i, zero)
+                store_scores(step.norms, INPUTS + i // SCORES * SCORES, zero)
+            store_scores(step.norms, 0, zero)
+
+            for column in range(0, last_column, tile_width):
+                _score(words.vectors, context.vectors, outputs, column, tile, step)
+            if last_tile is not None:
+                _score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
+            _stiffen(0, inputs, per_reach, step)
+            _stiffen(INPUTS, INPUTS + outputs, per_reach, step)
+            loss += _judge(positions, outputs, f32(shape.score_offset), step)
+            _size_moves(simd.pointers(words).sums, 0, inputs, rate, step)
+            _size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
+            _apportion(positions, outputs, step)
+            for column in range(0, last_column, tile_width):
+                _move(words.vectors, context.vectors, inputs, positions, outputs, column, tile, step)
+            if last_tile is not None:
+                _move(words.vectors, context.vectors, inputs, positions, outputs, last_column, last_tile, step)
+            step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)  # a plain mean at first
+            all_pairs += pairs
+        first += inputs
+    return loss, all_pairs

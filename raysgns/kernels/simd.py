@@ -8,15 +8,19 @@ Rows are read `LANES` floats at a time. Values that there is one of for each row
 are held in one vector of `SCORES` floats.
 """
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from raysgns.arrays import CACHE_LINE_FLOATS, Array, aligned_rows
 
 
 def _native_lanes() -> int:
@@ -51,12 +55,25 @@ def _shuffle(builder: Any, left: ir.Value, right: ir.Value, lanes: Sequence[int]
 
 
 def _splat(builder: Any, scalar: ir.Value, lanes: int) -> ir.Value:
-    vector = builder.insert_element(ir.Constant(ir.VectorType(_F32, lanes), ir.Undefined), scalar, _I32(0))
+    vector = builder.insert_element(ir.Constant(ir.VectorType(scalar.type, lanes), ir.Undefined), scalar, _I32(0))
     return _shuffle(builder, vector, vector, [0] * lanes)
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: ir.Value, index: ir.Value) -> ir.Value:
-    return builder.gep(context.make_array(array_type)(context, builder, array).data, [index])
+    is_pointer = isinstance(array_type, types.CPointer)
+    return builder.gep(array if is_pointer else context.make_array(array_type)(context, builder, array).data, [index])
+
+
+@intrinsic
+def pointers(_: Any, arrays: Any) -> Any:
+    """A named tuple of arrays, as the same tuple of bare addresses. They are quicker to index and to compile."""
+    result = types.BaseTuple.from_types([types.CPointer(kind.dtype) for kind in arrays], arrays.instance_class)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        members = zip(arrays, cgutils.unpack_tuple(builder, values[0]), strict=True)
+        return context.make_tuple(builder, result, [_address(context, builder, *member, _I32(0)) for member in members])
+
+    return result(arrays), lower
 
 
 def _as_vector(builder: Any, pointer: ir.Value, lanes: int) -> ir.Value:
@@ -135,13 +152,6 @@ def if_negative(builder: Any, test: ir.Value, value: ir.Value, otherwise: ir.Val
     return builder.select(builder.fcmp_ordered("<", test, ir.Constant(test.type, None)), value, otherwise)
 
 
-@_operation(1)
-def low_bits_as_exponent(builder: Any, a: ir.Value) -> ir.Value:
-    """The float whose exponent field is the low byte of `a`."""
-    integers = ir.VectorType(_I32, a.type.count)
-    return builder.bitcast(builder.shl(builder.bitcast(a, integers), ir.Constant(integers, 23)), a.type)
-
-
 # Rows
 
 
@@ -191,19 +201,6 @@ def store(_: Any, addresses: Any, column: Any, pack: Any) -> Any:
             builder.store(vector, at, align=4)
 
     return types.void(addresses, types.int64, pack), lower
-
-
-@intrinsic
-def add_scaled(_: Any, addresses: Any, column: Any, pack: Any, scales: Any) -> Any:
-    """Adds `pack[i] * scales[i]` to row i, one row after another: a row named twice gets both."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        for i, at in enumerate(_columns(builder, *values[:2])):
-            scale = _splat(builder, builder.load(_address(context, builder, scales, values[3], _I32(i))), LANES)
-            vector = builder.extract_value(values[2], i)
-            builder.store(_llvm(builder, "fmuladd", vector, scale, builder.load(at, align=4)), at, align=4)
-
-    return types.void(addresses, types.int64, pack, scales), lower
 
 
 def _prefetch(builder: Any, pointer: ir.Value, to_write: bool) -> None:
@@ -271,25 +268,98 @@ def keep_rolled(_: Any) -> Any:
 
 
 @intrinsic
-def exchange(_: Any, weights: Any, start: Any, vector: Any, pack: Any, sums: Any) -> Any:
-    """With w = weights[start:], returns (Σ w[i] * pack[i], sums[i] + w[i] * vector).
-
-    These are the gradients of both sides of a bilinear score. Taking them together needs each
-    weight in a register only once.
-    """
+def unknown(_: Any, number: Any) -> Any:
+    """The number, hidden from LLVM, which would unroll a loop of a known length whatever it is told."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        first = _address(context, builder, weights, values[0], values[1])
-        single, mixed, summed = builder.extract_value(values[2], 0), None, []
-        for i in range(pack.count):
-            weight = _splat(builder, builder.load(builder.gep(first, [_I32(i)])), LANES)
-            other = builder.extract_value(values[3], i)
-            mixed = builder.fmul(weight, other) if mixed is None else _llvm(builder, "fmuladd", weight, other, mixed)
-            summed.append(_llvm(builder, "fmuladd", weight, single, builder.extract_value(values[4], i)))
-        packs = [cgutils.pack_array(builder, [mixed]), cgutils.pack_array(builder, summed)]
-        return context.make_tuple(builder, signature.return_type, packs)
+        return builder.asm(ir.FunctionType(values[0].type, [values[0].type]), "", "=r,0", values, side_effect=False)
 
-    return types.Tuple([vector, sums])(weights, types.int64, vector, pack, sums), lower
+    return types.int64(types.int64), lower
+
+
+# Tiles: `len(tile)` vectors that lie side by side in one row
+
+
+def _side_by_side(builder: Any, first: ir.Value, count: int) -> Vectors:
+    return [_as_vector(builder, builder.gep(first, [_I32(i * LANES)]), LANES) for i in range(count)]
+
+
+def _in_table(context: Any, builder: Any, kind: Any, values: Any, count: int) -> Vectors:
+    table, index, column = values[:3]
+    return _side_by_side(builder, builder.gep(_row_pointer(context, builder, kind, table, index), [column]), count)
+
+
+def _in_packed(context: Any, builder: Any, kind: Any, values: Any, count: int) -> Vectors:
+    """`SCORES` rows that are *packed* have their first tiles in a row, then their second ones, and so on."""
+    packed, index, column = values[:3]
+    at = builder.add(builder.mul(column, column.type(SCORES)), builder.mul(index, index.type(count * LANES)))
+    return _side_by_side(builder, builder.gep(packed, [at]), count)
+
+
+def _tile_access(locate: Callable[..., Vectors]) -> tuple[Any, Any]:
+    @intrinsic
+    def load(_: Any, table: Any, index: Any, column: Any, tile: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+            addresses = locate(context, builder, table, values, len(tile))
+            return cgutils.pack_array(builder, [builder.load(at, align=4) for at in addresses])
+
+        return Pack(len(tile), LANES)(table, types.int64, types.int64, tile), lower
+
+    @intrinsic
+    def store(_: Any, table: Any, index: Any, column: Any, pack: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            for i, at in enumerate(locate(context, builder, table, values, pack.count)):
+                builder.store(builder.extract_value(values[3], i), at, align=4)
+
+        return types.void(table, types.int64, types.int64, pack), lower
+
+    return load, store
+
+
+load_tile, store_tile = _tile_access(_in_table)
+load_packed, store_packed = _tile_access(_in_packed)
+
+
+@intrinsic
+def prefetch_tile(_: Any, table: Any, index: Any, column: Any, tile: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for at in _in_table(context, builder, table, values, len(tile))[:: CACHE_LINE_FLOATS // LANES]:
+            _prefetch(builder, at, to_write=True)
+
+    return types.void(table, types.int64, types.int64, tile), lower
+
+
+def _add_product(builder: Any, left: ir.Value, right: ir.Value, so_far: ir.Value | None) -> ir.Value:
+    return builder.fmul(left, right, flags=_FLAGS) if so_far is None else _llvm(builder, "fmuladd", left, right, so_far)
+
+
+@intrinsic
+def sum_of_squares(_: Any, pack: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        squares = None
+        for vector in cgutils.unpack_tuple(builder, values[0]):
+            squares = _add_product(builder, vector, vector, squares)
+        return _total(builder, squares)
+
+    return types.float32(pack), lower
+
+
+@intrinsic
+def score_packed(_: Any, packed: Any, column: Any, table: Any, index: Any, tile: Any) -> Any:
+    """The dot products of a tile of one row with each of the packed rows, and with itself."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        start, place = values[:2]
+        theirs = [_in_packed(context, builder, packed, [start, place.type(j), place], len(tile)) for j in range(SCORES)]
+        dots: list[Any] = [None] * (SCORES + 1)
+        for k, at in enumerate(_in_table(context, builder, table, [*values[2:4], place], len(tile))):
+            own = builder.load(at, align=4)
+            others = [*(builder.load(row[k], align=4) for row in theirs), own]
+            dots = [_add_product(builder, own, other, dot) for other, dot in zip(others, dots, strict=True)]
+        results = [cgutils.pack_array(builder, [_totals(builder, dots[:-1])]), _total(builder, dots[-1])]
+        return context.make_tuple(builder, signature.return_type, results)
+
+    return types.Tuple([Pack(1, SCORES), types.float32])(packed, types.int64, table, types.int64, tile), lower
 
 
 # One value for each row
@@ -311,6 +381,32 @@ def store_scores(_: Any, array: Any, start: Any, scores: Any) -> Any:
         builder.store(builder.extract_value(values[2], 0), at, align=4)
 
     return types.void(array, types.int64, scores), lower
+
+
+def _load_integers(context: Any, builder: Any, kind: Any, values: Any) -> ir.Value:
+    at = _address(context, builder, kind, *values[:2])
+    return builder.load(builder.bitcast(at, ir.VectorType(_I32, SCORES).as_pointer()), align=4)
+
+
+@intrinsic
+def as_scores(_: Any, integers: Any, start: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        vector = builder.sitofp(_load_integers(context, builder, integers, values), ir.VectorType(_F32, SCORES))
+        return cgutils.pack_array(builder, [vector])
+
+    return Pack(1, SCORES)(integers, types.int64), lower
+
+
+@intrinsic
+def where_equal(_: Any, integers: Any, start: Any, wanted: Any, value: Any) -> Any:
+    """Scores that hold `value` where integers[start:] holds `wanted`, and zero elsewhere."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        found, vector = _load_integers(context, builder, integers, values), _splat(builder, values[3], SCORES)
+        matches = builder.icmp_signed("==", found, _splat(builder, values[2], SCORES))
+        return cgutils.pack_array(builder, [builder.select(matches, vector, ir.Constant(vector.type, None))])
+
+    return Pack(1, SCORES)(integers, types.int64, types.int32, types.float32), lower
 
 
 @intrinsic
@@ -336,14 +432,26 @@ def _fold(builder: Any, vector: ir.Value, lanes: int) -> ir.Value:
     return vector
 
 
+def _total(builder: Any, vector: ir.Value) -> ir.Value:
+    return builder.extract_element(_fold(builder, vector, 1), _I32(0))
+
+
+def _totals(builder: Any, vectors: Vectors) -> ir.Value:
+    def add(left: ir.Value, right: ir.Value, even: list[int], odd: list[int]) -> ir.Value:
+        return builder.fadd(_shuffle(builder, left, right, even), _shuffle(builder, left, right, odd), flags=_FLAGS)
+
+    vectors = [_fold(builder, vector, SCORES) for vector in vectors]
+    vectors += [ir.Constant(vectors[0].type, None)] * (SCORES - len(vectors))
+    while len(vectors) > 2:  # within 128-bit halves, where shuffles are cheap
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [add(a, b, [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]) for a, b in pairs]
+    return add(vectors[0], vectors[1], [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
+
+
 @intrinsic
 def total(_: Any, pack: Any) -> Any:
     """The sum of the lanes of a pack of one."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        return builder.extract_element(_fold(builder, builder.extract_value(values[0], 0), 1), _I32(0))
-
-    return types.float32(pack), lower
+    return types.float32(pack), lambda context, builder, _, values: _total(builder, builder.extract_value(values[0], 0))
 
 
 @intrinsic
@@ -351,15 +459,47 @@ def totals(_: Any, pack: Any) -> Any:
     """Scores whose lane i is the sum of the pack's vector i. Lanes left over hold zero."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        def add(left: ir.Value, right: ir.Value, even: list[int], odd: list[int]) -> ir.Value:
-            return builder.fadd(_shuffle(builder, left, right, even), _shuffle(builder, left, right, odd))
-
-        vectors = [_fold(builder, vector, SCORES) for vector in cgutils.unpack_tuple(builder, values[0])]
-        vectors += [ir.Constant(vectors[0].type, None)] * (SCORES - len(vectors))
-        while len(vectors) > 2:  # within 128-bit halves, where shuffles are cheap
-            pairs = zip(vectors[::2], vectors[1::2], strict=True)
-            vectors = [add(a, b, [0, 2, 8, 10, 4, 6, 12, 14], [1, 3, 9, 11, 5, 7, 13, 15]) for a, b in pairs]
-        both = add(vectors[0], vectors[1], [0, 1, 2, 3, 8, 9, 10, 11], [4, 5, 6, 7, 12, 13, 14, 15])
-        return cgutils.pack_array(builder, [both])
+        return cgutils.pack_array(builder, [_totals(builder, cgutils.unpack_tuple(builder, values[0]))])
 
     return Pack(1, SCORES)(pack), lower
+
+
+# The logistic function
+
+# Adding the rounder makes a number whole, and leaves that number's exponent in the low byte.
+_LOG2_OF_E, _LOWEST_POWER, _ROUNDER = 1.442695041, -30, 2**23 + 127
+_POWER_OF_TWO = (0.00958285, 0.05590642, 0.24024099, 0.69312419, 1)  # on ±1/2, highest term first
+_LOG_OF_ONE_PLUS = (0.03129491, -0.13417639, 0.28807612, -0.49150819, 0.99946073)  # on 0 to 1, divided by x
+_TERMS = (_LOG2_OF_E, _LOWEST_POWER, _ROUNDER, *_POWER_OF_TWO, *_LOG_OF_ONE_PLUS)
+
+
+def polynomial_terms() -> Array:
+    """They are read from memory, since compiled in as constants each would cost two more instructions a use."""
+    terms = aligned_rows(1, len(_TERMS) * SCORES)[0]
+    terms[: len(_TERMS) * SCORES] = np.repeat(_TERMS, SCORES)
+    return terms
+
+
+@intrinsic
+def decay_and_softness(_: Any, scores: Any, terms: Any) -> Any:
+    """e^x and ln(1 + e^x) for x ≤ 0, each to 2e-5. The first stops at e^-21, well clear of denormals."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        def term(value: float) -> ir.Value:
+            at = builder.gep(values[1], [_I32(_TERMS.index(value) * SCORES)])
+            return builder.load(_as_vector(builder, at, SCORES), align=4)
+
+        def polynomial(x: ir.Value, factors: Sequence[float]) -> ir.Value:
+            return functools.reduce(lambda so_far, last: _llvm(builder, "fmuladd", so_far, x, last), map(term, factors))
+
+        x, integers = builder.extract_value(values[0], 0), ir.VectorType(_I32, SCORES)
+        power = maximum(builder, builder.fmul(x, term(_LOG2_OF_E), flags=_FLAGS), term(_LOWEST_POWER))
+        whole = builder.fadd(power, term(_ROUNDER), flags=_FLAGS)  # with no flags, Numba would let LLVM cancel it
+        rest = builder.fsub(power, builder.fsub(whole, term(_ROUNDER), flags=_FLAGS), flags=_FLAGS)
+        scale = builder.bitcast(builder.shl(builder.bitcast(whole, integers), ir.Constant(integers, 23)), x.type)
+        decay = builder.fmul(polynomial(rest, _POWER_OF_TWO), scale, flags=_FLAGS)
+        softness = builder.fmul(polynomial(decay, _LOG_OF_ONE_PLUS), decay, flags=_FLAGS)
+        packs = [cgutils.pack_array(builder, [vector]) for vector in (decay, softness)]
+        return context.make_tuple(builder, signature.return_type, packs)
+
+    return types.UniTuple(scores, 2)(scores, terms), lower

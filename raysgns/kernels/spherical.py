@@ -30,11 +30,6 @@ _PLACES = 1 << 14
 _INVERSE_GRADIENT_NORM = 0.70710678
 
 
-def draws(negative: int) -> int:
-    """Negatives a window: twice `negative` that its positions share, and `negative` for the document."""
-    return 3 * negative
-
-
 class Scratch(NamedTuple):
     """One item for each word row of a step, negatives first."""
 
@@ -213,31 +208,31 @@ def train_spherical(
 
     `margins` are those of the word step and of the document step, whose loss has `document_weight`.
     """
-    loss, shared, outputs = 0.0, 2 * negative, 1 + 3 * negative
+    loss, shared, drawn = 0.0, 2 * negative, 3 * negative
     for w in range(window_count):
         rate = f32(rates[0] + (rates[1] - rates[0]) * w / window_count)
-        centre, start, at = windows.centres[w], windows.starts[w], w * outputs
+        centre, start, at = windows.centres[w], windows.starts[w], w * drawn
         positions, document = windows.stops[w] - start - 1, windows.documents[w]
 
         if positions:
-            prefetch_row(context, windows.outputs[unsigned(at + outputs)], vector_size)
+            prefetch_row(context, windows.kept[unsigned(centre + 1)], vector_size)
             for q in range(shared):
-                prefetch_row(words, windows.outputs[unsigned(at + outputs + 1 + q)], vector_size)
-                scratch.slots[q] = windows.outputs[unsigned(at + 1 + q)]
+                prefetch_row(words, windows.negatives[unsigned(at + drawn + q)], vector_size)
+                scratch.slots[q] = windows.negatives[unsigned(at + q)]
             for j in range(positions):
                 simd.keep_rolled()
                 scratch.slots[unsigned(shared + j)] = windows.kept[unsigned(start + j + (start + j >= centre))]
             half = rate / f32(2)  # twice the negatives, each at half the weight
-            anchor, margin = windows.outputs[unsigned(at)], f32(margins[0])
+            anchor, margin = windows.kept[unsigned(centre)], f32(margins[0])
             hinge = _step(words, context, anchor, shared, shared + positions, vector_size, margin, half, half, scratch)
             loss += hinge / 2
 
         prefetch_row(words, windows.kept[unsigned(centre + window + 1)], vector_size)
         if document != NO_DOCUMENT:
             for q in range(negative):
-                prefetch_row(words, windows.outputs[unsigned(at + outputs + 1 + shared + q)], vector_size)
-                scratch.slots[q] = windows.outputs[unsigned(at + 1 + shared + q)]
-            scratch.slots[unsigned(negative)] = windows.outputs[unsigned(at)]
+                prefetch_row(words, windows.negatives[unsigned(at + drawn + shared + q)], vector_size)
+                scratch.slots[q] = windows.negatives[unsigned(at + shared + q)]
+            scratch.slots[unsigned(negative)] = windows.kept[unsigned(centre)]
             own_rate, margin = rate * f32(document_weight), f32(margins[1])
             hinge = _step(
                 words, documents, document, negative, negative + 1, vector_size, margin, own_rate, own_rate, scratch

@@ -13,10 +13,12 @@ import numpy as np
 from raysgns.arrays import CACHE_LINE_FLOATS, Array
 from raysgns.kernels.hashing import below, scramble
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.simd import keep_rolled, prefetch_item
+from raysgns.kernels.simd import SCORES, keep_rolled, prefetch_item
 
 NO_DOCUMENT = -1
 _TOKENS_AHEAD = 96
+DRAWS_AHEAD = 8  # between fetching a negative's row and needing it
+_SPARE_DRAWS = 64
 
 
 class Epoch(NamedTuple):
@@ -39,11 +41,13 @@ class Slots(NamedTuple):
     hot: int  # slots below this are private: each thread adds its own offset
 
 
-class Sharing(NamedTuple):
-    """This many windows in a row share this many negatives."""
+class Drawing(NamedTuple):
+    """What an objective wants drawn."""
 
-    windows: int
-    draws: int
+    negatives: float  # for a window, on average at most
+    # 0 gives each window a width of its own, uniform up to `window`. Otherwise a document that is longer than
+    # this is cut into *spans* of this length, from a random place, and a window is its centre's whole span.
+    span: int = 0
 
 
 class Windows(NamedTuple):
@@ -55,14 +59,16 @@ class Windows(NamedTuple):
     starts: Array
     stops: Array
     documents: Array
-    outputs: Array  # int32, for each group that shares negatives: its centres' slots, then the negatives
+    cuts: Array  # float32: the chance, in the window's document, that a span ends after any one token
+    negatives: Array  # int32 slots
+    draw_count: Array  # its one item is the number of negatives
 
     @classmethod
-    def allocate(cls, tokens: int, window: int, sharing: Sharing) -> "Windows":
-        # Kernels prefetch for windows past the last, so every array has valid slots to spare.
-        size, groups = tokens + 3 * window + 8, tokens // sharing.windows + 4
-        kept, widths, centres, starts, stops, documents = np.zeros((6, size), np.int32)
-        return cls(kept, widths, centres, starts, stops, documents, np.zeros(groups * sum(sharing), np.int32))
+    def allocate(cls, tokens: int, window: int, drawing: Drawing) -> "Windows":
+        # Kernels prefetch for windows past the last, so every array has room to spare.
+        size = tokens + 3 * window + 2 * SCORES
+        negatives = np.zeros(int(tokens * drawing.negatives + drawing.negatives) + _SPARE_DRAWS + DRAWS_AHEAD, np.int32)
+        return cls(*np.zeros((6, size), np.int32), np.zeros(size, np.float32), negatives, np.zeros(1, np.int64))
 
 
 @kernel
@@ -164,7 +170,7 @@ def draw_windows(
     places: tuple[int, int],
     start: int,
     stop: int,
-    sharing: Sharing,
+    drawing: Drawing,
     offset: int,
     out: Windows,
 ) -> int:
@@ -173,6 +179,7 @@ def draw_windows(
     `offset` is where this thread's private slots are.
     """
     kept = count = 0
+    cut_chance = np.float32(1 / max(drawing.span, 1))
     for place in range(places[0], places[1]):
         left, first, last, right = _piece(epoch, place, start, stop)
         document = slots.documents[place - slots.first_document] if len(slots.documents) else NO_DOCUMENT
@@ -190,33 +197,29 @@ def draw_windows(
         if kept - lowest < 2 and document == NO_DOCUMENT:
             kept = lowest
             continue
-        for i in range(last_centre - first_centre):
-            centre, w = first_centre + i, np.uint64(count + i)
-            width = out.widths[np.uint64(centre)]
-            out.centres[w], out.documents[w] = centre, document
-            out.starts[w], out.stops[w] = max(lowest, centre - width), min(kept, centre + width + 1)
-        count += last_centre - first_centre
-
-    groups, outputs_each = -(-count // sharing.windows), sharing.windows + sharing.draws
-    for w in range(count, groups * sharing.windows):  # windows with no pairs fill the last group
-        out.centres[w] = out.starts[w] = out.centres[count - 1]
-        out.stops[w] = out.centres[w] + 1
+        # The span that holds the centre, which moves on as the centre does.
+        is_cut = 0 < drawing.span < kept - lowest
+        edge = lowest - below(scramble(~epoch.seed, ~first), drawing.span) if is_cut else lowest
+        for centre in range(first_centre, last_centre):
+            keep_rolled()
+            w, width = np.uint64(count), out.widths[np.uint64(centre)]
+            edge += drawing.span if centre >= edge + drawing.span else 0
+            low, high = (edge, edge + drawing.span) if drawing.span else (centre - width, centre + width + 1)
+            out.centres[w], out.documents[w], out.cuts[w] = centre, document, is_cut * cut_chance
+            out.starts[w], out.stops[w] = max(lowest, low), min(kept, high)
+            count += 1
 
     ids, by_id, hot = out.kept, slots.by_id, slots.hot
     for i in range(kept):
         ids[i] = _private(by_id[np.uint32(ids[i])], hot, offset)
     ids[kept] = 0
     # The pool's draws are shuffled already, and reading it in order from a random start misses no cache.
-    filled, cursor = 0, below(scramble(~epoch.seed, start), len(slots.negatives))
-    while filled < groups * outputs_each:
-        pool, outputs = slots.negatives[cursor:], out.outputs[filled : groups * outputs_each]
-        for i in range(min(len(pool), len(outputs))):
-            outputs[i] = _private(pool[i], hot, offset)
-        filled, cursor = filled + len(pool), 0
-    for g in range(sharing.windows):
-        for group in range(groups):
-            centre = out.centres[np.uint64(group * sharing.windows + g)]
-            out.outputs[np.uint64(group * outputs_each + g)] = ids[np.uint32(centre)]
+    cursor = below(scramble(~epoch.seed, start), len(slots.negatives))
+    out.draw_count[0] = count * drawing.negatives + _SPARE_DRAWS
+    for i in range(out.draw_count[0]):
+        keep_rolled()
+        out.negatives[i] = _private(slots.negatives[np.uint64(cursor)], hot, offset)
+        cursor = cursor + 1 if cursor + 1 < len(slots.negatives) else 0
     return count
 
 

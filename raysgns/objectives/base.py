@@ -11,7 +11,7 @@ from raysgns.arrays import Array
 if TYPE_CHECKING:
     from raysgns.kernels.merge import Folded
     from raysgns.kernels.rows import Rows
-    from raysgns.kernels.windows import Sharing, Windows
+    from raysgns.kernels.windows import Drawing, Windows
     from raysgns.settings import Settings
 
 KEY_TABLES = ("words", "context")
@@ -19,7 +19,7 @@ KEY_TABLES = ("words", "context")
 Kind = Literal["train", "incremental", "update", "update with replay"]
 Tables = Mapping[str, "Rows"]
 # Trains on some windows at a rate that goes from one value to another. Returns (loss, its terms).
-Stepper = Callable[["Windows", int, tuple[float, float]], tuple[float, int]]
+Stepper = Callable[["Windows", int, tuple[float, float]], tuple[float, float]]
 
 
 class Defaults(NamedTuple):
@@ -41,9 +41,18 @@ class Objective(ABC):
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
+    @staticmethod
+    def default_offset(negative: int) -> float:
+        return 0.0
+
     @property
     @abstractmethod
-    def sharing(self) -> Sharing: ...
+    def drawing(self) -> Drawing: ...
+
+    @property
+    @abstractmethod
+    def untrained_loss(self) -> float:
+        """A mean loss that a model which knows nothing stays under, whatever the input."""
 
     @abstractmethod
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:

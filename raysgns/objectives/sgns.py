@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -28,28 +29,46 @@ class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
     default_window, default_negative = 5, 5
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 1.6, "linear", 3),
+        "train": Defaults(5, 1.6, "linear", 5),
         # A stream is seen once, so what it gives a token counts for more than speed.
         "incremental": Defaults(1, 1.0, "constant", 1),
         # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
-        "update": Defaults(3, 0.45, "constant", 3),
+        "update": Defaults(10, 0.2, "constant", 5),
         "update with replay": Defaults(8, 0.4, "constant", 3),
     }
 
+    @staticmethod
+    def default_offset(negative: int) -> float:
+        """The odds against a pair being true. Rows that need not learn them have no one direction that is steep."""
+        return math.log(negative)
+
     @property
-    def sharing(self) -> kernels.windows.Sharing:
-        return kernels.windows.Sharing(self.settings.shared_windows, self.settings.negative)
+    def untrained_loss(self) -> float:
+        negative, offset = self.settings.negative, self.settings.score_offset
+        at_start = np.logaddexp(0, offset) + negative * np.logaddexp(0, -offset)
+        # With the offset, the start is the optimum for input that has no structure, and steps add a little noise.
+        return float(1.1 * at_start)
+
+    @property
+    def drawing(self) -> kernels.windows.Drawing:
+        settings, inputs = self.settings, kernels.sgns.INPUTS
+        steps = settings.window // inputs + 1  # that a centre is in. Each rounds its number of negatives up.
+        draws = (settings.window + 1) * settings.negative / settings.shared_windows + steps
+        return kernels.windows.Drawing(draws / inputs, steps * inputs)
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
-        size = self.settings.vector_size
-        if table == "words":
-            kernels.rows.randomise(rows.vectors, slots, hashes, self.settings.seed, size, 1 / size, False)
+        size, seed, norm = self.settings.vector_size, self.settings.seed, self.settings.initial_norm
+        # A word learns from its first pair only if context rows have a length. Noise of its own would stay with it.
+        if limit := 1 / size if table == "words" else norm * (3 / size) ** 0.5:
+            salted = hashes + np.uint64(self.tables.index(table))  # or a key's rows would start alike
+            kernels.rows.randomise(rows.vectors, slots, salted, seed, size, limit, False)
 
     def stepper(self, tables: Tables) -> Stepper:
-        size, window, sharing, sgns = self.settings.vector_size, self.settings.window, self.sharing, kernels.sgns
-        (tile, last_tile), scratch = sgns.tiles(sharing), sgns.Scratch.allocate(window, sharing)
+        sgns = kernels.sgns
+        shape = sgns.Shape(*(getattr(self.settings, name) for name in sgns.Shape._fields))
+        (tile, last_tile), scratch = sgns.tiles(shape.vector_size), sgns.Step.allocate(shape)
         return lambda windows, count, rates: sgns.train_skip_gram(
-            tables["words"], tables["context"], windows, count, rates, size, window, sharing, tile, last_tile, scratch
+            tables["words"], tables["context"], windows, count, rates, shape, tile, last_tile, scratch
         )
 
     def distances(self, sums: Array, gains: Array) -> Array:

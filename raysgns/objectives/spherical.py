@@ -29,8 +29,16 @@ class Spherical(Objective):
     }
 
     @property
-    def sharing(self) -> kernels.windows.Sharing:
-        return kernels.windows.Sharing(1, kernels.spherical.draws(self.settings.negative))
+    def drawing(self) -> kernels.windows.Drawing:
+        # Twice `negative` that a window's positions share, and `negative` for the document.
+        return kernels.windows.Drawing(3.0 * self.settings.negative)
+
+    @property
+    def untrained_loss(self) -> float:
+        # Random rows leave a hinge its margin, and the mean positive part of a difference of two cosines.
+        settings, spread = self.settings, (1 / (np.pi * self.settings.vector_size)) ** 0.5
+        words = (settings.window + 1) * (settings.margin + spread)
+        return float(settings.negative * (words + settings.document_weight * (settings.document_margin + spread)))
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         salted = hashes + np.uint64(self.tables.index(table))  # or a key's rows would all start alike

@@ -51,7 +51,7 @@ class Block:
 @dataclass(frozen=True)
 class BlockResult:
     loss: float = 0
-    terms: int = 0  # that the loss is the sum of
+    terms: float = 0  # that the loss is the sum of
     kernel_seconds: float = 0
     bytes_moved: int = 0
     curvature: dict[str, Any] | None = None

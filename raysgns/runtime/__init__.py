@@ -8,6 +8,7 @@ from typing import Any
 from raysgns.config import Config
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.runtime import Runtime
+from raysgns.runtime.need import needs_ray
 
 # Under `uv run`, Ray would upload the working directory and build a second environment from it.
 # Ray reads this as it is imported.
@@ -26,7 +27,7 @@ def open_runtime(config: Config) -> AbstractContextManager[Runtime]:
 
 def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
     """Each item with function(item), computed in parallel with only a few items under way at a time."""
-    if config.use_ray:
+    if needs_ray(config):
         from raysgns.runtime.tasks import map_on_ray
 
         return map_on_ray(function, items, config)

@@ -2,8 +2,6 @@
 
 import logging
 import os
-import re
-import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,15 +9,7 @@ import ray
 
 from raysgns.errors import TrainingError
 from raysgns.locations import without_credentials
-
-_HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")
-_KNOCK_SECONDS = 20
-
-
-def _knock(address: str) -> None:
-    """Ray itself would try an address where nothing listens for many minutes."""
-    if parts := _HOST_AND_PORT.fullmatch(address):
-        socket.create_connection((parts[1], int(parts[2])), _KNOCK_SECONDS).close()
+from raysgns.runtime.need import knock
 
 
 @contextmanager
@@ -31,7 +21,7 @@ def connected(address: str | None) -> Iterator[None]:
     named = address or os.environ.get("RAY_ADDRESS")
     where = without_credentials(named) if named else "its default address"
     try:
-        _knock(named or "")
+        knock(named or "")
         ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except ray.exceptions.AuthenticationError:
         raise TrainingError(

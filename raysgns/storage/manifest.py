@@ -1,20 +1,28 @@
 """The JSON side of the stored format. docs/format.md describes it."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
 from raysgns.storage.report import Report
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 VERSION_FOLDER = r"v\d+-[0-9a-f]{8}"
 
 KeyType = Literal["string", "int64"]
+
+
+def _with_version_one_meaning(options: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 has neither option. Its scores have no offset, and its rows start next to zero."""
+    return {"score_offset": 0.0, "initial_norm": 0.0} | options if options else options
+
+
+SettledOptions = Annotated[dict[str, Any], AfterValidator(_with_version_one_meaning)]
 
 
 def type_name(kind: pa.DataType | None) -> KeyType:
@@ -46,7 +54,7 @@ class State(BaseModel):
     """A version's state.json: what the driver knows of a model's past."""
 
     options: dict[str, Any] = {}  # those that the user gave, for the next update to inherit
-    settled: dict[str, Any] = {}  # all options, as the last run that trained used them
+    settled: SettledOptions = {}  # all options, as the last run that trained used them
     document_rate: float = 0  # where inference starts
     rows_read: int = 0
     tokens_trained: int = 0
@@ -75,7 +83,7 @@ class Run(BaseModel):
     """What it takes to finish an interrupted run."""
 
     given: dict[str, Any]
-    settled: dict[str, Any]
+    settled: SettledOptions
     files: list[InputFile] | None  # None if the input was in memory
     base: str | None = None  # the folder of the model that it updates
     base_version: str | None = None

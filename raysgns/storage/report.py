@@ -85,6 +85,16 @@ class Report(BaseModel):
             if len(points) >= _MOST_POINTS:
                 del points[-2::-2]
 
+    def closing_loss(self) -> float | None:
+        """The mean loss of the last tenth of the run. A stream's last round alone may be a few odd tokens."""
+        if not self.curve:
+            return None
+        end, starts = self.curve[-1].tokens, [0, *(point.tokens for point in self.curve)]
+        lengths = [
+            max(point.tokens - max(start, 0.9 * end), 0) for start, point in zip(starts, self.curve, strict=False)
+        ]
+        return sum(length * point.loss for length, point in zip(lengths, self.curve, strict=True)) / sum(lengths)
+
     def dropped(self) -> dict[str, int]:
         """What was left out, by reason, where anything was."""
         reasons = {

@@ -1,6 +1,7 @@
 """Training one block on all of a worker's threads."""
 
 import itertools
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,9 +23,16 @@ def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:
     return int(epoch.ends.searchsorted(start, "right")), int(epoch.ends.searchsorted(stop)) + 1
 
 
+def run_side_by_side(threads: Sequence[Iterator[tuple[float, float]]]) -> list[tuple[float, float]]:
+    """Runs each to its end, and returns all that they yield. A benchmark puts a fixed order in its place."""
+    with ThreadPoolExecutor(len(threads)) as pool:
+        others = [pool.submit(list[tuple[float, float]], thread) for thread in threads[1:]]
+        return [*threads[0], *(result for other in others for result in other.result())]
+
+
 def train_block(
     objective: Objective, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block, threads: int
-) -> tuple[float, int]:
+) -> tuple[float, float]:
     """Returns (loss, its terms). `frequent` lists slots that both key tables have, most frequent first."""
     hot = frequent[: HOT_ROWS if threads > 1 else 0].astype(np.int64)
     if len(hot):
@@ -38,9 +46,9 @@ def train_block(
     def rate_at(position: int) -> float:
         return block.rates[0] + (block.rates[1] - block.rates[0]) * (position - block.start) / length
 
-    def work(thread: int) -> tuple[float, int]:
+    def work(thread: int) -> Iterator[tuple[float, float]]:
         offset, step = thread * HOT_ROWS, objective.stepper(tables)
-        windows = Windows.allocate(stretch, epoch.window, objective.sharing)
+        windows = Windows.allocate(stretch, epoch.window, objective.drawing)
         # Copies that have gained nothing, so that sharing them only fills them.
         before = {name: Rows.allocate(len(hot), objective.settings.vector_size) for name in KEY_TABLES if len(hot)}
         for rows in before.values():
@@ -51,18 +59,13 @@ def train_block(
                 share_changes(tables[name], hot, offset, rows, objective.damping(rate), objective.on_sphere)
 
         share(0.0)
-        loss, terms = 0.0, 0
         while (start := next(starts)) < block.stop:
             stop = min(start + stretch, block.stop)
             count = draw_windows(
-                epoch, slots, places(epoch, start, stop), start, stop, objective.sharing, offset, windows
+                epoch, slots, places(epoch, start, stop), start, stop, objective.drawing, offset, windows
             )
-            stretch_loss, stretch_terms = step(windows, count, (rate_at(start), rate_at(stop)))
-            loss, terms = loss + stretch_loss, terms + stretch_terms
+            yield step(windows, count, (rate_at(start), rate_at(stop)))
             share(rate_at(stop))
-        return loss, terms
 
-    with ThreadPoolExecutor(threads) as pool:
-        others = [pool.submit(work, thread) for thread in range(1, min(threads, -(-length // stretch)))]
-        results = [work(0), *(other.result() for other in others)]
+    results = run_side_by_side([work(thread) for thread in range(min(threads, -(-length // stretch)))])
     return sum(loss for loss, _ in results), sum(terms for _, terms in results)

@@ -95,8 +95,8 @@ class ShardWorker(Worker):
         return self._ingests[shard]
 
     def _pool_size(self, block: Block) -> int:
-        windows, draws = self._objective.sharing
-        return min(max((block.stop - block.start) * draws // windows, _FEWEST_NEGATIVES), _MOST_NEGATIVES)
+        draws = int((block.stop - block.start) * self._objective.drawing.negatives)
+        return min(max(draws, _FEWEST_NEGATIVES), _MOST_NEGATIVES)
 
     def _pull(
         self, shard: Shard, epoch: Epoch, block: Block, negatives: Array, row_count: int, documents: Array

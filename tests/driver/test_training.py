@@ -25,8 +25,7 @@ both_objectives = pytest.mark.parametrize("objective", OBJECTIVES)
     "machines", [{}, {"threads": 4}, {"num_workers": 8}, {"num_workers": 3, "threads": 2, "num_servers": 2}]
 )
 def test_planted_topics_are_found(corpus, objective, machines):
-    """The margin is wide because a hinge stops parting the topics once it is met."""
-    model = train(corpus, objective=objective, epochs=5, vector_size=100, margin=0.5, **machines)
+    model = train(corpus, objective=objective, epochs=5, vector_size=100, **machines)
     assert topic_precision(model.wv) > 0.97
     assert model.report.curve[-1].loss < model.report.curve[0].loss
     assert np.all(np.diff(model.wv.counts) <= 0)

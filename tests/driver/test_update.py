@@ -202,8 +202,7 @@ def test_freezing_trains_only_new_keys(corpus, tmp_path, objective, machines):
     model = update(tmp_path / "m", rows, freeze=True, **machines)
     for name in ("words", "context"):
         assert np.array_equal(model.table(name)[first.wv.index_to_key], first.table(name).vectors)
-    by_topic = [np.mean([model.wv.similarity("new", f"t{topic}w{word}") for word in range(30)]) for topic in range(6)]
-    assert np.argmax(by_topic) == 0
+    assert model.wv.most_similar("new", topn=1)[0][0].startswith("t0")
 
 
 def test_decay_scales_the_counts_and_the_optimisers_sums(tmp_path):

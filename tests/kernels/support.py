@@ -3,11 +3,11 @@
 import numpy as np
 
 from raysgns.kernels.rows import Rows
-from raysgns.kernels.windows import Epoch, Sharing, Slots, Windows, draw_windows, shuffle
+from raysgns.kernels.windows import Drawing, Epoch, Slots, Windows, draw_windows, shuffle
 from raysgns.worker.threads import places
 
 ALWAYS = 2**32 - 1
-UNSHARED, USUAL = Sharing(windows=1, draws=1), Sharing(windows=3, draws=5)
+OWN_WIDTHS, SPANS = Drawing(1.0), Drawing(1.0, 8)
 
 
 def make_epoch(rows, window, keep=ALWAYS, seed=3):
@@ -20,13 +20,13 @@ def make_epoch(rows, window, keep=ALWAYS, seed=3):
     return Epoch(tokens, offsets, order, ends, thresholds, window, seed)
 
 
-def draw(epoch, sharing, start=0, stop=None, with_documents=False):
+def draw(epoch, drawing, start=0, stop=None, with_documents=False):
     stop = len(epoch.tokens) if stop is None else stop
     ids = np.arange(len(epoch.keep), dtype=np.int32)
     pool = np.random.default_rng(0).choice(ids, 500)
     slots = Slots(ids, pool, epoch.order.astype(np.int32)[: len(epoch.order) * with_documents], 0, 0)
-    windows = Windows.allocate(stop - start, epoch.window, sharing)
-    return windows, draw_windows(epoch, slots, places(epoch, start, stop), start, stop, sharing, 0, windows)
+    windows = Windows.allocate(stop - start, epoch.window, drawing)
+    return windows, draw_windows(epoch, slots, places(epoch, start, stop), start, stop, drawing, 0, windows)
 
 
 def random_rows(count, size, seed, scale=None):

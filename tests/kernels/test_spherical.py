@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from raysgns.kernels import spherical
-from raysgns.kernels.windows import Sharing
+from raysgns.kernels.windows import Drawing
 from tests import reference
 from tests.kernels.support import draw, make_epoch, random_rows, random_text
 
@@ -29,15 +29,15 @@ def test_the_twins_gradients_are_those_of_the_margin_loss():
 def test_spherical_matches_its_twin(size, negative, window):
     tables = [random_rows(count, size, seed) for seed, count in enumerate((12, 12, 4))]
     words, context, documents = (rows.vectors[:, :size].astype(np.float64) for rows in tables)
-    sharing = Sharing(1, spherical.draws(negative))
-    windows, count = draw(make_epoch(random_text([2, 1, 9, 25]), window), sharing, with_documents=True)
+    drawing = Drawing(3.0 * negative)
+    windows, count = draw(make_epoch(random_text([2, 1, 9, 25]), window), drawing, with_documents=True)
     scratch = spherical.Scratch.allocate(window, negative, size)
     loss, _ = spherical.train_spherical(
         *tables, windows, count, (0.02, 0.02), (0.15, 0.4), 1.5, size, window, negative, scratch
     )
 
     expected_loss, weight = 0, 1.5
-    for centre, others, negatives, document in reference.list_windows(windows, count, sharing):
+    for centre, others, negatives, document in reference.list_windows(windows, count, 3 * negative):
         shared, own = negatives[: 2 * negative], negatives[2 * negative :]
         expected_loss += reference.spherical_step(words, context, centre, others, shared, 0.15, 0.01, 0.01) / 2
         margin, rate = 0.4, 0.02 * weight

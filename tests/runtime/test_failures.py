@@ -245,7 +245,7 @@ def marked_processes(mark):
 def test_ctrl_c_then_sigterm_then_sigkill_of_the_driver(tmp_path, corpus, cluster):
     """The first two drivers start a Ray of their own, whose processes a signal to the group must spare."""
     model, mark = tmp_path / "model", uuid.uuid4().hex
-    options = {"objective": "spherical", "num_workers": 1, "epochs": 8}  # a round an epoch
+    options = {"objective": "spherical", "num_workers": 2}
     # Without SPT_NOENV, a worker's new title would overwrite the environment that shows the mark.
     environment = os.environ | {"RAYSGNS_TEST_MARK": mark, "SPT_NOENV": "1", "RAY_worker_niceness": "0"}
     start = ("train", corpus, "-o", model, "--address=local", *flags(**options))
