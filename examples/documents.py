@@ -12,7 +12,7 @@ import raysgns
 
 parser = argparse.ArgumentParser(description="Train word and document vectors together, and search the documents.")
 parser.add_argument("--no-ray", action="store_true", help="train in this process")
-use_ray = not parser.parse_args().no_ray
+use_ray = False if parser.parse_args().no_ray else None  # None uses Ray only where there is a cluster
 
 pages = pa.table({"name": list(topics), "text": list(topics.values())})
 model = raysgns.train(

@@ -15,7 +15,7 @@ import raysgns
 
 parser = argparse.ArgumentParser(description="Train item vectors on click sequences, and update them a day later.")
 parser.add_argument("--no-ray", action="store_true", help="train in this process")
-use_ray = not parser.parse_args().no_ray
+use_ray = False if parser.parse_args().no_ray else None  # None uses Ray only where there is a cluster
 
 
 def write_sessions(path: Path, items_an_aisle: int, seed: int) -> None:

@@ -14,7 +14,7 @@ import raysgns
 
 parser = argparse.ArgumentParser(description="Train word vectors, query them and export them.")
 parser.add_argument("--no-ray", action="store_true", help="train in this process")
-use_ray = not parser.parse_args().no_ray
+use_ray = False if parser.parse_args().no_ray else None  # None uses Ray only where there is a cluster
 
 # With your own data, give a path or a URL in place of this table. So small a corpus needs many epochs.
 texts = pa.table({"text": list(topics.values())})

@@ -35,7 +35,7 @@ class Settings(Config):
     @classmethod
     def of(cls, config: Config, num_workers: int, threads: int) -> Self:
         """`config` has had `with_defaults`. The runtime has the last word, since only it knows the machines."""
-        return cls(**config.given() | {"num_workers": num_workers, "threads": threads})
+        return cls.model_validate(config.given() | {"num_workers": num_workers, "threads": threads})
 
     @property
     def trains_in_place(self) -> bool:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from raysgns.arrays import derive_seed
 from raysgns.corpus.inputs import Batch
@@ -44,8 +43,9 @@ class Rounds:
         rates = self._rate(start, report.tokens_trained), self._rate(stop, report.tokens_trained + tokens)
 
         results = self.dispatcher.run(Worker.train, self._jobs(ranges, rates), settings.num_servers, self._fold)
-        curvature: dict[str, Any] = next((result.curvature for result in results if result.curvature), {})
-        server_seconds = max(self._hosts.ask_servers(Server.merge, curvature, sum(rates) / 2))
+        # A block that is one key over and over says nothing of how the other rows curve.
+        curvature = max(results, key=lambda result: result.keys * bool(result.curvature)).curvature if results else None
+        server_seconds = max(self._hosts.ask_servers(Server.merge, curvature or {}, sum(rates) / 2))
 
         seconds, bytes_moved = time.perf_counter() - started, sum(result.bytes_moved for result in results)
         kernel_seconds = max((result.kernel_seconds for result in results), default=0)
@@ -93,12 +93,12 @@ class Rounds:
         return float(learning_rate(self._settings, self._done(fraction), tokens, first_batch_tokens))
 
     def _jobs(self, ranges: list[range], rates: tuple[float, float]) -> dict[int, Job[Block]]:
-        position, largest = self.ledger.position, max(range(len(ranges)), key=lambda shard: len(ranges[shard]))
+        position, largest = self.ledger.position, sorted(range(len(ranges)), key=lambda shard: len(ranges[shard]))[-3:]
         jobs = {}
         for shard, span in enumerate(ranges):
             if span:
                 seed = derive_seed(self._settings.seed, self.ledger.run_number, position.batch, position.epoch, shard)
-                measures = shard == largest and len(ranges) > 1
+                measures = shard in largest and len(ranges) > 1
                 block = Block(span.start, span.stop, seed, derive_seed(seed, span.start), rates, measures)
                 jobs[shard] = Job((block,), len(span))
         return jobs

@@ -17,7 +17,7 @@ from raysgns.settings import Settings, has_documents
 log = logging.getLogger("raysgns")
 
 # AdaGrad's sum for a published vector. At its first value, the first few windows would overwrite the vector.
-_PUBLISHED_EXPERIENCE = 1_000.0
+_PUBLISHED_EXPERIENCE = 5_000.0
 _VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "ns_exponent", "unigram_table_size")
 
 

@@ -14,13 +14,18 @@ from raysgns.kernels.rows import Rows, normalise
 
 
 @kernel
-def share_changes(table: Rows, shared: Array, offset: int, before: Rows, damping: float, on_sphere: bool) -> None:
+def share_changes(
+    table: Rows, shared: Array, offset: int, before: Rows, damping: float, on_sphere: bool, steepest: Array
+) -> None:
     """Adds a thread's changes to the shared rows, and refreshes its copies.
 
     Row shared[i] has its private copy at offset + i, and `before` holds that copy as it was last
     refreshed. The further that other threads have moved a row since, the less of a change is
     kept: they have covered the same ground, and the plain sum of many threads would overshoot.
+
+    The rows' second moment times steepest[0] is added to steepest[1], for the power method.
     """
+    direction, image, scale = steepest[0], steepest[1], 0.5 / np.sqrt(len(shared) + 1)
     for i in range(len(shared)):
         slot, private = shared[i], offset + i
         row, copy, old = table.vectors[slot], table.vectors[private], before.vectors[i]
@@ -34,6 +39,12 @@ def share_changes(table: Rows, shared: Array, offset: int, before: Rows, damping
             if on_sphere:
                 normalise(row)
             table.sums[slot] += gain
+        along = np.float32(0)
         for k in range(len(row)):
             copy[k] = old[k] = row[k]
+        for k in range(len(row)):
+            along += old[k] * direction[k]
+        along *= np.float32(scale / np.sqrt(i + 1))  # about the row's share of the windows, after subsampling
+        for k in range(len(row)):
+            image[k] += along * old[k]
         table.sums[private] = before.sums[i] = table.sums[slot]

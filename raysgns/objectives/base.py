@@ -67,8 +67,11 @@ class Objective(ABC):
         """How far steps that added `gains` to rows' sums have carried them."""
 
     @abstractmethod
-    def damping(self, rate: float) -> float:
-        """The curvature, for each unit of distance, that threads assume of the rows that they share."""
+    def damping(self, rate: float, eigenvalue: float) -> float:
+        """The curvature, for each unit of distance, that threads assume of the rows that they share.
+
+        `eigenvalue` is the largest of the other table's second moment.
+        """
 
     @abstractmethod
     def merge(self, rows: Rows, folded: Folded, count: int, curvature: Any, rate: float) -> None: ...

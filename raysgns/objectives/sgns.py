@@ -21,7 +21,7 @@ _BOWL_ROWS, _BOWL_DIRECTIONS = 3_000, 8
 
 
 class Bowl(NamedTuple):
-    eigenvalues: Array  # the mean of the lesser ones, then one for each direction
+    eigenvalues: Array  # one for all the lesser ones, then one for each direction
     directions: Array
 
 
@@ -74,8 +74,9 @@ class SkipGram(Objective):
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains / (np.sqrt(sums + gains) + np.sqrt(sums))  # type: ignore[no-any-return]
 
-    def damping(self, rate: float) -> float:
-        return 0.5 * rate
+    def damping(self, rate: float, eigenvalue: float) -> float:
+        # A quarter of the steepest curvature is just enough for late changes not to oscillate. This is half.
+        return rate * max(eigenvalue, 0.5)
 
     def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
         # A row's loss curves as the second moment of the rows that it is scored against.
@@ -97,7 +98,9 @@ class SkipGram(Objective):
         with _thread_pools().limit(limits=1):  # BLAS's result varies with its number of threads
             eigenvalues, eigenvectors = np.linalg.eigh((vectors.T * (weights / weights.sum())) @ vectors)
         lesser = max(len(eigenvalues) - _BOWL_DIRECTIONS, 0)
-        eigenvalues = np.abs([eigenvalues[: max(lesser, 1)].mean(), *eigenvalues[lesser:]])
+        rest = eigenvalues[: max(lesser, 1)]
+        # A direction that is more than twice as steep as it is taken to be would oscillate.
+        eigenvalues = np.abs([max(rest.mean(), 0.6 * rest[-1]), *eigenvalues[lesser:]])
         return Bowl(eigenvalues, np.ascontiguousarray(eigenvectors[:, lesser:].T, np.float32))
 
 

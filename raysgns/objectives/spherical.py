@@ -56,7 +56,7 @@ class Spherical(Objective):
     def distances(self, sums: Array, gains: Array) -> Array:
         return gains
 
-    def damping(self, rate: float) -> float:
+    def damping(self, rate: float, eigenvalue: float) -> float:
         return _CURVATURE
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: None, rate: float) -> None:

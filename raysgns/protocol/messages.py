@@ -55,6 +55,7 @@ class BlockResult:
     kernel_seconds: float = 0
     bytes_moved: int = 0
     curvature: dict[str, Any] | None = None
+    keys: int = 0  # distinct ones, in a block that was pulled
 
 
 class RowValues(NamedTuple):

@@ -46,6 +46,8 @@ class RowServer(Server):
         (places, numbers), words = held_by(rows, *self._place), self._tables["words"]
         words.column("vectors")[numbers] = self._objective.conform(vectors[places])
         words.column("sums")[numbers] += experience
+        if not self._objective.on_sphere:  # random context rows would pull the words away before they had learnt
+            self._tables["context"].column("vectors")[numbers] = 0
 
     def freeze(self, tables: tuple[str, ...]) -> None:
         for name in tables:

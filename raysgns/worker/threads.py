@@ -23,10 +23,33 @@ def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:
     return int(epoch.ends.searchsorted(start, "right")), int(epoch.ends.searchsorted(stop)) + 1
 
 
+class PrivateCopies:
+    """One thread's copies of the hot rows, which start at the slot `offset`."""
+
+    def __init__(self, objective: Objective, tables: Tables, hot: Array, offset: int) -> None:
+        self._objective, self._tables, self._hot, self._offset = objective, tables, hot, offset
+        self._before = {name: Rows.allocate(len(hot), objective.settings.vector_size) for name in KEY_TABLES}
+        self._steepest = {name: np.zeros((2, rows.vectors.shape[1]), np.float32) for name, rows in self._before.items()}
+        self._eigenvalues = dict.fromkeys(KEY_TABLES, 0.0)
+        for name, rows in self._before.items():
+            rows.sums[:] = np.inf  # they have gained nothing, so that sharing them only fills them
+            self._steepest[name][0] = tables[name].vectors[hot[:8]].sum(axis=0)
+        self.share(0.0)
+
+    def share(self, rate: float) -> None:
+        for name, other in zip(KEY_TABLES, reversed(KEY_TABLES), strict=True) if len(self._hot) else ():
+            steepest, on_sphere = self._steepest[name], self._objective.on_sphere
+            steepest[0] /= np.linalg.norm(steepest[0]) + 1e-20
+            damping = self._objective.damping(rate, self._eigenvalues[other])
+            share_changes(self._tables[name], self._hot, self._offset, self._before[name], damping, on_sphere, steepest)
+            self._eigenvalues[name] = float(np.linalg.norm(steepest[1]))
+            steepest[:] = steepest[1] + steepest[0] * 1e-6, np.zeros_like(steepest[1])
+
+
 def run_side_by_side(threads: Sequence[Iterator[tuple[float, float]]]) -> list[tuple[float, float]]:
     """Runs each to its end, and returns all that they yield. A benchmark puts a fixed order in its place."""
     with ThreadPoolExecutor(len(threads)) as pool:
-        others = [pool.submit(list[tuple[float, float]], thread) for thread in threads[1:]]
+        others = [pool.submit(lambda steps: list(steps), thread) for thread in threads[1:]]
         return [*threads[0], *(result for other in others for result in other.result())]
 
 
@@ -49,23 +72,14 @@ def train_block(
     def work(thread: int) -> Iterator[tuple[float, float]]:
         offset, step = thread * HOT_ROWS, objective.stepper(tables)
         windows = Windows.allocate(stretch, epoch.window, objective.drawing)
-        # Copies that have gained nothing, so that sharing them only fills them.
-        before = {name: Rows.allocate(len(hot), objective.settings.vector_size) for name in KEY_TABLES if len(hot)}
-        for rows in before.values():
-            rows.sums[:] = np.inf
-
-        def share(rate: float) -> None:
-            for name, rows in before.items():
-                share_changes(tables[name], hot, offset, rows, objective.damping(rate), objective.on_sphere)
-
-        share(0.0)
+        copies = PrivateCopies(objective, tables, hot, offset)
         while (start := next(starts)) < block.stop:
             stop = min(start + stretch, block.stop)
             count = draw_windows(
                 epoch, slots, places(epoch, start, stop), start, stop, objective.drawing, offset, windows
             )
             yield step(windows, count, (rate_at(start), rate_at(stop)))
-            share(rate_at(stop))
+            copies.share(rate_at(stop))
 
     results = run_side_by_side([work(thread) for thread in range(min(threads, -(-length // stretch)))])
     return sum(loss for loss, _ in results), sum(terms for _, terms in results)

@@ -67,7 +67,8 @@ class ShardWorker(Worker):
         result = self._run(copy.tables, epoch, slots, frequent, block)
         curvature = self._objective.curvature(*copy.trained()) if block.measures_curvature else None
         pushes = copy.pushes(as_changes=self._settings.num_workers != 1)
-        return Parcel(replace(result, curvature=curvature, bytes_moved=copy.bytes_moved + negatives.nbytes), pushes)
+        bytes_moved = copy.bytes_moved + negatives.nbytes
+        return Parcel(replace(result, curvature=curvature, keys=len(frequent), bytes_moved=bytes_moved), pushes)
 
     def evaluate(self, assignment: Assignment) -> Parcel[BlockResult, None]:
         ingest = self._ingest(assignment)

@@ -20,12 +20,16 @@ from tests.support import counts, fingerprint, run_cli, topic_precision, topic_t
 both_objectives = pytest.mark.parametrize("objective", OBJECTIVES)
 
 
-@both_objectives
+@pytest.mark.parametrize(
+    ("objective", "options"),
+    # A hinge stops parting the topics once it is met, so at its default margin it takes more epochs.
+    [("sgns", {"epochs": 5}), ("spherical", {"epochs": 5, "margin": 0.5}), ("spherical", {"epochs": 20})],
+)
 @pytest.mark.parametrize(
     "machines", [{}, {"threads": 4}, {"num_workers": 8}, {"num_workers": 3, "threads": 2, "num_servers": 2}]
 )
-def test_planted_topics_are_found(corpus, objective, machines):
-    model = train(corpus, objective=objective, epochs=5, vector_size=100, **machines)
+def test_planted_topics_are_found(corpus, objective, options, machines):
+    model = train(corpus, objective=objective, vector_size=100, **options, **machines)
     assert topic_precision(model.wv) > 0.97
     assert model.report.curve[-1].loss < model.report.curve[0].loss
     assert np.all(np.diff(model.wv.counts) <= 0)
@@ -90,16 +94,20 @@ def test_a_generator_trains_all_its_epochs():
 
 
 @pytest.mark.parametrize(("workers", "negative"), [(1, 5), (3, 1), (8, 10)])
-def test_the_loss_of_zero_context_vectors(corpus, workers, negative):
-    report = train(corpus, learning_rate=0, num_workers=workers, negative=negative).report
-    assert [point.loss for point in report.curve] == pytest.approx(
-        [(1 + negative) * math.log(2)] * report.rounds, rel=1e-6
-    )
+@pytest.mark.parametrize("offset", [0, None, -1])
+def test_the_loss_of_zero_context_vectors(corpus, workers, negative, offset):
+    options = {"negative": negative, "initial_norm": 0, "score_offset": offset}
+    report = train(corpus, learning_rate=0, num_workers=workers, **options).report
+    odds = negative if offset is None else math.exp(offset)
+    loss = math.log(1 + odds) + negative * math.log(1 + 1 / odds)
+    tolerance = 1e-6 if odds == 1 else 5e-5  # the kernel's polynomials are exact at zero
+    assert [point.loss for point in report.curve] == pytest.approx([loss] * report.rounds, rel=tolerance)
 
 
 def test_the_loss_is_still_right_after_two_to_the_27_pairs():
     table = pa.table({"text": pa.ListArray.from_arrays([0, 1_400_000], np.arange(1_400_000) % 50)})
-    report = train(table, learning_rate=0, window=96, vector_size=1, epochs=1, threads=2).report  # 97 pairs a token
+    options = {"window": 96, "vector_size": 1, "initial_norm": 0, "score_offset": 0}  # 97 pairs a token
+    report = train(table, learning_rate=0, epochs=1, threads=2, **options).report
     assert report.rounds == 1
     assert report.loss == pytest.approx(6 * math.log(2), rel=1e-6)
 

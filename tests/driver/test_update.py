@@ -90,7 +90,8 @@ def test_removing_a_key_leaves_the_others_whole_and_its_successor_inherits_nothi
     model = update(tmp_path / "m", [["d"], ["b"] * 9], learning_rate=0)
     _, row, *state = stored_rows(tmp_path / "m")["d"]
     assert row == before["b"][1]
-    assert state == [train([["d", "e"]], learning_rate=0).wv["d"].tolist(), 10, [0] * 16, 10]
+    fresh = train([["d", "e"]], learning_rate=0)
+    assert state == [fresh.wv["d"].tolist(), 10, fresh.table("context")["d"].tolist(), 10]
     assert "b" not in model.wv
     assert run_cli("restore", tmp_path / "m", "b").returncode == 0
     assert counts(update(tmp_path / "m", [["b", "a"]]))["b"] == 1

@@ -18,8 +18,8 @@ def starting_loss(negative):
     return np.log(1 + negative) + negative * np.log(1 + 1 / negative)
 
 
-def longest_row(model):
-    return max(np.linalg.norm(model.table(name).vectors, axis=1).max() for name in ("words", "context"))
+def largest_score(model):
+    return abs(model.wv.vectors @ model.table("context").vectors.T).max()
 
 
 @given(
@@ -36,7 +36,7 @@ def test_no_mix_of_vocabulary_window_and_repetition_diverges(tmp_path_factory, k
     days = random.integers(keys, size=6_000 // run).repeat(run).reshape(2, -1, 500).tolist()
     for model in (train(days[0], folder, seed=seed, **options, **kind), update(folder, days[1], **kind)):
         assert model.report.closing_loss() < 1.1 * starting_loss(options["negative"])
-        assert longest_row(model) < 12
+        assert largest_score(model) < 50  # keys that never meet are rightly pushed far apart
 
 
 @pytest.mark.parametrize("machines", MACHINES)
@@ -72,9 +72,10 @@ def test_a_stream_that_a_new_key_floods_keeps_learning(batch_tokens):
 
 @pytest.mark.parametrize("start", [train, lambda rows, folder, **options: update(folder, rows, **options)])
 def test_a_run_that_ends_worse_than_untrained_is_refused_and_the_earlier_model_stays(tmp_path, start):
-    earlier, noise = train(topic_table(), tmp_path), np.random.default_rng(0).integers(300, size=(300, 40)).astype(str)
+    earlier = train(topic_table(), tmp_path, vector_size=100)
+    noise = np.random.default_rng(0).integers(3_000, size=(300, 40)).astype(str)
     with pytest.raises(raysgns.TrainingError, match=r"diverged: its loss ended at .* Lower learning_rate"):
-        start(noise.tolist(), tmp_path, learning_rate=1e6)
+        start(noise.tolist(), tmp_path, learning_rate=1e6, vector_size=100, epochs=1)
     assert fingerprint(raysgns.load(tmp_path)) == fingerprint(earlier)
 
 

@@ -5,14 +5,15 @@ from raysgns import Config
 from raysgns.objectives.sgns import Bowl
 from raysgns.protocol.messages import Push, RowValues
 from raysgns.server.table import Table
-from raysgns.settings import Settings
+from raysgns.settings import Settings, with_defaults
 from tests import reference
 from tests.kernels.support import random_rows
 
 
 def merged(objective, start, before, changes, gains, curvature, rate):
     size = len(start)
-    table = Table("words", Settings.of(Config(objective=objective, vector_size=size), 1, 1).make_objective(), 0)
+    config = with_defaults(Config(objective=objective, vector_size=size, use_ray=False), False)
+    table = Table("words", Settings.of(config, 1, 1).make_objective(), 0)
     table.resize(2)
     table.column("vectors")[1], table.column("sums")[1] = start, before
     for change, gain in zip(changes, gains, strict=True):

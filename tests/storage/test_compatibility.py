@@ -5,12 +5,13 @@ import shutil
 from pathlib import Path
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pytest
 
 import raysgns
 from raysgns.vocab.index import hash_keys
-from tests.support import counts, topic_precision, topic_table, update
+from tests.support import counts, topic_precision, topic_table, train, update
 
 MODELS = Path(__file__).parent / "models"
 
@@ -33,17 +34,48 @@ def test_a_model_of_format_one_can_be_updated(tmp_path):
     assert model.report.files_gone == ["memory:///days/1.parquet"]
 
 
-def test_a_checkpoint_of_format_one_is_resumed_as_its_release_would(tmp_path):
+@pytest.fixture
+def resumed(tmp_path):
+    """A skip-gram checkpoint of format 1, finished in tmp_path / "m"."""
     folder = shutil.copytree(MODELS / "format-1-checkpoint", tmp_path / "m")
     files = fsspec.filesystem("memory")
     files.pipe("/days/topics.txt", "\n".join(topic_table(200)["text"].to_pylist()).encode())
-    try:
-        model = raysgns.resume(folder)
-    finally:
-        files.rm("/days/topics.txt")
-    # Three rounds are in the checkpoint. The last two losses are what the release that wrote it went on to reach.
-    assert [point.loss for point in model.report.curve] == pytest.approx([2.698, 2.123, 1.800, 1.566, 1.388], abs=0.005)
-    assert topic_precision(model.wv) == 1.0
+    yield raysgns.resume(folder)
+    files.rm("/days/topics.txt")
+
+
+def expected_true_pairs(model):
+    """Among pairs drawn as training draws them, by plain dot products. It is near 1 if they are the scores."""
+    chances = 1 / (1 + np.exp(-model.wv.vectors @ model.table("context").vectors.T))
+    topics, shares = np.array([key[:2] for key in model.wv.index_to_key]), model.wv.counts / model.wv.counts.sum()
+    together = (topics[:, None] == topics) * shares
+    noise = model.wv.counts**0.75 / (model.wv.counts**0.75).sum()
+    pairs = together / together.sum(axis=1, keepdims=True) + model.config.negative * noise
+    return shares @ (pairs * chances).sum(axis=1)
+
+
+def test_a_checkpoint_of_format_one_is_resumed_with_its_meaning(resumed):
+    losses = [point.loss for point in resumed.report.curve]
+    # Three rounds are in the checkpoint. The release that wrote it went on to 1.566 and 1.388, and learnt more slowly.
+    assert losses[:3] + losses[4:] == pytest.approx([2.698, 2.123, 1.800, 1.388], abs=0.01)
+    assert losses[4] < losses[3] < 1.566
+    assert topic_precision(resumed.wv) == 1.0
+    assert expected_true_pairs(resumed) == pytest.approx(1, abs=0.1)
+
+
+def test_a_skip_gram_model_of_format_one_gains_no_offset_in_updates(resumed, tmp_path):
+    for seed in (1, 2):
+        model = update(tmp_path / "m", topic_table(seed=seed))
+        assert (model.config.score_offset, model.config.initial_norm) == (0, 0)
+        assert expected_true_pairs(model) == pytest.approx(1, abs=0.1)
+    assert expected_true_pairs(train(topic_table(), epochs=5)) > 1.5  # a new model has one
+
+
+def test_the_offset_is_fixed_for_a_models_life(tmp_path):
+    train(topic_table(), tmp_path, negative=7)
+    assert update(tmp_path, topic_table(seed=1), negative=2).config.score_offset == pytest.approx(np.log(7))
+    with pytest.raises(raysgns.ConfigError, match="cannot change score_offset"):
+        update(tmp_path, topic_table(seed=2), score_offset=0)
 
 
 def test_key_hashes_never_change():
