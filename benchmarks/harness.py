@@ -117,7 +117,7 @@ def run_measured(*command: Any) -> Usage:
 
 def run_raysgns(*arguments: Any, **options: Any) -> Usage:
     """The whole command, with options as flags."""
-    flags = ["--no-ray"] if options.pop("use_ray", True) is False else []
+    flags = {None: [], True: ["--ray"], False: ["--no-ray"]}[options.pop("use_ray", None)]
     flags += [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     return run_measured(sys.executable, "-m", "raysgns", *arguments, *flags)
 

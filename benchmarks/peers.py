@@ -50,9 +50,27 @@ def fasttext(
     return [row[0] for row in rows], np.array([row[1:] for row in rows], np.float32), times[-1] - times[0]
 
 
+def pword2vec(
+    path: str, output: Path, threads: int, alpha: float, vector_size: int, negative: int, epochs: int, program: str
+) -> Trained:
+    """Intel's pWord2Vec, with a window's words as one batch. Training is timed as fastText's is."""
+    flags = {"size": vector_size, "negative": negative, "iter": epochs, "threads": threads, "alpha": alpha}
+    flags |= {"window": 5, "batch-size": 11, "sample": 1e-3, "min-count": 5, "binary": 1}
+    command = [program, "-train", path, "-output", str(output)]
+    command += [text for name, value in flags.items() for text in (f"-{name}", str(value))]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        times = [time.perf_counter() for line in process.stdout or () if line.startswith("Alpha")]
+    with output.open("rb") as file:
+        keys, vectors = [], np.empty(tuple(map(int, file.readline().split())), np.float32)
+        for vector in vectors:
+            keys.append(b"".join(iter(lambda: file.read(1), b" ")).strip().decode(errors="replace"))
+            file.readinto(vector)
+    return keys, vectors, times[-1] - times[0]
+
+
 def main() -> None:
     corpus, output, options = json.loads(sys.argv[2])
-    trainer = {"gensim": word2vec, "doc2vec": doc2vec, "fastText": fasttext}[sys.argv[1]]
+    trainer = {"gensim": word2vec, "doc2vec": doc2vec, "fastText": fasttext, "pWord2Vec": pword2vec}[sys.argv[1]]
     keys, vectors, seconds = trainer(corpus, Path(output), **options)
     Path(output).with_suffix(".json").write_text(json.dumps(keys))
     np.save(Path(output).with_suffix(".npy"), vectors)

@@ -1,10 +1,11 @@
-"""raysgns beside gensim and fastText, interleaved, on all cores. It draws docs/figures/speed.png."""
+"""raysgns beside gensim, fastText and pWord2Vec, interleaved, on all cores. It draws docs/figures/speed.png."""
 
 import argparse
 import os
 import statistics
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ CASES: dict[str, dict[str, int]] = {
     "million": {"vector_size": 100, "negative": 5, "epochs": 1},
 }
 # Twice each peer's default, and its default. Repeats take them in turn.
-RATES = {"gensim": (0.05, 0.025), "fastText": (0.1, 0.05)}
+RATES = {"gensim": (0.05, 0.025), "fastText": (0.1, 0.05), "pWord2Vec": (0.05, 0.025)}
 SCORES = {"men": "MEN", "analogy": "analogy"}
 
 
@@ -51,14 +52,17 @@ class Race:
 
     def run(self) -> None:
         """raysgns runs before each peer and after the last."""
-        has_fasttext = self._case == "default" and not self._arguments.without_fasttext
-        for _ in range(self._arguments.repeats):
-            for peer in ["gensim"] + ["fastText"] * has_fasttext:
-                self._record("raysgns", self._ours, use_ray=self._is_scored)
+        peers = ["gensim"]
+        if self._case == "default":
+            peers += ["pWord2Vec"] * bool(self._arguments.pword2vec) + ["fastText"] * self._arguments.fasttext
+        for peer in [*peers * self._arguments.repeats, None]:
+            self._record("raysgns", self._ours)
+            if self._case == "default":
+                self._record("raysgns --ray", self._ours, use_ray=True)
+                for epochs in range(1, CASES["default"]["epochs"]):
+                    self._record(f"raysgns --epochs {epochs}", self._ours, epochs=epochs)
+            if peer:
                 self._record(peer, self._peer, name=peer)
-            for epochs in range(1, 6) if self._case == "default" else ():
-                self._record(f"raysgns --no-ray --epochs {epochs}", self._ours, use_ray=False, epochs=epochs)
-        self._record("raysgns", self._ours, use_ray=self._is_scored)
 
     def _record(self, trainer: str, measure: Any, **options: Any) -> None:
         repeat = len(self.runs[trainer])
@@ -75,6 +79,7 @@ class Race:
     def _peer(self, repeat: int, name: str) -> Scores:
         output, rate = self._scratch / "peer", RATES[name][repeat % 2]
         options = CASES[self._case] | {"threads": os.cpu_count(), "alpha": rate}
+        options |= {"program": self._arguments.pword2vec} if name == "pWord2Vec" else {}
         usage, seconds = harness.run_peer(name, self._text, output, **options)
         scores = harness.score_peer(self._arguments.scorer, "words", output) if self._is_scored else {}
         return scores | {"whole": usage.seconds, "training": seconds, "MB": usage.megabytes, "rate": rate}
@@ -102,14 +107,22 @@ def table_row(name: str, runs: list[Scores], gensim: Scores, case: str) -> list[
     return cells + ([round(summary["MB"])] if case == "million" else [f"{summary[score]:.3f}" for score in SCORES])
 
 
+def times_to_match(results: dict[str, Scores]) -> Iterator[list[Any]]:
+    """For each peer, the quickest command of raysgns whose mean scores are no lower."""
+    for peer, theirs in ((name, run) for name, run in results.items() if name in RATES):
+        ours = (run for name, run in results.items() if name not in RATES)
+        times = [run["whole"] for run in ours if all(run[score] >= theirs[score] for score in SCORES)]
+        yield [peer, theirs["whole"], *((min(times), theirs["whole"] / min(times)) if times else ("never", ""))]
+
+
 def plot(results: dict[str, Scores]) -> None:
-    by_epochs = [run for name, run in results.items() if "--epochs" in name]
+    by_epochs = [*(run for name, run in results.items() if "--epochs" in name), results["raysgns"]]
     with panels("speed", 2) as both:
         for axes, (score, label) in zip(both, SCORES.items(), strict=True):
             times, scores = ([run[name] for run in by_epochs] for name in ("whole", score))
-            axes.plot(times, scores, marker=".", label="raysgns --no-ray, 1 to 5 epochs")
+            axes.plot(times, scores, marker=".", label="raysgns, 1 to 5 epochs")
             for name, run in results.items():
-                if "--epochs" not in name:
+                if "--epochs" not in name and name != "raysgns":
                     axes.plot(run["whole"], run[score], marker="s", linestyle="", label=f"{name}, 5 epochs")
             ticks = [10, 30, 100, 300, 1000]
             axes.set(xscale="log", xticks=ticks, xticklabels=ticks, xlabel="seconds, whole command", ylabel=label)
@@ -118,13 +131,18 @@ def plot(results: dict[str, Scores]) -> None:
 def main() -> None:
     parser = harness.make_parser(__doc__)
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
-    parser.add_argument("--without-fasttext", action="store_true")
+    parser.add_argument("--fasttext", action="store_true", help="race the program fasttext, which is on the PATH")
+    parser.add_argument("--pword2vec", metavar="PROGRAM", help="race Intel's pWord2Vec, whose program this is")
     parser.add_argument("--repeats", type=int, default=2)
     arguments = parser.parse_args()
     for case in arguments.cases:
         with tempfile.TemporaryDirectory() as scratch:
-            shape = CASES[case] | {"epochs": 1, "use_ray": False}  # fills the compile cache
-            harness.run_raysgns("train", harness.parquet_files(arguments.corpus)[0], "-o", f"{scratch}/model", **shape)
+            for use_ray in (False, True):  # fills the compile cache
+                shape, first = (
+                    CASES[case] | {"epochs": 1, "use_ray": use_ray},
+                    harness.parquet_files(arguments.corpus)[0],
+                )
+                harness.run_raysgns("train", first, "-o", f"{scratch}/model", **shape)
             race = Race(arguments, case, Path(scratch))
             race.run()
         results = {name: summarise(runs) for name, runs in race.runs.items()}
@@ -135,6 +153,7 @@ def main() -> None:
         )
         if case == "default":
             plot(results)
+            print_table(["to reach both scores of", "its seconds", "raysgns's", "speed-up"], times_to_match(results))
 
 
 if __name__ == "__main__":

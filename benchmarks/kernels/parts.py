@@ -1,6 +1,7 @@
 """Where the speed comes from: the kernel against the core's peak, cores, Ray's overhead, ingest and formats."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -48,25 +49,47 @@ def peak_multiply_adds() -> float:
     return len(CHAINS) * simd.LANES * repeats / (time.perf_counter() - started)
 
 
+def products(windows: Windows, count: int, shape: sgns.Shape) -> int:
+    """The scores that the kernel takes for these windows: each step's inputs times its outputs."""
+    total = first = 0
+    while first < count:
+        inputs, after = min(sgns.INPUTS, count - first), first + sgns.INPUTS
+        if after < count and windows.stops[after] - windows.starts[after] <= sgns.INPUTS:
+            inputs -= windows.centres[after] - windows.starts[after]
+        starts, centres, stops, cuts = (
+            array[first : first + inputs, None]
+            for array in (windows.starts, windows.centres, windows.stops, windows.cuts)
+        )
+        for low in range(starts[0, 0], stops[-1, 0], sgns.INPUTS):
+            at = np.arange(low, min(low + sgns.INPUTS, stops[-1, 0]))
+            distances = abs(at - centres) * (starts <= at) * (at < stops)
+            weights = (distances > 0) * (shape.window + 1 - distances).clip(0) / shape.window / (1 - distances * cuts)
+            if weights.any():
+                total += inputs * (
+                    len(at) + 1 + int(weights.sum() * shape.negative / inputs / shape.shared_windows - 0.01)
+                )
+        first += inputs
+    return int(total)
+
+
 def counted(data: Any, **options: Any) -> tuple[float, float, raysgns.Report]:
     """Returns the pairs, and the multiply-adds, of a second in the skip-gram kernel."""
-    kernel, seconds, pairs, positions = sgns.train_skip_gram, [], [], []
+    kernel, seconds, pairs, samples = sgns.train_skip_gram, [], [], []
 
-    def counting(words: Rows, context: Rows, windows: Windows, count: int, *others: Any) -> tuple[float, int]:
+    def counting(words: Rows, context: Rows, windows: Windows, count: int, *others: Any) -> tuple[float, float]:
         started = time.perf_counter()
         loss, terms = kernel(words, context, windows, count, *others)
         seconds.append(time.perf_counter() - started)
-        groups = np.arange(0, count, others[3].windows)
-        lows, highs = windows.starts[:count], windows.stops[:count]
-        positions.append((np.maximum.reduceat(highs, groups) - np.minimum.reduceat(lows, groups)).sum())
+        if len(pairs) % 100 == 0:  # counted afterwards, so that the run's own times stay true
+            samples.append((Windows(*map(np.copy, windows)), count, others[1]))
         pairs.append(terms)
         return loss, terms
 
     with mock.patch.object(sgns, "train_skip_gram", counting):
         model = raysgns.train(data, epochs=1, **REPEATABLE, **options)
-    # A position takes three products with each of its group's context rows: a score and two gradients.
-    each = 3 * model.config.vector_size * (model.config.shared_windows + model.config.negative)
-    return sum(pairs) / sum(seconds), sum(positions) * each / sum(seconds), model.report
+    # A score and its two gradients. Padding, norms and the running means are not counted.
+    each = 3 * model.config.vector_size * sum(products(*sample) for sample in samples) / sum(pairs[::100])
+    return sum(pairs) / sum(seconds), sum(pairs) * each / sum(seconds), model.report
 
 
 def one_core(corpus: Path) -> dict[str, float]:
@@ -96,7 +119,7 @@ def cores(corpus: Path) -> dict[str, float]:
     def run(**machines: Any) -> raysgns.Report:
         return raysgns.train(corpus, **machines).report
 
-    threads, one, actors = run(use_ray=False, threads=2), run(num_workers=1, threads=1), run(num_workers=2, threads=1)
+    threads, one, actors = run(use_ray=False, threads=2), run(use_ray=True, threads=1), run(num_workers=2, threads=1)
     return {
         "two threads against one core": one.kernel_seconds / threads.seconds["train"],
         "two actors against one": one.seconds["train"] / actors.seconds["train"],
@@ -119,15 +142,24 @@ def formats(corpus: Path) -> dict[str, float]:
     }
 
 
+def empty_cache(corpus: Path) -> dict[str, float]:
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict(os.environ, RAYSGNS_CACHE_DIR=f"{scratch}/kernels"):
+        first, second = (
+            harness.run_raysgns("train", corpus, "-o", f"{scratch}/model", use_ray=False, epochs=1).seconds
+            for _ in range(2)
+        )
+    return {"seconds that an empty compile cache adds": first - second}
+
+
 def main() -> None:
     parts: dict[str, Callable[[Path], dict[str, float]]] = {
-        part.__name__: part for part in (one_core, row_lengths, formats, cores)
+        part.__name__: part for part in (one_core, row_lengths, formats, empty_cache, cores)
     }
     parser = harness.make_parser(__doc__, scored=False)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    for options in ({}, {"negative": 10}):  # fills the compile cache
+    for options in ({}, {"vector_size": 300}):  # fills the compile cache
         raysgns.train(pa.table({"text": ["a b " * 9] * 9}), sample=0, **REPEATABLE, **options)
     for name in arguments.parts:
         if name == "cores":

@@ -35,7 +35,7 @@ def best_scores(positive: Array, negative: Array) -> Array:
 
 
 def trained_scores(rows: Array, incremental: bool) -> Array:
-    """t·c of every pair after one pass of raysgns."""
+    """The score of every pair after one pass of raysgns."""
     model = raysgns.train(
         rows.tolist(),
         incremental=incremental,
@@ -52,7 +52,7 @@ def trained_scores(rows: Array, incremental: bool) -> Array:
     )
     scores, words = np.zeros((WORDS, WORDS)), np.array(model.wv.index_to_key)
     scores[np.ix_(words, words)] = model.wv.vectors @ model.table("context").vectors.T
-    return scores
+    return scores - model.config.score_offset
 
 
 def batch_losses(rows: Array) -> list[float]:

@@ -5,7 +5,6 @@ uses AdaGrad with one sum an element at a rate of 0.1, as the paper does.
 """
 
 import argparse
-import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -80,27 +79,27 @@ def reference(corpus: Path, words: raysgns.KeyedVectors, config: raysgns.Config)
     return tables[0] + tables[1]
 
 
-def compare(arguments: argparse.Namespace) -> Iterator[list[str]]:
+def compare(arguments: argparse.Namespace) -> Iterator[list[object]]:
     pairs = read_pairs(Location.of(arguments.pairs), "utf-8")
     analogies = read_analogies(Location.of(arguments.analogies), "utf-8")
 
-    def scored(name: str, keys: list, vectors: np.ndarray, started: float) -> list[str]:
+    def scored(keys: list, vectors: np.ndarray, started: float) -> tuple[float, float, float]:
         seconds = time.process_time() - started
         similarity = score_pairs(vectors, Spellings(keys, False), pairs)["spearman"]
         accuracy = score_analogies(vectors[:30_000], Spellings(keys[:30_000], False), analogies)["3cosmul"]
-        return [name, f"{similarity:.3f}", f"{accuracy:.3f}", f"{seconds:.0f}"]
+        return similarity, accuracy, seconds
 
-    for shared, kind in itertools.product((3, 1), ("incremental", "batch")):
+    for kind in arguments.configs:
+        runs = []
+        for seed in range(1, arguments.seeds + 1):
+            started = time.process_time()
+            model = raysgns.train(arguments.corpus, config=CONFIGS / f"{kind}.yaml", seed=seed, **REPEATABLE)
+            runs.append(scored(model.wv.index_to_key, model.table("sum").vectors, started))
+        yield [kind, *np.mean(runs, axis=0)]
+    if not arguments.without_reference:
         started = time.process_time()
-        model = raysgns.train(
-            arguments.corpus, config=CONFIGS / f"{kind}-paper.yaml", shared_windows=shared, **REPEATABLE
-        )
-        yield scored(
-            f"raysgns, {kind}, shared_windows={shared}", model.wv.index_to_key, model.table("sum").vectors, started
-        )
-    started = time.process_time()
-    vectors = reference(arguments.corpus, model.wv, model.config)
-    yield scored("per-pair reference, batch", model.wv.index_to_key, vectors, started)
+        vectors = reference(arguments.corpus, model.wv, model.config)
+        yield ["per-pair reference, batch", *scored(model.wv.index_to_key, vectors, started)]
 
 
 def main() -> None:
@@ -108,6 +107,9 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--pairs", required=True)
     parser.add_argument("--analogies", required=True)
+    parser.add_argument("--configs", nargs="+", default=["incremental-paper", "batch-paper", "paper-start"])
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--without-reference", action="store_true")
     print_table(["one pass", "similarity", "analogy", "CPU seconds"], compare(parser.parse_args()))
 
 

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import gc
 import logging
 import signal
 import sys
@@ -41,4 +42,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("raysgns")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
+    gc.freeze()  # what is imported stays to the end, so no collection need look at it
     program(arguments, prog_name="raysgns")

@@ -1,17 +1,14 @@
-"""How functions are compiled, and where the results are cached."""
+"""How functions are compiled and cached."""
 
 import functools
-import hashlib
-import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from filelock import FileLock
 
+from raysgns.kernels.cache import source_folder, writable
 from raysgns.kernels.simd import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -24,25 +21,18 @@ _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "nog
 
 @functools.cache
 def cache_folder() -> Path | None:
-    """A folder for this exact source, or None where nothing can be written.
-
-    Numba notices edits to a function's own file only, so the name hashes every kernel file.
-    """
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
-    version = hashlib.sha256(sources + f"{numba.__version__} {LANES}".encode()).hexdigest()[:16]
-    folder = Path(os.environ.get("RAYSGNS_CACHE_DIR") or platformdirs.user_cache_dir("raysgns")) / version
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError:
-        return None
-    return folder
+    folder = source_folder()
+    return folder and writable(folder / f"{numba.__version__}-{LANES}")
 
 
 def inlined(function: Function) -> Function:
     """A step of a kernel. It is callable from compiled code only."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **_OPTIONS}
-    return cast(Function, numba.njit(**options)(function))
+    compiled = numba.njit(**options)(function)
+    # Numba would compile it again for each constant that it is given. LLVM folds those in when it inlines.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda types, keywords: template(tuple(map(numba.types.unliteral, types)), keywords)
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:
@@ -56,6 +46,8 @@ def kernel(function: Function) -> Function:
             compiled.enable_caching()
         finally:
             numba.config.CACHE_DIR = users_folder
+        # Numba's own loader first imports all that it can compile, SciPy included. Cached code needs none of that.
+        compiled._cache.load_overload = compiled._cache._load_overload
         compiled.compile = _locked(compiled.compile, folder / f"{function.__name__}.lock")
     return cast(Function, compiled)
 

@@ -29,7 +29,7 @@ class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
     default_window, default_negative = 5, 5
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 1.6, "linear", 5),
+        "train": Defaults(5, 1.8, "linear", 5),
         # A stream is seen once, so what it gives a token counts for more than speed.
         "incremental": Defaults(1, 1.0, "constant", 1),
         # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from raysgns.config import Config
-from raysgns.parallel import map_on_threads
+from raysgns.parallel import map_on_threads, usable_cpus
 from raysgns.protocol.runtime import Runtime
 from raysgns.runtime.need import needs_ray
+from raysgns.runtime.warming import compiling_ahead
 
 # Under `uv run`, Ray would upload the working directory and build a second environment from it.
 # Ray reads this as it is imported.
@@ -25,12 +26,16 @@ def open_runtime(config: Config) -> AbstractContextManager[Runtime]:
     return nullcontext(LocalRuntime(config))
 
 
+@contextmanager
+def open_for_training(config: Config) -> Iterator[Runtime]:
+    with compiling_ahead(config), open_runtime(config) as runtime:
+        yield runtime
+
+
 def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:
     """Each item with function(item), computed in parallel with only a few items under way at a time."""
     if needs_ray(config):
         from raysgns.runtime.tasks import map_on_ray
 
         return map_on_ray(function, items, config)
-    from raysgns.runtime.local import usable_cpus
-
     return map_on_threads(function, items, config.threads or usable_cpus())

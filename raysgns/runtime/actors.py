@@ -1,5 +1,6 @@
 """Ray's actor classes. Ray shows their names in its dashboard and in the list of processes."""
 
+import threading
 from typing import Any
 
 import pyarrow as pa
@@ -14,18 +15,26 @@ class _Process:
     """Kernels are imported here and never sent: a pickled Numba function loses its cache."""
 
     def __init__(self, settings: Settings, number: int | None, has_catalogue: bool, hosts: ModelHosts | None) -> None:
-        from raysgns.server.catalogue import KeyCatalogue
-        from raysgns.server.server import RowServer
         from raysgns.vocab.index import KeyIndex
-        from raysgns.worker.worker import ShardWorker
 
-        self._roles: dict[Role, object] = {
-            "server": None if number is None else RowServer(settings, number),
-            "catalogue": KeyCatalogue(settings) if has_catalogue else None,
-            "worker": None if hosts is None else ShardWorker(settings, hosts),
-        }
-        # A first kernel call takes about a second. Here all actors make theirs at once, and not one after another.
+        self._roles: dict[Role, object] = {}
+        if number is not None:
+            from raysgns.server.server import RowServer
+
+            self._roles["server"] = RowServer(settings, number)
+        if has_catalogue:
+            from raysgns.server.catalogue import KeyCatalogue
+
+            self._roles["catalogue"] = KeyCatalogue(settings)
+        if hosts is not None:
+            from raysgns.worker.threads import load_kernels
+            from raysgns.worker.worker import ShardWorker
+
+            self._roles["worker"] = ShardWorker(settings, hosts)
+        # A first kernel call is slow. Here all actors make theirs at once, and not one after another.
         KeyIndex.of(pa.array([0]))
+        if hosts is not None:  # they load while the worker reads
+            threading.Thread(target=load_kernels, args=(settings.make_objective(),), daemon=True).start()
 
     def call(self, role: Role, method: str, payloads: int, *arguments: Any) -> Any:
         return serve(self._roles[role], method, payloads, arguments)

@@ -1,12 +1,12 @@
 """The same actors, as plain objects in this process."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 import psutil
 
 from raysgns.config import Config
+from raysgns.parallel import usable_cpus
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, LocalClient, Reply
 from raysgns.protocol.runtime import Metrics, Runtime
@@ -14,10 +14,6 @@ from raysgns.server.catalogue import KeyCatalogue
 from raysgns.server.server import RowServer
 from raysgns.settings import Settings
 from raysgns.worker.worker import ShardWorker
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalRuntime(Runtime):

@@ -46,6 +46,15 @@ class PrivateCopies:
             steepest[:] = steepest[1] + steepest[0] * 1e-6, np.zeros_like(steepest[1])
 
 
+def load_kernels(objective: Objective) -> None:
+    """Trains on nothing, which compiles the largest kernels or loads them from the cache."""
+    tables = {name: Rows.allocate(1, objective.settings.vector_size) for name in objective.tables}
+    windows, none, positions = Windows.allocate(1, 1, objective.drawing), np.zeros(1, np.int32), np.zeros(1, np.int64)
+    objective.stepper(tables)(windows, 0, (0.0, 0.0))
+    epoch = Epoch(none, positions, positions, positions, none.view(np.uint32), 1, 0)
+    draw_windows(epoch, Slots(none, none, none, 0, 0), (0, 0), 0, 0, objective.drawing, 0, windows)
+
+
 def run_side_by_side(threads: Sequence[Iterator[tuple[float, float]]]) -> list[tuple[float, float]]:
     """Runs each to its end, and returns all that they yield. A benchmark puts a fixed order in its place."""
     with ThreadPoolExecutor(len(threads)) as pool:

@@ -1,0 +1,44 @@
+"""Compiling a run's training kernels in a second process, while Ray starts and the input is read.
+
+A thread would not do: Numba compiles one function at a time, and holds the GIL for most of it.
+"""
+
+import gc
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from raysgns.config import Config
+from raysgns.kernels.cache import source_folder
+from raysgns.parallel import usable_cpus
+from raysgns.settings import Settings, with_defaults
+
+
+@contextmanager
+def compiling_ahead(config: Config) -> Iterator[None]:
+    """The run never waits for the helper as such: a lock on each kernel lets whoever is first compile it."""
+    folder = source_folder()
+    done = folder / f"{config.objective}-{config.vector_size}.compiled" if folder else None
+    if done is None or done.exists() or usable_cpus() < 2:
+        yield
+        return
+    shape = json.dumps({"objective": config.objective, "vector_size": config.vector_size})
+    program = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as warming; warming.compile_for(sys.argv[1])"
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen([sys.executable, "-c", program, shape, *sys.path], stdout=quiet, stderr=quiet) as helper:
+        try:
+            yield
+        finally:
+            helper.kill()
+    with suppress(OSError):
+        done.touch()
+
+
+def compile_for(options: str) -> None:
+    from raysgns.worker.threads import load_kernels
+
+    gc.disable()  # the compiler makes millions of objects, and this process soon ends
+    config = with_defaults(Config(**json.loads(options), use_ray=False), False)
+    load_kernels(Settings.of(config, 1, 1).make_objective())
