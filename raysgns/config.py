@@ -67,7 +67,7 @@ class Config(BaseModel):
         le=16,
     )
     initial_norm: float = _option(
-        0.5, "Skip-gram: the length of a new key's random context row. 0 is word2vec's start.", ge=0, le=10
+        1, "Skip-gram: the length of a new key's random context row. 0 is word2vec's start.", ge=0, le=10
     )
     score_offset: float | None = _chosen(
         "ln(negative)", "Skip-gram: what is taken from a dot product to give a pair's score.", ge=-20, le=20

@@ -15,7 +15,7 @@ def source_folder() -> Path | None:
 
     Numba notices edits to a function's own file only, so the name hashes every kernel file.
     """
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     root = os.environ.get("RAYSGNS_CACHE_DIR") or platformdirs.user_cache_dir("raysgns")
     return writable(Path(root, hashlib.sha256(sources).hexdigest()[:16]))
 

@@ -29,11 +29,11 @@ class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
     default_window, default_negative = 5, 5
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 1.8, "linear", 5),
+        "train": Defaults(5, 1.6, "linear", 4),
         # A stream is seen once, so what it gives a token counts for more than speed.
         "incremental": Defaults(1, 1.0, "constant", 1),
         # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
-        "update": Defaults(10, 0.2, "constant", 5),
+        "update": Defaults(5, 0.3, "constant", 1),
         "update with replay": Defaults(8, 0.4, "constant", 3),
     }
 

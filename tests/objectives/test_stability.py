@@ -73,9 +73,9 @@ def test_a_stream_that_a_new_key_floods_keeps_learning(batch_tokens):
 @pytest.mark.parametrize("start", [train, lambda rows, folder, **options: update(folder, rows, **options)])
 def test_a_run_that_ends_worse_than_untrained_is_refused_and_the_earlier_model_stays(tmp_path, start):
     earlier = train(topic_table(), tmp_path, vector_size=100)
-    noise = np.random.default_rng(0).integers(3_000, size=(300, 40)).astype(str)
+    noise = np.random.default_rng(0).integers(300, size=(300, 40)).astype(str)
     with pytest.raises(raysgns.TrainingError, match=r"diverged: its loss ended at .* Lower learning_rate"):
-        start(noise.tolist(), tmp_path, learning_rate=1e6, vector_size=100, epochs=1)
+        start(noise.tolist(), tmp_path, learning_rate=1e6, vector_size=100, window=1, schedule="constant")
     assert fingerprint(raysgns.load(tmp_path)) == fingerprint(earlier)
 
 
