@@ -26,6 +26,7 @@ INPUTS = SCORES
 REACH = 16.0
 # The running means forget at this rate a step. Any slower, and in a tiny vocabulary they lag enough to oscillate.
 FORGETTING = 1 / 6
+_WINDOWS_AHEAD = 40
 _MOST_VECTORS = 13  # in a tile: AVX2 has 16 registers
 
 Tile = tuple[int, ...]  # only its length matters: Numba compiles once for each
@@ -223,6 +224,11 @@ def _move(
 def _choose_inputs(windows: Windows, first: int, count: int, step: Step) -> int:
     """Takes the centres from window `first` on, and returns how many. A span that fits one step is not divided."""
     inputs, after = min(INPUTS, count - first), first + INPUTS
+    # Among so many rows under way, the processor does not see that these are read in order.
+    for stream in (windows.starts, windows.stops, windows.centres):
+        simd.prefetch_item(stream, first + _WINDOWS_AHEAD)
+    simd.prefetch_item(windows.cuts, first + _WINDOWS_AHEAD)
+    simd.prefetch_item(windows.kept, windows.centres[first] + _WINDOWS_AHEAD)
     if after < count and windows.stops[after] - windows.starts[after] <= INPUTS:
         inputs -= windows.centres[after] - windows.starts[after]
     for j in range(simd.unknown(INPUTS)):
@@ -282,6 +288,7 @@ def train_skip_gram(
                 continue
             outputs = positions + 1 + int(pairs * shape.negative / (inputs * shape.shared_windows) - 0.01)
             weights = load_scores(step.pairs, 0) * (f32(shape.negative) / f32(outputs - positions))
+            simd.prefetch_item(windows.negatives, cursor + _WINDOWS_AHEAD)
             for i in range(positions, outputs):
                 keep_rolled()
                 store_scores(step.weights, INPUTS * i, weights)

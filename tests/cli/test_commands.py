@@ -72,7 +72,7 @@ def test_integer_keys_are_removed_from_the_command_line(tmp_path):
 
 
 def test_the_demo_starts_its_own_ray_and_finds_neighbours(tmp_path):
-    result = run_cli("demo", "-o", tmp_path / "m")
+    result = run_cli("demo", "-o", tmp_path / "m", "--ray")
     assert result.returncode == 0, result.stderr
     assert "on Ray" in result.stderr
     assert "Try next" in result.stdout
