@@ -33,7 +33,7 @@ class SkipGram(Objective):
         # A stream is seen once, so what it gives a token counts for more than speed.
         "incremental": Defaults(1, 1.0, "constant", 1),
         # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
-        "update": Defaults(5, 0.3, "constant", 1),
+        "update": Defaults(7, 0.25, "constant", 1),
         "update with replay": Defaults(8, 0.4, "constant", 3),
     }
 
