@@ -24,8 +24,9 @@ class Spherical(Objective):
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(10, 0.025, "linear"),
         "incremental": Defaults(1, 0.025, "constant"),
-        "update": Defaults(10, 0.025, "linear"),
-        "update with replay": Defaults(10, 0.025, "linear"),
+        # Earlier documents stay where they are, so the further the words move, the worse those fit.
+        "update": Defaults(10, 0.0125, "linear"),
+        "update with replay": Defaults(10, 0.0125, "linear"),
     }
 
     @property
