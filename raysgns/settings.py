@@ -42,5 +42,10 @@ class Settings(Config):
         """Whether the one worker can train on the one server's tables themselves, with no pull and no push."""
         return not self.use_ray and self.num_workers == self.num_servers == 1 and not self.freeze
 
+    @property
+    def rounds_rows(self) -> bool:
+        """Whether rows travel as 8-bit numbers. A lone worker's are exact, so that it matches one in place."""
+        return self.num_workers > 1
+
     def make_objective(self) -> Objective:
         return OBJECTIVES[self.objective](self)

@@ -99,8 +99,8 @@ class Dispatcher:
         self,
         method: Callable[[Worker, Assignment, *Arguments], Parcel[Result, Payload]],
         jobs: Mapping[int, Job[*Arguments]],
-        payloads: int,
-        deliver: Callable[[int, Sequence[Ref[Payload]]], None],
+        payloads: int = 0,
+        deliver: Callable[[int, Sequence[Ref[Payload]]], None] = lambda shard, payloads: None,
     ) -> list[Result]:
         """Runs a worker's method for each shard in `jobs`, and returns the results in shard order.
 

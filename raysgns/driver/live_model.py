@@ -93,7 +93,7 @@ class LiveModel:
         size = self._settings.vector_size
         needed = sum(self._rows.values()) * (4 * padded_size(size) + 9)
         if self._settings.num_workers != 1:  # a round's changes are summed beside the tables, and may cover every key
-            needed += sum(self._rows[name] for name in KEY_TABLES) * (4 * size + 36)
+            needed += sum(self._rows[name] for name in KEY_TABLES) * (8 * size + 60)
         if needed > (available := self._runtime.server_memory() * len(self.servers)):
             raise TrainingError(
                 f"The model needs {needed:,} bytes, and its {len(self.servers)} server(s) have {available:,}. "

@@ -1,7 +1,7 @@
 """The second half of a batch: lock-step rounds of pull, train, push and merge."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raysgns.arrays import derive_seed
@@ -11,8 +11,7 @@ from raysgns.driver.ledger import Ledger
 from raysgns.driver.progress import Progress
 from raysgns.driver.schedule import learning_rate, next_fraction
 from raysgns.protocol.actors import Server, Worker
-from raysgns.protocol.client import Ref
-from raysgns.protocol.messages import Block, BlockResult, Push
+from raysgns.protocol.messages import Block, BlockResult
 from raysgns.protocol.runtime import Metrics, Runtime
 from raysgns.storage.report import Point
 
@@ -42,10 +41,10 @@ class Rounds:
         tokens = sum(map(len, ranges))
         rates = self._rate(start, report.tokens_trained), self._rate(stop, report.tokens_trained + tokens)
 
-        results = self.dispatcher.run(Worker.train, self._jobs(ranges, rates), settings.num_servers, self._fold)
+        results = self.dispatcher.run(Worker.train, self._jobs(ranges, rates))
         # A block that is one key over and over says nothing of how the other rows curve.
         curvature = max(results, key=lambda result: result.keys * bool(result.curvature)).curvature if results else None
-        server_seconds = max(self._hosts.ask_servers(Server.merge, curvature or {}, sum(rates) / 2))
+        server_seconds = max(self._hosts.ask_servers(Server.merge, report.rounds, curvature or {}, sum(rates) / 2))
 
         seconds, bytes_moved = time.perf_counter() - started, sum(result.bytes_moved for result in results)
         kernel_seconds = max((result.kernel_seconds for result in results), default=0)
@@ -94,24 +93,19 @@ class Rounds:
 
     def _jobs(self, ranges: list[range], rates: tuple[float, float]) -> dict[int, Job[Block]]:
         position, largest = self.ledger.position, sorted(range(len(ranges)), key=lambda shard: len(ranges[shard]))[-3:]
-        jobs = {}
+        jobs, number = {}, self.ledger.report.rounds
         for shard, span in enumerate(ranges):
             if span:
                 seed = derive_seed(self._settings.seed, self.ledger.run_number, position.batch, position.epoch, shard)
                 measures = shard in largest and len(ranges) > 1
-                block = Block(span.start, span.stop, seed, derive_seed(seed, span.start), rates, measures)
+                block = Block(span.start, span.stop, seed, derive_seed(seed, span.start), rates, measures, number)
                 jobs[shard] = Job((block,), len(span))
         return jobs
-
-    def _fold(self, shard: int, pushes: Sequence[Ref[Mapping[str, Push]]]) -> None:
-        sent = zip(self._hosts.servers, pushes, strict=True)
-        for reply in [server.deliver(Server.fold, push, shard) for server, push in sent]:
-            reply.result()
 
     def _evaluate(self) -> None:
         with self.ledger.timing("evaluate"):
             jobs = dict.fromkeys(range(len(self.shard_tokens)), Job(()))
-            results = self.dispatcher.run(Worker.evaluate, jobs, 0, lambda *_: None)
+            results = self.dispatcher.run(Worker.evaluate, jobs)
         if (loss := _mean_loss(results)) is not None:
             self.ledger.add_held_out(loss)
 

@@ -2,6 +2,9 @@
 
 Everything goes row by row, so a row's result does not depend on which server holds it or on what
 else that server holds. A BLAS product would vary with the shape of its operands.
+
+Nor does it depend on the order of the pushes, so none has to wait for another. Every term is first
+rounded to a multiple of QUANTUM, and float64 adds those exactly while the sum is under 8,192.
 """
 
 from typing import NamedTuple
@@ -12,20 +15,52 @@ from raysgns.arrays import Array
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows, normalise
 
+QUANTUM = 2.0**-40
+# Of a row's totals. p is how far a worker moved the row, and a gain is what it added to the row's sum.
+DISTANCES, SQUARES, GAINS = range(3)  # Σp, Σp² and Σgain
+
 
 class Folded(NamedTuple):
     """Sums over a round's pushes, with one item for each row that any of them moved."""
 
     slots: Array  # the row's place in the server's table
-    changes: Array  # float32 (rows, vector size)
-    distances: Array  # Σp, where p is how far a worker moved the row
-    squares: Array  # Σp²
-    gains: Array  # what the workers added to the row's sum
+    pushes: Array  # that moved it
+    changes: Array  # float64 (rows, vector size)
+    totals: Array  # float64 (rows, 3, 2). They can be large, so whole numbers and fractions are summed apart.
+
+    @classmethod
+    def allocate(cls, count: int, vector_size: int) -> "Folded":
+        return cls(*np.zeros((2, count), np.int32), np.zeros((count, vector_size)), np.zeros((count, 3, 2)))
+
+
+@inlined
+def _quantised(value: float) -> float:
+    """Upwards, so that a row that moved has a distance."""
+    return np.ceil(value / QUANTUM) * QUANTUM
+
+
+@inlined
+def _add(folded: Folded, place: int, total: int, value: float) -> None:
+    whole = np.floor(value)
+    folded.totals[place, total, 0] += whole
+    folded.totals[place, total, 1] += _quantised(value - whole)
+
+
+@inlined
+def _total(folded: Folded, place: int, total: int) -> float:
+    return folded.totals[place, total, 0] + folded.totals[place, total, 1]
 
 
 @kernel
 def fold(
-    folded: Folded, count: int, places: Array, slots: Array, changes: Array, distances: Array, gains: Array
+    folded: Folded,
+    count: int,
+    places: Array,
+    slots: Array,
+    levels: Array,
+    scales: Array,
+    distances: Array,
+    gains: Array,
 ) -> int:
     """Adds one push to the first `count` items of `folded`, and returns their new number.
 
@@ -34,17 +69,19 @@ def fold(
     for i in range(len(slots)):
         is_new = places[slots[i]] == 0
         if is_new:
-            folded.slots[count] = slots[i]
-            folded.distances[count] = folded.squares[count] = folded.gains[count] = 0
+            folded.slots[count], folded.pushes[count] = slots[i], 0
+            for total in range(3):
+                folded.totals[count, total, 0] = folded.totals[count, total, 1] = 0
             count += 1
             places[slots[i]] = count
         place = places[slots[i]] - 1
-        summed, change = folded.changes[place], changes[i]
+        summed, change, scale = folded.changes[place], levels[i], _quantised(np.float64(scales[i]))
         for k in range(len(change)):
-            summed[k] = change[k] if is_new else summed[k] + change[k]
-        folded.distances[place] += distances[i]
-        folded.squares[place] += distances[i] ** 2
-        folded.gains[place] += gains[i]
+            summed[k] = change[k] * scale + (0.0 if is_new else summed[k])
+        folded.pushes[place] += 1
+        _add(folded, place, DISTANCES, distances[i])
+        _add(folded, place, SQUARES, distances[i] ** 2)
+        _add(folded, place, GAINS, gains[i])
     return count
 
 
@@ -56,17 +93,22 @@ def _kept_share(curvature: float, one: float, together: float) -> float:
 
 
 @kernel
-def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array) -> None:
-    """curvatures[k + 1] belongs to the unit vector directions[k], and curvatures[0] to all other directions."""
+def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array, change: Array) -> None:
+    """curvatures[k + 1] belongs to the unit vector directions[k], and curvatures[0] to all other directions.
+
+    `change` is scratch space for one row.
+    """
     for i in range(count):
-        slot, change = folded.slots[i], folded.changes[i]
+        slot, summed, gain = folded.slots[i], folded.changes[i], _total(folded, i, GAINS)
         row, before = table.vectors[slot], table.sums[slot]
-        table.sums[slot] += folded.gains[i]
+        table.sums[slot] += gain
+        for k in range(len(change)):
+            change[k] = summed[k]
         rest = 1.0
-        if folded.squares[i] < folded.distances[i] ** 2 * (1 - 1e-9):  # more than one worker moved it
-            one = folded.squares[i] / folded.distances[i]
-            together = folded.gains[i] / (np.sqrt(table.sums[slot]) + np.sqrt(before))
-            most = min(1.0, together / folded.distances[i])
+        if folded.pushes[i] > 1:
+            distance = _total(folded, i, DISTANCES)
+            one, together = _total(folded, i, SQUARES) / distance, gain / (np.sqrt(before + gain) + np.sqrt(before))
+            most = min(1.0, together / distance)
             rest = most * _kept_share(curvatures[0], one, together)
             for d in range(len(directions)):
                 direction, along = directions[d], np.float32(0)
@@ -82,10 +124,10 @@ def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, di
 @kernel
 def merge_on_sphere(table: Rows, folded: Folded, count: int, curvature: float) -> None:
     for i in range(count):
-        slot, change = folded.slots[i], folded.changes[i]
+        slot, change, distance = folded.slots[i], folded.changes[i], _total(folded, i, DISTANCES)
         row = table.vectors[slot]
-        share = np.float32(_kept_share(curvature, folded.squares[i] / folded.distances[i], folded.distances[i]))
+        share = _kept_share(curvature, _total(folded, i, SQUARES) / distance, distance) if folded.pushes[i] > 1 else 1.0
         for k in range(len(change)):
-            row[k] += share * change[k]
+            row[k] += np.float32(share * change[k])
         normalise(row)
-        table.sums[slot] += folded.gains[i]
+        table.sums[slot] += _total(folded, i, GAINS)

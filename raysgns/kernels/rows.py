@@ -66,15 +66,6 @@ def copy_rows(source: Array, taken: Array, target: Array, placed: Array) -> None
 
 
 @kernel
-def subtract_rows(trained: Array, slots: Array, pulled: Array, moved: Array, changes: Array) -> None:
-    """changes = trained[slots[moved]] - pulled[moved]"""
-    for i in range(len(moved)):
-        new, old, change = trained[slots[moved[i]]], pulled[moved[i]], changes[i]
-        for k in range(len(change)):
-            change[k] = new[k] - old[k]
-
-
-@kernel
 def assign_slots(rows: Array, slot_by_row: Array, listed: Array, count: int, slots: Array) -> int:
     """Appends the new ones of `rows` to the first `count` of `listed`, and returns its new length.
 

@@ -127,13 +127,13 @@ def _prefetch_documents(epoch: Epoch, place: int, lead: int) -> None:
 
 
 @kernel
-def mark_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, used: Array) -> None:
-    """Sets used[id] for every id that the positions start:stop, in the documents `places`, can train."""
+def count_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, counts: Array) -> None:
+    """Adds to counts[id] for every token that the positions start:stop, in the documents `places`, can train."""
     for place in range(places[0], places[1]):
         _prefetch_documents(epoch, place, 4)
         left, _, _, right = _piece(epoch, place, start, stop)
         for at in range(left, right):
-            used[np.uint32(epoch.tokens[np.uint64(at)])] = True
+            counts[np.uint32(epoch.tokens[np.uint64(at)])] += 1
 
 
 @inlined

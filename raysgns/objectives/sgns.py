@@ -86,8 +86,8 @@ class SkipGram(Objective):
         }
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
-        steepness = 2 * rate * curvature.eigenvalues
-        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions))
+        steepness, scratch = 2 * rate * curvature.eigenvalues, np.empty(self.settings.vector_size, np.float32)
+        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions), scratch)
 
     def _bowl(self, rows: Rows, gains: Array) -> Bowl:
         # A frozen row shows no gain, but rows come most frequent first, so Zipf's law can stand in.

@@ -29,8 +29,8 @@ class Worker(Protocol):
     def bind(self, assignment: Assignment) -> Parcel[ShardReport, DocumentTally]:
         """Looks up the rows of a shard's keys, and lists its documents for the catalogue."""
 
-    def train(self, assignment: Assignment, block: Block) -> Parcel[BlockResult, Mapping[str, messages.Push]]:
-        """Makes a push for each server."""
+    def train(self, assignment: Assignment, block: Block) -> Parcel[BlockResult, None]:
+        """It ends when the servers have taken all of the block's pushes."""
 
     def evaluate(self, assignment: Assignment) -> Parcel[BlockResult, None]:
         """The loss on the shard's held-out rows: the same windows and negatives every time, at a rate of 0."""
@@ -58,13 +58,15 @@ class Server(Protocol):
 
     def pull(self, numbers: Mapping[str, Array]) -> dict[str, messages.RowValues]: ...
 
+    def pull_rounded(self, numbers: Mapping[str, Array]) -> dict[str, messages.RoundedRows]: ...
+
     def lend(self) -> Tables:
         """The tables themselves, for a lone worker in this process to train in place."""
 
-    def fold(self, pushes: Mapping[str, messages.Push], shard: int) -> None:
-        """Takes a block's push. Pushes come in shard order, and one that comes again is ignored."""
+    def fold(self, pushes: Mapping[str, messages.Push], ticket: messages.Ticket) -> None:
+        """Pushes may come in any order. One that comes again, or after its round has ended, is ignored."""
 
-    def merge(self, curvature: Mapping[str, Any], rate: float) -> float:
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> float:
         """Ends the round. Returns the seconds that this server was busy in it."""
 
 
@@ -113,8 +115,8 @@ class Catalogue(Protocol):
     def document_rows(self, ids: pa.Array) -> Array:
         """Each id's row, or -1 if it has no vector."""
 
-    def draw_negatives(self, count: int, seed: int) -> tuple[Array, int]:
-        """Rows from the unigram table, and the number that all rows are below."""
+    def draw_negatives(self, count: int, seed: int) -> Array:
+        """Rows from the unigram table."""
 
 
 class ModelHosts(NamedTuple):

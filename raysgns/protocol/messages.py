@@ -1,9 +1,10 @@
 """What passes between the processes. The driver can receive any of it without importing Numba."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
@@ -46,6 +47,15 @@ class Block:
     negatives_seed: int
     rates: tuple[float, float]  # at its start and its end
     measures_curvature: bool = False
+    round: int = 0
+
+    def rate_at(self, position: int) -> float:
+        return self.rates[0] + (self.rates[1] - self.rates[0]) * (position - self.start) / (self.stop - self.start)
+
+    def part(self, start: int, stop: int) -> "Block":
+        if (start, stop) == (self.start, self.stop):
+            return self
+        return replace(self, start=start, stop=stop, rates=(self.rate_at(start), self.rate_at(stop)))
 
 
 @dataclass(frozen=True)
@@ -53,23 +63,45 @@ class BlockResult:
     loss: float = 0
     terms: float = 0  # that the loss is the sum of
     kernel_seconds: float = 0
+    waiting_seconds: float = 0  # for rows to come, and for the servers to take them back
+    packing_seconds: float = 0  # in listing, copying and rounding them
     bytes_moved: int = 0
     curvature: dict[str, Any] | None = None
     keys: int = 0  # distinct ones, in a block that was pulled
 
 
 class RowValues(NamedTuple):
-    """Rows as they travel, without padding."""
+    """Exact rows, without padding."""
 
     vectors: Array
     sums: Array
 
 
+class RoundedRows(NamedTuple):
+    """Row i is levels[i] * scales[i]."""
+
+    levels: Array  # int8
+    scales: Array  # float32
+    sums: Array  # float32
+
+    @classmethod
+    def allocate(cls, count: int, vector_size: int) -> "RoundedRows":
+        return cls(np.empty((count, vector_size), np.int8), np.empty(count, np.float32), np.zeros(count, np.float32))
+
+
 class Push(NamedTuple):
-    """One table's rows from a worker: what it added to them, or from a lone worker their new values."""
+    """One table's rows from a worker: what it added to them, rounded; or from a lone worker their new values."""
 
     rows: Array
-    values: RowValues
+    values: RoundedRows | RowValues
+
+
+class Ticket(NamedTuple):
+    """Names a push. It is the same whichever worker trains the block, so that a server takes it once."""
+
+    round: int
+    shard: int
+    leg: int
 
 
 @dataclass(frozen=True)
@@ -88,6 +120,7 @@ class Lexicon:
     keys: pa.Array
     rows: Array
     keep: Array  # see keep_thresholds
+    chances: Array  # float32: of being drawn as a negative
 
 
 @dataclass(frozen=True)

@@ -68,5 +68,5 @@ class KeyCatalogue(Catalogue):
     def document_rows(self, ids: pa.Array) -> Array:
         return self._ids.rows(ids)
 
-    def draw_negatives(self, count: int, seed: int) -> tuple[Array, int]:
-        return self._keys.unigram.draw(count, seed), self._keys.row_count
+    def draw_negatives(self, count: int, seed: int) -> Array:
+        return self._keys.unigram.draw(count, seed)

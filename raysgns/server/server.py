@@ -11,7 +11,7 @@ from raysgns.arrays import Array
 from raysgns.errors import DIVERGED, TrainingError
 from raysgns.objectives.base import KEY_TABLES, Tables
 from raysgns.protocol.actors import Server
-from raysgns.protocol.messages import Push, RowChanges, RowValues
+from raysgns.protocol.messages import Push, RoundedRows, RowChanges, RowValues, Ticket
 from raysgns.protocol.placement import held_by, private_slots, share_size
 from raysgns.server.table import Table
 from raysgns.settings import Settings
@@ -19,14 +19,13 @@ from raysgns.settings import Settings
 
 class RowServer(Server):
     def __init__(self, settings: Settings, number: int) -> None:
-        self._place, self._has_one_worker = (number, settings.num_servers), settings.num_workers == 1
+        self._place = (number, settings.num_servers)
         self._objective = settings.make_objective()
         private = private_slots(settings.threads) if settings.trains_in_place else 0
         self._tables = {
             name: Table(name, self._objective, private * (name in KEY_TABLES)) for name in self._objective.tables
         }
-        self._next_shard = 0
-        self._replacement: Mapping[str, Push] = {}
+        self._open_round, self._tickets = 0, set[Ticket]()
         self._busy_seconds = 0.0
 
     def ping(self) -> None:
@@ -71,27 +70,25 @@ class RowServer(Server):
         with self._busy():
             return {name: self._tables[name].read(wanted) for name, wanted in numbers.items()}
 
+    def pull_rounded(self, numbers: Mapping[str, Array]) -> dict[str, RoundedRows]:
+        with self._busy():
+            return {name: self._tables[name].read_rounded(wanted) for name, wanted in numbers.items()}
+
     def lend(self) -> Tables:
         return {name: table.lend() for name, table in self._tables.items()}
 
-    def fold(self, pushes: Mapping[str, Push], shard: int) -> None:
-        if shard < self._next_shard:
-            return
-        self._next_shard = shard + 1
-        with self._busy():
-            if self._has_one_worker:
-                self._replacement = pushes  # it waits, so that the block can still be done again
-            else:
+    def fold(self, pushes: Mapping[str, Push], ticket: Ticket) -> None:
+        if ticket.round >= self._open_round and ticket not in self._tickets:
+            self._tickets.add(ticket)
+            with self._busy():
                 for name, push in pushes.items():
                     self._tables[name].fold(push)
 
-    def merge(self, curvature: Mapping[str, Any], rate: float) -> float:
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> float:
         with self._busy():
-            for name, push in self._replacement.items():
-                self._tables[name].replace(push)
             for name, table in self._tables.items():
                 table.merge(curvature.get(name), rate)
-        seconds, self._busy_seconds, self._next_shard, self._replacement = self._busy_seconds, 0.0, 0, {}
+        seconds, self._busy_seconds, self._open_round, self._tickets = self._busy_seconds, 0.0, round_number + 1, set()
         return seconds
 
     @contextmanager

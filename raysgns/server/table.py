@@ -6,9 +6,10 @@ import numpy as np
 
 from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.merge import Folded, fold
+from raysgns.kernels.rounding import round_rows
 from raysgns.kernels.rows import FROZEN, Rows, copy_rows
 from raysgns.objectives.base import Objective
-from raysgns.protocol.messages import Push, RowValues
+from raysgns.protocol.messages import Push, RoundedRows, RowValues
 
 
 class Table:
@@ -20,7 +21,8 @@ class Table:
         self._rows = Rows.allocate(private, self._size)
         self._frozen = np.zeros(private, bool)
         self._places = empty(np.int32)
-        self._folded = Folded(empty(np.int64), np.zeros((0, self._size), np.float32), *np.zeros((3, 0)))
+        self._folded = Folded.allocate(0, self._size)
+        self._replacement: tuple[Array, RowValues] | None = None
         self._folded_count = self.count = 0
 
     def resize(self, count: int) -> None:
@@ -42,6 +44,12 @@ class Table:
         copy_rows(self._rows.vectors, slots, vectors, np.arange(len(slots)))
         return RowValues(vectors, np.where(self._frozen[slots], FROZEN, self._rows.sums[slots]))
 
+    def read_rounded(self, numbers: Array) -> RoundedRows:
+        slots, rounded = self._slots(numbers), RoundedRows.allocate(len(numbers), self._size)
+        round_rows(self._rows.vectors, slots, self._objective.on_sphere, rounded.levels, rounded.scales)
+        rounded.sums[:] = np.where(self._frozen[slots], FROZEN, self._rows.sums[slots])
+        return rounded
+
     def column(self, content: str) -> Array:
         """A view of every row's "vectors", "sums" or "frozen" flag."""
         columns = {"vectors": self._rows.vectors[:, : self._size], "sums": self._rows.sums, "frozen": self._frozen}
@@ -51,21 +59,27 @@ class Table:
         end = self._private + self.count
         return Rows(self._rows.vectors[:end], self._rows.sums[:end])
 
-    def replace(self, push: Push) -> None:
-        moving = np.flatnonzero(push.values.sums < FROZEN)
-        slots = self._slots(push.rows[moving])
-        copy_rows(push.values.vectors, moving, self._rows.vectors, slots)
-        self._rows.sums[slots] = push.values.sums[moving]
-
     def fold(self, push: Push) -> None:
-        slots, (changes, gains) = self._slots(push.rows), push.values
-        self._places = grown(self._places, self._private + self.count)
-        room = min(self._folded_count + len(slots), self.count)
-        self._folded = Folded(*(grown(array, room) for array in self._folded))
+        """No row changes before the merge, so that any block of the round can still be done again."""
+        slots, values = self._slots(push.rows), push.values
+        if isinstance(values, RowValues):
+            self._replacement = slots, values
+            return
+        if len(self._folded.slots) < self.count:  # between rounds. Only the pages that a round writes cost memory.
+            self._folded = Folded.allocate(len(self._rows.sums), self._size)
+            self._places = np.zeros(len(self._rows.sums), np.int32)
+        gains = values.sums.astype(np.float64)
         distances = self._objective.distances(self._rows.sums[slots], gains)
-        self._folded_count = fold(self._folded, self._folded_count, self._places, slots, changes, distances, gains)
+        self._folded_count = fold(
+            self._folded, self._folded_count, self._places, slots, values.levels, values.scales, distances, gains
+        )
 
     def merge(self, curvature: Any, rate: float) -> None:
+        if self._replacement:
+            (slots, values), self._replacement = self._replacement, None
+            moving = np.flatnonzero(values.sums < FROZEN)
+            copy_rows(values.vectors, moving, self._rows.vectors, slots[moving])
+            self._rows.sums[slots[moving]] = values.sums[moving]
         if self._folded_count:
             self._objective.merge(self._rows, self._folded, self._folded_count, curvature, rate)
             self._places[self._folded.slots[: self._folded_count]] = 0

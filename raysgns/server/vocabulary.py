@@ -120,7 +120,8 @@ class Vocabulary:
         numbers = numbers[numbers != ABSENT]
         numbers = self._ranked(numbers[self._rows[numbers] >= 0])[:limit]
         keep = keep_thresholds(self._counter.counts[numbers], self._total, self._config.sample)
-        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], keep)
+        chances = self.unigram.chances(self._counter.counts[numbers])
+        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], keep, chances)
 
     def state(self) -> VocabularyState:
         rows, tally = self._key_rows(), self._counter.tally()

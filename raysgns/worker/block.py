@@ -1,77 +1,133 @@
-"""A worker's private copy of the rows that one block needs."""
+"""A worker's private copy of the rows that one block needs, and their way from the servers and back."""
 
+import time
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
 
 import numpy as np
 
 from raysgns.arrays import Array
-from raysgns.kernels.rows import Rows, copy_rows, subtract_rows
+from raysgns.kernels.rounding import expand_rows, keep_levels, round_changes
+from raysgns.kernels.rows import Rows, copy_rows
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol.actors import Server
-from raysgns.protocol.client import Client
-from raysgns.protocol.messages import Push, RowValues
-from raysgns.protocol.placement import held_by
+from raysgns.protocol.client import Client, Reply
+from raysgns.protocol.messages import Push, RoundedRows, RowValues, Ticket
+from raysgns.protocol.placement import private_slots
+from raysgns.settings import Settings
+from raysgns.worker.itinerary import Itinerary
+
+# Asked for all at once, one worker's later rows would hold up the first rows of every other.
+_LEGS_AHEAD = 2
 
 
-class _Share(NamedTuple):
-    """One server's rows of one table."""
+class _TableCopy:
+    """One table's rows. `places` count from its first slot that is not private to a thread."""
 
-    numbers: Array  # on the server
-    slots: Array  # in the copy
-    pulled: RowValues
+    def __init__(self, rows: Array, private: int, settings: Settings) -> None:
+        self.numbers, self._size = rows // settings.num_servers, settings.vector_size
+        self.table = Rows.allocate(private + len(rows), self._size)
+        self.rows = Rows(*(array[private:] for array in self.table))
+        self._pulled, self._is_rounded = RoundedRows.allocate(len(rows), self._size), settings.rounds_rows
+
+    def take(self, places: Array, pulled: RowValues | RoundedRows) -> None:
+        if isinstance(pulled, RoundedRows):
+            expand_rows(pulled.levels, pulled.scales, self.rows.vectors, places)
+            keep_levels(pulled.levels, self._pulled.levels, places)
+            self._pulled.scales[places] = pulled.scales
+        else:
+            copy_rows(pulled.vectors, np.arange(len(places)), self.rows.vectors, places)
+        self.rows.sums[places] = self._pulled.sums[places] = pulled.sums
+
+    def gains(self, places: Array | slice = slice(None)) -> Array:
+        return self.rows.sums[places] - self._pulled.sums[places]  # type: ignore[no-any-return]
+
+    def give(self, places: Array) -> Push:
+        if not self._is_rounded:
+            vectors = np.empty((len(places), self._size), np.float32)
+            copy_rows(self.rows.vectors, places, vectors, np.arange(len(places)))
+            return Push(self.numbers[places], RowValues(vectors, self.rows.sums[places]))
+        moved = places[self.gains(places) > 0]
+        changes, scratch = RoundedRows.allocate(len(moved), self._size), np.empty(self._size, np.float32)
+        round_changes(self.rows.vectors, moved, *self._pulled[:2], scratch, changes.levels, changes.scales)
+        changes.sums[:] = self.gains(moved)
+        return Push(self.numbers[moved], changes)
 
 
-class BlockCopy:
-    """Pulls rows[name][i] into slot private + i of tables[name]. The table of documents has no private slots."""
+class BlockCopy(AbstractContextManager["BlockCopy"]):
+    def __init__(self, servers: Sequence[Client[Server]], itinerary: Itinerary, settings: Settings) -> None:
+        self._servers, self._legs = servers, len(itinerary.legs)
+        self._pull = Server.pull_rounded if settings.rounds_rows else Server.pull
+        private, stays = private_slots(settings.threads), itinerary.stays
+        self._copies = {
+            name: _TableCopy(stay.rows, private * (name in KEY_TABLES), settings) for name, stay in stays.items()
+        }
+        self.tables = {name: copy.table for name, copy in self._copies.items()}
+        self._arriving = {name: self._grouped(stay.rows, stay.first) for name, stay in stays.items()}
+        self._leaving = {name: self._grouped(stay.rows, stay.last) for name, stay in stays.items()}
+        # A reply is fetched only while a thread waits for it, so every link needs one, and the next leg another.
+        self._fetchers = ThreadPoolExecutor(min(len(servers), 32) + 1)
+        self._pulls: list[list[Future[int]]] = []
+        self._pushes: list[Reply[None, None]] = []
+        self.bytes_moved, self.waiting_seconds = 0, 0.0
 
-    def __init__(self, servers: Sequence[Client[Server]], rows: Mapping[str, Array], private: int, size: int) -> None:
-        self._private = {name: private * (name in KEY_TABLES) for name in rows}
-        held = [{name: held_by(rows[name], n, len(servers)) for name in rows} for n in range(len(servers))]
-        pulls = [
-            server.submit(Server.pull, {name: numbers for name, (_, numbers) in share.items()})
-            for server, share in zip(servers, held, strict=True)
-        ]
-        self.tables = {name: Rows.allocate(self._private[name] + len(rows[name]), size) for name in rows}
-        self._shares: list[dict[str, _Share]] = []
-        self.bytes_moved = 0
-        for pull, share in zip(pulls, held, strict=True):
-            self._shares.append({})
-            for name, pulled in pull.result().items():
-                (places, numbers), table = share[name], self.tables[name]
-                slots = places + self._private[name]
-                copy_rows(pulled.vectors, np.arange(len(slots)), table.vectors, slots)
-                table.sums[slots] = pulled.sums
-                self._shares[-1][name] = _Share(numbers, slots, pulled)
-                self._count(numbers, pulled)
-        self._first_sums = {name: table.sums.copy() for name, table in self.tables.items()}
+    def __exit__(self, *_: object) -> None:
+        self._fetchers.shutdown(wait=False, cancel_futures=True)
+
+    def await_rows(self, leg: int) -> None:
+        while len(self._pulls) < min(leg + 1 + _LEGS_AHEAD, self._legs):
+            shares = self._shares(self._arriving, len(self._pulls))
+            self._pulls.append([self._ask_for(server, places) for server, places in shares])
+        started = time.perf_counter()
+        self.bytes_moved += sum(pull.result() for pull in self._pulls[leg])
+        self.waiting_seconds += time.perf_counter() - started
+
+    def push(self, ticket: Ticket) -> None:
+        """Sends the rows that no leg after the ticket's will use."""
+        for server, share in self._shares(self._leaving, ticket.leg):
+            pushes = {name: self._copies[name].give(places) for name, places in share.items()}
+            self._pushes.append(server.submit(Server.fold, pushes, ticket))
+            self.bytes_moved += sum(_size(*push) for push in pushes.values())
+
+    def await_pushes(self) -> None:
+        started = time.perf_counter()
+        for reply in self._pushes:
+            reply.result()
+        self.waiting_seconds += time.perf_counter() - started
 
     def trained(self) -> tuple[dict[str, Rows], dict[str, Array]]:
         """The pulled rows as they are now, and what each has added to its sum."""
-        rows = {name: Rows(*(array[self._private[name] :] for array in table)) for name, table in self.tables.items()}
-        return rows, {name: rows[name].sums - first[self._private[name] :] for name, first in self._first_sums.items()}
+        copies = self._copies.items()
+        return {name: copy.rows for name, copy in copies}, {name: copy.gains() for name, copy in copies}
 
-    def pushes(self, as_changes: bool) -> list[dict[str, Push]]:
-        """For each server, the changes to the rows that moved; or else the new values of all."""
-        make = self._changes if as_changes else self._values
-        pushes = [{name: make(self.tables[name], share) for name, share in shares.items()} for shares in self._shares]
-        for push in (push for by_table in pushes for push in by_table.values()):
-            self._count(*push)
-        return pushes
+    def _grouped(self, rows: Array, legs: Array) -> list[Array]:
+        """The places of the rows for each leg and, within that, for each server."""
+        servers = len(self._servers)
+        groups = (legs.astype(np.uint16) * servers + rows % servers).astype(np.uint16)  # sorted in linear time
+        ends = np.cumsum(np.bincount(groups, minlength=self._legs * servers))
+        return np.split(np.argsort(groups, kind="stable"), ends[:-1])
 
-    @staticmethod
-    def _changes(table: Rows, share: _Share) -> Push:
-        gains = table.sums[share.slots] - share.pulled.sums
-        moved = np.flatnonzero(gains > 0)
-        changes = np.empty((len(moved), share.pulled.vectors.shape[1]), np.float32)
-        subtract_rows(table.vectors, share.slots, share.pulled.vectors, moved, changes)
-        return Push(share.numbers[moved], RowValues(changes, gains[moved]))
+    def _shares(self, groups: Mapping[str, list[Array]], leg: int) -> list[tuple[Client[Server], dict[str, Array]]]:
+        shares = (
+            (server, {name: places[at] for name, places in groups.items() if len(places[at])})
+            for at, server in enumerate(self._servers, leg * len(self._servers))
+        )
+        return [(server, share) for server, share in shares if share]
 
-    @staticmethod
-    def _values(table: Rows, share: _Share) -> Push:
-        vectors = np.empty(share.pulled.vectors.shape, np.float32)
-        copy_rows(table.vectors, share.slots, vectors, np.arange(len(vectors)))
-        return Push(share.numbers, RowValues(vectors, table.sums[share.slots]))
+    def _ask_for(self, server: Client[Server], share: Mapping[str, Array]) -> Future[int]:
+        numbers = {name: self._copies[name].numbers[places] for name, places in share.items()}
+        reply: Reply[Any, None] = server.submit(self._pull, numbers)
 
-    def _count(self, numbers: Array, values: RowValues) -> None:
-        self.bytes_moved += numbers.nbytes + values.vectors.nbytes + values.sums.nbytes
+        def fetch() -> int:
+            pulled = reply.result()
+            for name, values in pulled.items():
+                self._copies[name].take(share[name], values)
+            return sum(_size(numbers[name], values) for name, values in pulled.items())
+
+        return self._fetchers.submit(fetch)
+
+
+def _size(numbers: Array, values: RowValues | RoundedRows) -> int:
+    return sum(array.nbytes for array in (numbers, *values))

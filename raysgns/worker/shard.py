@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from raysgns.kernels.windows import Epoch, count_known, shuffle
 from raysgns.protocol.messages import Lexicon
 from raysgns.vocab.counter import KeyCounter, Tally
 from raysgns.vocab.index import KeyIndex
+from raysgns.worker.negatives import OwnNegatives
 
 _TOKENS_A_PASS = 1 << 20
 
@@ -27,6 +29,7 @@ class Shard:
         self.tokens, self.offsets = tokens, offsets
         self.rows = np.concatenate([np.zeros(1, np.int32), lexicon.rows])
         self.keep = np.concatenate([np.zeros(1, np.uint32), lexicon.keep])
+        self._chances = np.concatenate([np.zeros(1, np.float32), lexicon.chances])
         self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
         self._seed: int | None = None
 
@@ -35,6 +38,23 @@ class Shard:
             shuffle(self.offsets, self._order, self._ends, seed)
             self._seed = seed
         return Epoch(self.tokens, self.offsets, self._order, self._ends, self.keep, window, seed)
+
+    @cached_property
+    def own_negatives(self) -> OwnNegatives:
+        counts = np.zeros(len(self.rows), np.int64)
+        for at in range(0, len(self.tokens), _TOKENS_A_PASS):
+            np.add.at(counts, self.tokens[at : at + _TOKENS_A_PASS], 1)
+        return OwnNegatives(counts, self._chances)
+
+    def ids_of(self, rows: Array) -> Array:
+        """0 where the lexicon has no such row."""
+        return self._id_by_row.take(rows, mode="clip")
+
+    @cached_property
+    def _id_by_row(self) -> Array:
+        ids = np.zeros(self.rows.max() + 2, np.int32)
+        ids[self.rows[1:]] = np.arange(1, len(self.rows))
+        return ids
 
     def known_tokens(self) -> Array:
         """For each row, its tokens whose keys have rows."""

@@ -75,9 +75,6 @@ def train_block(
     stretch = STRETCH_TOKENS if threads == 1 else min(STRETCH_TOKENS, max(256, length // (4 * threads)))
     starts = itertools.count(block.start, stretch)  # shared: taking its next value is atomic
 
-    def rate_at(position: int) -> float:
-        return block.rates[0] + (block.rates[1] - block.rates[0]) * (position - block.start) / length
-
     def work(thread: int) -> Iterator[tuple[float, float]]:
         offset, step = thread * HOT_ROWS, objective.stepper(tables)
         windows = Windows.allocate(stretch, epoch.window, objective.drawing)
@@ -87,8 +84,8 @@ def train_block(
             count = draw_windows(
                 epoch, slots, places(epoch, start, stop), start, stop, objective.drawing, offset, windows
             )
-            yield step(windows, count, (rate_at(start), rate_at(stop)))
-            copies.share(rate_at(stop))
+            yield step(windows, count, (block.rate_at(start), block.rate_at(stop)))
+            copies.share(block.rate_at(stop))
 
     results = run_side_by_side([work(thread) for thread in range(min(threads, -(-length // stretch)))])
     return sum(loss for loss, _ in results), sum(terms for _, terms in results)

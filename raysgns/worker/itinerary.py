@@ -1,0 +1,117 @@
+"""Which rows a block needs, and when.
+
+A block is trained in *legs*. A row is pulled for the first leg that uses it and pushed after the
+last, so that most rows travel while others are trained.
+"""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from raysgns.arrays import Array, empty
+from raysgns.kernels.rows import assign_slots
+from raysgns.kernels.windows import NO_DOCUMENT, Epoch, count_ids
+from raysgns.objectives.base import KEY_TABLES, Objective
+from raysgns.protocol.messages import Block
+from raysgns.worker.negatives import OwnNegatives
+from raysgns.worker.shard import Shard
+from raysgns.worker.threads import places
+
+# A leg costs a call to each server, and the shorter it is, the more often a negative is from the same document.
+_FEWEST_THREAD_TOKENS, _MOST_LEGS = 24_000, 16
+
+
+class Leg(NamedTuple):
+    block: Block  # the part of it
+    frequent: Array  # the slots of its keys, most frequent first
+    negatives: Array  # slots
+
+
+class Stay(NamedTuple):
+    """One table's rows in the order of their slots, each with the first and the last leg that uses it."""
+
+    rows: Array
+    first: Array
+    last: Array
+
+    @classmethod
+    def of(cls, rows: Array, slots_by_leg: list[Array]) -> "Stay":
+        stay = cls(rows, *np.zeros((2, len(rows)), np.uint8))
+        for leg, slots in enumerate(slots_by_leg):
+            stay.last[slots] = leg
+        for leg, slots in reversed(list(enumerate(slots_by_leg))):
+            stay.first[slots] = leg
+        return stay
+
+
+class Itinerary(NamedTuple):
+    """Slots count from 0 here. The tokens' rows come first in both key tables, and then other negatives in one."""
+
+    legs: list[Leg]
+    stays: dict[str, Stay]
+    by_id: Array
+    documents: Array  # for each document of the block, its slot
+
+
+def divide(block: Block, threads: int) -> list[Block]:
+    length = block.stop - block.start
+    legs = min(max(length // (_FEWEST_THREAD_TOKENS * threads), 1), _MOST_LEGS)
+    edges = [block.start + length * leg // legs for leg in range(legs + 1)]
+    return [block.part(start, stop) for start, stop in itertools.pairwise(edges)]
+
+
+def plan_itinerary(
+    objective: Objective,
+    shard: Shard,
+    epoch: Epoch,
+    parts: list[Block],
+    draws: Array,
+    own: OwnNegatives | None,
+    documents: Array,
+) -> Itinerary:
+    """`draws` are rows from the unigram table, and `documents` the rows of the block's documents."""
+    random, tally = np.random.default_rng(parts[0].negatives_seed), np.zeros(len(shard.rows), np.int32)
+    is_used, by_leg, staying = np.zeros(len(shard.rows), bool), [], []
+    for part, drawn in zip(parts, np.array_split(draws, len(parts)), strict=True):
+        first, last = places(epoch, part.start, part.stop)
+        count_ids(epoch, (first, last), part.start, part.stop, tally)
+        ids = (np.flatnonzero(tally[1:] > 0) + 1).astype(np.int32)
+        if len(ids):
+            stays, replacing = slice(None), empty(np.int32)
+            if own:
+                lengths = np.diff(epoch.ends[first:last].clip(None, part.stop), prepend=part.start)
+                stays, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
+            by_leg.append((part, ids, replacing))
+            staying.append(drawn[stays])
+        tally[ids], is_used[ids] = 0, True
+
+    ids = np.flatnonzero(is_used)
+    by_id = np.zeros(len(is_used), np.int32)
+    by_id[ids] = np.arange(len(ids))
+    # Pages that are never written cost nothing, so this is no table of all the model's keys.
+    slot_by_row = np.zeros(max(shard.rows.max(), draws.max()) + 1, np.int32)
+    listed = np.empty(len(ids) + sum(map(len, staying)), np.int32)
+    count, legs = assign_slots(shard.rows[ids], slot_by_row, listed, 0, np.empty(len(ids), np.int32)), []
+    for (part, leg_ids, replacing), rows in zip(by_leg, staying, strict=True):
+        pool = np.concatenate([rows, by_id[replacing]])
+        count = assign_slots(np.array(rows), slot_by_row, listed, count, pool)
+        legs.append(Leg(part, by_id[leg_ids], random.permutation(pool) if own else pool))
+
+    stays = dict.fromkeys(KEY_TABLES, Stay.of(listed[: len(ids)], [leg.frequent for leg in legs]))
+    stays[objective.negatives_table] = Stay.of(
+        listed[:count], [np.concatenate([leg.frequent, leg.negatives]) for leg in legs]
+    )
+    slots = np.full(len(documents), NO_DOCUMENT, np.int32)
+    if "documents" in objective.tables:
+        stays["documents"] = _place_documents(epoch, parts[0], legs, documents, slots)
+    return Itinerary(legs, stays, by_id, slots)
+
+
+def _place_documents(epoch: Epoch, opening: Block, legs: list[Leg], rows: Array, slots: Array) -> Stay:
+    """Fills `slots`."""
+    has_row, (origin, _) = rows != NO_DOCUMENT, places(epoch, opening.start, opening.stop)
+    distinct, slots[has_row] = np.unique(rows[has_row], return_inverse=True)
+    reaches = (places(epoch, leg.block.start, leg.block.stop) for leg in legs)
+    by_leg = (slots[first - origin : last - origin] for first, last in reaches)
+    return Stay.of(distinct, [used[used != NO_DOCUMENT] for used in by_leg])
