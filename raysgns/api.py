@@ -109,4 +109,4 @@ def restore(
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:
-    return run.Caller(needs_ray, runtime.open_for_training, Observers(on_round, on_epoch))
+    return run.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Observers(on_round, on_epoch))

@@ -39,6 +39,12 @@ def sums_between(values: Array, offsets: Array) -> Array:
     return np.diff(np.concatenate([np.zeros(1, values.dtype), np.cumsum(values)])[offsets])
 
 
+def grouped(labels: Array, count: int) -> list[Array]:
+    """For each label from 0 to `count`, which is at most 65,536, the places that have it."""
+    ends = np.cumsum(np.bincount(labels, minlength=count))
+    return np.split(np.argsort(labels.astype(np.uint16), kind="stable"), ends[:-1])  # in linear time
+
+
 def empty(dtype: DTypeLike) -> Array:
     return np.empty(0, dtype)
 

@@ -14,6 +14,7 @@ from raysgns.errors import ConfigError, did_you_mean
 from raysgns.objectives import OBJECTIVES, ObjectiveName
 
 # These describe where a run happens. An update does not inherit them.
+MOST_SERVERS = 256
 MACHINE_OPTIONS = frozenset({"num_workers", "threads", "num_servers", "address", "use_ray", "storage_options"})
 # These describe one run's circumstances, so an update does not inherit them either.
 ONE_RUN_OPTIONS = frozenset({"initial_vectors", "overwrite"})
@@ -113,7 +114,12 @@ class Config(BaseModel):
         "one a node", "Shards of the corpus. One actor is asked for each.", ge=1, le=4_096
     )
     threads: int | None = _chosen("a worker's share of its node's CPUs", "Threads of each worker.", ge=1, le=1_024)
-    num_servers: int = _option(1, "Parameter servers that the rows are dealt over.", ge=1, le=256)
+    num_servers: int | None = _chosen(
+        "up to one for each node that is not spot, by the workers and the model's size",
+        "Parameter servers that the rows are dealt over.",
+        ge=1,
+        le=MOST_SERVERS,
+    )
     checkpoint_seconds: float = _option(300, "Least time between checkpoints. 0 is every round.", ge=0)
     use_ray: bool | None = _chosen(
         "on with a connection, an address, a running cluster, or several workers or servers",

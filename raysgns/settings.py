@@ -6,6 +6,8 @@ from raysgns.config import Config
 from raysgns.objectives import OBJECTIVES
 from raysgns.objectives.base import Kind, Objective
 
+_MOST_CATALOGUE_PARTS = 32
+
 
 def with_defaults(config: Config, is_update: bool) -> Config:
     """Fills in the options that depend on the kind of run."""
@@ -30,12 +32,25 @@ class Settings(Config):
     schedule: Literal["linear", "constant", "inverse-time"]
     num_workers: int
     threads: int
+    num_servers: int
     use_ray: bool
 
     @classmethod
-    def of(cls, config: Config, num_workers: int, threads: int) -> Self:
+    def of(cls, config: Config, num_workers: int, threads: int, num_servers: int = 1) -> Self:
         """`config` has had `with_defaults`. The runtime has the last word, since only it knows the machines."""
-        return cls.model_validate(config.given() | {"num_workers": num_workers, "threads": threads})
+        machines = {"num_workers": num_workers, "threads": threads, "num_servers": config.num_servers or num_servers}
+        return cls.model_validate(config.given() | machines)
+
+    @property
+    def catalogue_parts(self) -> int:
+        """The parts that keys are dealt into. The result depends on it, so it follows no number of actors."""
+        return min(self.num_workers, _MOST_CATALOGUE_PARTS)
+
+    @property
+    def parts_by_catalogue(self) -> list[range]:
+        """The parts that each catalogue actor holds."""
+        parts, actors = self.catalogue_parts, min(self.catalogue_parts, self.num_servers)
+        return [range(parts * actor // actors, parts * (actor + 1) // actors) for actor in range(actors)]
 
     @property
     def trains_in_place(self) -> bool:

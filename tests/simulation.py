@@ -8,41 +8,35 @@ from types import SimpleNamespace
 from raysgns import runtime
 from raysgns.driver import dispatcher, loop
 from raysgns.protocol.actors import ModelHosts
-from raysgns.protocol.client import Client, PayloadLostError, ServerLostError, WorkerLostError, perform
+from raysgns.protocol.client import Client, ServerLostError, WorkerLostError, perform
 from raysgns.server.catalogue import KeyCatalogue
+from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer
 from raysgns.settings import Settings
 from raysgns.worker.worker import ShardWorker
 
 
-class Payload:
-    def __init__(self, value, maker):
-        self._value, self._maker = value, maker
-
-    def fetch(self):
-        if self._maker.is_node_lost:
-            raise PayloadLostError("Its node is gone.")
-        return self._value
-
-
 class Call:
     def __init__(self, actor, method, arguments):
         self.actor, self.method, self.arguments = actor, method, arguments
-        self.payloads, self._error = (), None
+        self._error, self._has_run = None, False
         self._hosts = actor.cluster.hosts  # a busy worker hears of new ones only after this call
 
     def run(self):
-        actor = self.actor
+        if self._has_run:
+            return
+        actor, self._has_run = self.actor, True
         try:
             if actor.is_dead:
                 raise (ServerLostError if actor.is_server else WorkerLostError)("It was killed.")
             if not actor.is_server:
+                actor.cluster.at_work = actor
                 actor.target.connect(self._hosts)
-            arguments = [value.fetch() if isinstance(value, Payload) else value for value in self.arguments]
-            self._value, payloads = perform(actor.target, self.method, arguments)
-            self.payloads = [Payload(value, actor) for value in payloads]
+            self._value = perform(actor.target, self.method, self.arguments)
         except Exception as error:
             self._error = error
+        if not actor.is_server:
+            actor.cluster.at_work = None
 
     def result(self):
         if self._error:
@@ -56,13 +50,15 @@ class Actor(Client):
 
     def __init__(self, cluster, target):
         self.cluster, self.target, self.is_server = cluster, target, not isinstance(target, ShardWorker)
-        self.is_dead = self.is_known_dead = self.is_node_lost = False
+        self.is_dead = self.is_known_dead = False
         self.frozen_until = 0
 
-    def send(self, method, arguments, payloads=0):
+    def send(self, method, arguments):
         call = Call(self, method, arguments)
         self.cluster.calls.append(call)
         self.cluster.fault(call)
+        if self.cluster.at_work and self.cluster.at_work.is_dead:
+            raise WorkerLostError("It was killed between two of its calls.")
         if self.is_server:
             call.run()
         return call
@@ -74,14 +70,17 @@ class SimulatedCluster:
     def __init__(self, monkeypatch, room, fault=lambda call: None):
         self.room, self.fault = room, fault
         self.now, self.calls, self.alive, self._random = 0.0, [], [], random.Random(0)
+        self.at_work = None  # the worker whose job is running
         open_runtime = runtime.open_runtime
         monkeypatch.setattr(
-            runtime, "open_runtime", lambda config: (self._open if config.use_ray else open_runtime)(config)
+            runtime,
+            "open_runtime",
+            lambda config, demand: (self._open if config.use_ray else open_runtime)(config, demand),
         )
         for module in (dispatcher, loop):
             monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: self.now, perf_counter=perf_counter))
 
-    def _open(self, config):
+    def _open(self, config, demand):
         self.settings, self.calls, self.alive = Settings.of(config, config.num_workers, config.threads), [], []
         self.restart_hosts()
         return nullcontext(self)
@@ -106,7 +105,9 @@ class SimulatedCluster:
 
     def restart_hosts(self):
         self.servers = [Actor(self, RowServer(self.settings, number)) for number in range(self.settings.num_servers)]
-        self.hosts = ModelHosts(Actor(self, KeyCatalogue(self.settings)), self.servers)
+        numbers = range(len(self.settings.parts_by_catalogue))
+        catalogues = [Actor(self, KeyCatalogue(self.settings, number)) for number in numbers]
+        self.hosts = ModelHosts(catalogues, self.servers, Actor(self, InputReader(self.settings)))
 
     def server_memory(self):
         return 1 << 40

@@ -1,6 +1,6 @@
-"""Kills a worker, a server or the driver at a random moment of each run, and compares the vectors.
+"""Kills a worker, a server, a catalogue or the driver at a random moment of each run, and compares the vectors.
 
-    python benchmarks/runtime/kills.py [--runs 30] [--first 1] [--seed 1] [--at-once 1]
+    python -m benchmarks.runtime.kills [--runs 24] [--first 1] [--seed 1] [--at-once 1]
 
 It starts a Ray cluster of its own on this machine. The exit status is 1 if any run differs from an undisturbed one.
 """
@@ -34,9 +34,10 @@ from ray.cluster_utils import Cluster
 import raysgns
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.ledger import Ledger
+from raysgns.runtime.clients import RayClient
 from raysgns.storage.manifest import Manifest
 
-VICTIMS, OBJECTIVES = ("worker", "server", "driver"), ("sgns", "spherical")
+VICTIMS, OBJECTIVES = ("worker", "server", "catalogue", "driver"), ("sgns", "spherical")
 KINDS: dict[str, dict[str, Any]] = {
     "train": {},
     "update": {"replay": 0.5},
@@ -45,6 +46,8 @@ KINDS: dict[str, dict[str, Any]] = {
 WORKERS = 2
 OPTIONS = {"num_workers": WORKERS, "threads": 1, "vector_size": 64, "epochs": 1, "checkpoint_seconds": 0}
 PHASES = ("ingest", "round", "checkpoint")
+# A kill in one of these comes from the victim's own process, when some of a round's calls have been made.
+TRANSFERS = {"pull": "pull_rounded", "push": "fold"}
 HANG_SECONDS = 900
 
 
@@ -75,12 +78,29 @@ class Kill:
     share: float  # of the time that the step before it took
 
 
+def plant_mine(client: Any, kill: Kill, note: Path) -> None:
+    """In an actor: ends it just after its second call of that kind has gone out, or as that call comes in."""
+    method, calls = TRANSFERS[kill.phase], itertools.count(1)
+    owner, name = (RayClient, "send") if kill.victim == "worker" else (type(client._actor), method)
+    original = getattr(owner, name)
+
+    def mined(target: Any, *arguments: Any) -> Any:
+        result = original(target, *arguments)
+        if (name == method or arguments[0] == method) and next(calls) == 2:
+            note.write_text(kill.phase)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
+
+    setattr(owner, name, mined)
+
+
 class Assassin:
     """Lives in the driver, follows its steps, and notes the phase that it was in when the kill came."""
 
     def __init__(self, kill: Kill, note: Path) -> None:
         self._kill, self._note, self._phase = kill, note, "ingest"
         self._steps, self._seconds = Counter[str](), dict.fromkeys(PHASES, 0.02)
+        self._aimed_at = "round" if kill.phase in TRANSFERS else kill.phase
         Dispatcher.run = self._following(
             Dispatcher.run, lambda method, *_: "round" if method.__name__ == "train" else "ingest"
         )  # type: ignore[method-assign]
@@ -90,7 +110,12 @@ class Assassin:
         def followed(owner: Any, *arguments: Any) -> Any:
             self._phase = phase = phase_of(*arguments)
             self._steps[phase] += 1
-            if (phase, self._steps[phase]) == (self._kill.phase, self._kill.number):
+            is_due = (phase, self._steps[phase]) == (self._aimed_at, self._kill.number)
+            if is_due and self._kill.phase in TRANSFERS:
+                runtime = owner._runtime
+                victim = random.choice(runtime.workers() if self._kill.victim == "worker" else runtime.hosts.servers)
+                victim.run_beside(plant_mine, self._kill, self._note).result()
+            elif is_due:
                 delay = self._kill.share * min(self._seconds[phase], 0.1)  # a first step includes starting up
                 threading.Timer(delay, self._strike, (self._find_victim(),)).start()
             started = time.perf_counter()
@@ -154,8 +179,8 @@ def disturb(run: Run, kill: Kill, servers: int, address: str, expected: str) -> 
     if status != 0:
         return None, False
     model = raysgns.load(run.output)
-    felt = {"worker": model.report.workers_lost, "server": model.report.servers_lost, "driver": was_cut_short}
-    phase = run.output.with_suffix(".kill").read_text() if felt[kill.victim] else None
+    felt = {"worker": model.report.workers_lost, "driver": was_cut_short}.get(kill.victim, model.report.servers_lost)
+    phase = run.output.with_suffix(".kill").read_text() if felt else None
     return phase, model.finished and digest(model) == expected
 
 
@@ -176,9 +201,9 @@ def measure(folder: Path, address: str, numbers: range, seed: int, at_once: int)
 
     def one(number: int) -> tuple[str, str | None, bool]:
         (victim, objective, kind), chance = cases[number % len(cases)], random.Random(f"{seed} {number}")
-        reference, servers = undisturbed[objective, kind], chance.choice((1, 1, 2))
-        (phase,) = chance.choices(PHASES, (1, 2, 2))
-        steps = 2 if phase == "ingest" else reference.report.rounds - 2
+        reference, servers = undisturbed[objective, kind], chance.choice((1, 2, 2))
+        phase = chance.choice([*PHASES, *(2 * list(TRANSFERS) if victim in ("worker", "server") else ())])
+        steps = 3 if phase == "ingest" else reference.report.rounds - 2
         kill = Kill(victim, phase, chance.randint(1, steps), chance.random())
         run, started = Run(folder, f"run-{number}", objective, kind), time.perf_counter()
         landed, is_same = disturb(run, kill, servers, address, digest(reference))
@@ -192,9 +217,10 @@ def measure(folder: Path, address: str, numbers: range, seed: int, at_once: int)
     with ThreadPoolExecutor(at_once) as pool:
         outcomes = list(pool.map(one, numbers))
     counts = Counter((victim, landed) for victim, landed, _ in outcomes)
-    print(f"\n| killed | {' | '.join(PHASES)} | not felt |\n|---|---|---|---|---|")
+    phases = (*PHASES, *TRANSFERS, None)
+    print(f"\n| killed | {' | '.join(phase or 'not felt' for phase in phases)} |\n|---|{'---|' * len(phases)}")
     for victim in VICTIMS:
-        print(f"| {victim} | {' | '.join(str(counts[victim, phase]) for phase in (*PHASES, None))} |")
+        print(f"| {victim} | {' | '.join(str(counts[victim, phase]) for phase in phases)} |")
     same = sum(is_same for *_, is_same in outcomes)
     print(f"\n{same} of {len(numbers)} runs ended with the undisturbed vectors.")
     return same == len(numbers)
@@ -202,7 +228,7 @@ def measure(folder: Path, address: str, numbers: range, seed: int, at_once: int)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=30)
+    parser.add_argument("--runs", type=int, default=24)
     parser.add_argument("--first", type=int, default=1, help="the number of the first run, to repeat a part")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--at-once", type=int, default=1, help="runs that share the cluster at a time")
@@ -212,6 +238,7 @@ def main() -> None:
     cluster = Cluster()
     # At Ray's default priority, actors starve on a busy machine.
     cluster.add_node(num_cpus=WORKERS * flags.at_once, include_dashboard=False, _system_config={"worker_niceness": 0})
+    cluster.add_node(num_cpus=0)  # on one node, a catalogue would have no process of its own
     try:
         with tempfile.TemporaryDirectory(prefix="raysgns-kills-") as folder:
             all_same = measure(Path(folder), cluster.address, numbers, flags.seed, flags.at_once)

@@ -8,7 +8,7 @@ from unittest import mock
 
 from benchmarks.harness import Scores, make_parser, over_seeds, shown, trial
 from benchmarks.output import panels, print_table
-from raysgns.kernels.merge import Folded
+from raysgns.kernels.merge import GAINS, Folded
 from raysgns.kernels.rows import Rows
 from raysgns.objectives import Objective, SkipGram, Spherical
 
@@ -20,7 +20,7 @@ def plain_merge(divisor: int) -> Iterator[None]:
     def merge(objective: Objective, rows: Rows, folded: Folded, count: int, *_: Any) -> None:
         slots, size = folded.slots[:count], objective.settings.vector_size
         rows.vectors[slots, :size] = objective.conform(rows.vectors[slots, :size] + folded.changes[:count] / divisor)
-        rows.sums[slots] += folded.gains[:count]
+        rows.sums[slots] += folded.totals[:count, GAINS].sum(axis=1)
 
     with mock.patch.object(SkipGram, "merge", merge), mock.patch.object(Spherical, "merge", merge):
         yield

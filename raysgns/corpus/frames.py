@@ -43,8 +43,9 @@ def frame_as_tables(data: Any, config: Config) -> Tables | None:
         )
     if _is_a(data, "pyarrow", "Scanner"):
         return _batches(data)
-    if _is_a(data, "ray", "Dataset"):
-        return _ray_tables(data, config)
+    if is_ray_dataset(data):
+        blocks: Tables = with_needed_columns(data, config).iter_batches(batch_size=None, batch_format="pyarrow")
+        return blocks
     if hasattr(data, "__arrow_c_stream__"):
         reader: Tables = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
         return reader
@@ -58,14 +59,13 @@ def _batches(scanner: Any) -> Iterator[pa.RecordBatch]:
         raise InputError(f"Cannot read the Arrow dataset: {error}") from None
 
 
-def _ray_tables(dataset: Any, config: Config) -> Tables:
+def is_ray_dataset(data: Any) -> bool:
+    return _is_a(data, "ray", "Dataset")
+
+
+def with_needed_columns(dataset: Any, config: Config) -> Any:
     names = dataset.columns() or []
-    if (needed := needed_columns(names, config)) != names:
-        dataset = dataset.select_columns(needed)
-    if config.incremental:  # once the workers hold every CPU, the dataset's own tasks would wait for ever
-        dataset = dataset.materialize()
-    tables: Tables = dataset.iter_batches(batch_size=None, batch_format="pyarrow")
-    return tables
+    return dataset if (needed := needed_columns(names, config)) == names else dataset.select_columns(needed)
 
 
 def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:

@@ -32,34 +32,45 @@ def as_paths(data: Any) -> Sequence[PathLike] | None:
 
 @dataclass(frozen=True)
 class Batch:
-    sources: Sequence[Source]
+    sources: Sequence[Source] | None  # None if the reader holds it
     progress: tuple[float, float] | None  # the shares of the run at its start and its end, if they are known
 
 
-class FileInput:
-    """Files, checked and ready to read. A span's `source` is its file's place in `files`."""
+class SourceInput:
+    """Input that any process can read, and read again."""
 
-    def __init__(self, groups: Iterable[list[File]], config: Config) -> None:
-        self._config, self.groups = config, [group for group in groups if group]
-        self.files = [file for group in self.groups for file in group]
-        self.sources = [source for group in self.groups for source in open_sources(group, config)]
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda file: file.digest, self.files))  # taken now, to know later if a file has changed
-        is_measured = all(source.row_count is not None for source in self.sources)
+    files: Sequence[File] = ()
+
+    def __init__(self, sources: Sequence[Source], config: Config) -> None:
+        self._config, self.sources = config, sources
+        is_measured = all(source.row_count is not None for source in sources)
         if config.incremental and config.schedule == "linear" and not is_measured:
             raise _unknown_length()
 
     def batches(self, start: int) -> Iterator[Batch]:
-        if not self._config.incremental:
-            return iter([Batch(self.sources, (0, 1))][start:])
-        counts = [source.row_count for source in self.sources]
-        total = None if None in counts else sum(count or 0 for count in counts)
-        return itertools.islice(
-            _measured(mini_batches(stream(self.sources), self._config.batch_tokens), total), start, None
-        )
+        if self._config.incremental:
+            return stream_batches(self.sources, self._config.batch_tokens, start)
+        return iter([Batch(self.sources, (0, 1))][start:])
 
     def release(self, start: int) -> None:
-        """Files can always be read again."""
+        """It keeps nothing."""
+
+
+class FileInput(SourceInput):
+    """Files, checked and ready to read. A span's `source` is its file's place in `files`."""
+
+    def __init__(self, groups: Iterable[list[File]], config: Config) -> None:
+        self.groups = [group for group in groups if group]
+        self.files = [file for group in self.groups for file in group]
+        super().__init__([source for group in self.groups for source in open_sources(group, config)], config)
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda file: file.digest, self.files))  # taken now, to know later if a file has changed
+
+
+def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int) -> Iterator[Batch]:
+    counts = [source.row_count for source in sources]
+    total = None if None in counts else sum(count or 0 for count in counts)
+    return itertools.islice(_measured(mini_batches(stream(sources), batch_tokens), total), start, None)
 
 
 class MemoryInput:
@@ -99,7 +110,7 @@ class MemoryInput:
                 self._kept.append((number, batch))
 
 
-Input = FileInput | MemoryInput
+Input = SourceInput | MemoryInput
 
 
 def _unknown_length() -> ConfigError:

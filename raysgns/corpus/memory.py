@@ -25,7 +25,7 @@ def read_memory(data: Any, config: Config) -> Iterator[MemorySource]:
     """Reads `data` once, a chunk at a time. It may never end."""
     column = column_as_table(data)
     if column is None and (tables := frame_as_tables(data, config)) is not None:
-        return _pieces(tables, config)
+        return table_pieces(tables, config)
     if isinstance(data, Mapping | Set | bytes) or not isinstance(data, Iterable):
         raise InputError(
             f"Cannot read a {type(data).__name__}. Give a list of paths, a table or an iterable of token lists. "
@@ -34,11 +34,11 @@ def read_memory(data: Any, config: Config) -> Iterator[MemorySource]:
     if config.id_column is not None:
         raise InputError("Plain rows have no id_column. Pass a table, or leave id_column out to key rows by position.")
     tables = _batches_of_rows(data, min(_TOKENS_A_BATCH, config.batch_tokens)) if column is None else [column]
-    return _pieces(tables, config.replacing(column=None))
+    return table_pieces(tables, config.replacing(column=None))
 
 
-def _pieces(tables: Tables, config: Config) -> Iterator[MemorySource]:
-    row = 0
+def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[MemorySource]:
+    """Their rows are numbered from `row`."""
     for table in tables:
         if not len(table):
             continue

@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from raysgns.corpus.files import File
 from raysgns.errors import InputError
 
 # A chunk is about this large: small enough for flat memory, large enough to hide Python's overhead.
@@ -87,6 +89,15 @@ class Source(ABC):
     column: str | None = None  # as the input spells it, where it has columns
     id_column: str | None = None
     row_count: int | None = None  # where it is known without reading
+    file: File | None = None
+
+    def is_visible(self) -> bool:
+        """Whether this process sees what the run was planned on. A local file may be on one machine alone."""
+        try:
+            with self.file.open() if self.file and not self.file.location.is_shared else nullcontext():
+                return True
+        except InputError:
+            return False
 
     @abstractmethod
     def cut(self, number: int, target: float, workers: int) -> list[Split]:

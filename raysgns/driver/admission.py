@@ -1,7 +1,9 @@
 """The first half of a batch: read it, count it, and give its new keys and documents their rows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from raysgns.corpus.inputs import Batch
 from raysgns.corpus.plan import number_rows
@@ -10,8 +12,7 @@ from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
 from raysgns.protocol.actors import Catalogue, Worker
-from raysgns.protocol.client import Parcel, Payload, Ref
-from raysgns.protocol.messages import Assignment, ShardPlan, ShardReport
+from raysgns.protocol.messages import Rivals
 
 
 @dataclass
@@ -28,25 +29,22 @@ class Admission:
         ledger, model = self.ledger, self.model
         is_new = not ledger.position.counted
         with ledger.timing("read"):
-            plans = self.planner.deal(batch, model.key_type, model.id_type)
+            plans = self.planner.deal(batch, model)
             self.dispatcher.begin_batch(plans)
-            reports = self._on_every_shard(Worker.read, plans, Catalogue.count_keys if is_new else None)
+            jobs = {shard: Job((), plan.hand.weight) for shard, plan in enumerate(plans)}
+            reports = self.dispatcher.run(Worker.read, jobs)
         with ledger.timing("count"):
             if is_new:
-                changes = model.catalogue.ask(Catalogue.admit_keys, self.planner.seed(ADMITTING))
-                model.apply(changes)
-                ledger.add(keys_added=len(changes.started), keys_evicted=len(changes.freed))
+                self._admit_keys(jobs)
             spans = [entry for report in reports for entry in report.spans]
             rows = sum(span.rows for span, _ in spans)
             origins = number_rows((span for span, _ in spans), ledger.state.rows_read - (0 if is_new else rows))
             plans = self.planner.with_replay(plans, origins, sum(tokens for _, tokens in spans))
-            self.dispatcher.revise(plans)
-            admits_documents = is_new and model.id_type is not None
-            bound = self._on_every_shard(Worker.bind, plans, Catalogue.count_documents if admits_documents else None)
-            if admits_documents:
-                changes, repeated, removed = model.catalogue.ask(Catalogue.admit_documents)
-                model.apply(changes, ("documents",))
-                ledger.add(documents_added=len(changes.started), documents_repeated=repeated, documents_removed=removed)
+            weights = model.hosts.ask_parts(Catalogue.weights)
+            self.dispatcher.revise([replace(plan, weights=weights) for plan in plans])
+            bound = self.dispatcher.run(Worker.bind, {shard: Job((is_new,), job.weight) for shard, job in jobs.items()})
+            if is_new and model.id_type is not None:
+                self._admit_documents()
             if is_new:
                 for report in (*reports, *bound):
                     ledger.add(**report.tallies)
@@ -55,17 +53,26 @@ class Admission:
         ledger.end_counting(rows if is_new else 0, sum(shard_tokens))
         return shard_tokens
 
-    def _on_every_shard(
-        self,
-        method: Callable[[Worker, Assignment], Parcel[ShardReport, Payload]],
-        plans: Sequence[ShardPlan],
-        counter: Callable[[Catalogue, Payload], None] | None,
-    ) -> list[ShardReport]:
-        """Runs a worker's method, and hands its payload to a method of the catalogue."""
+    def _admit_keys(self, jobs: dict[int, Job[()]]) -> None:
+        hosts, cap = self.model.hosts, self.planner.settings.max_vocab_size
+        # Counts add up in any order, but a bounded summary depends on it.
+        for together in [{shard: job} for shard, job in jobs.items()] if cap else [jobs]:
+            self.dispatcher.run(Worker.count, together)
+        rooms = share_rooms(hosts.ask_parts(Catalogue.rivals), cap) if cap else None
+        growth = self.model.grow(hosts.ask_parts(Catalogue.admit_keys, self.planner.seed(ADMITTING), rooms))
+        self.ledger.add(keys_added=growth.started, keys_evicted=growth.freed)
 
-        def deliver(shard: int, payloads: Sequence[Ref[Payload]]) -> None:
-            if counter:
-                self.model.catalogue.deliver(counter, payloads[0]).result()
+    def _admit_documents(self) -> None:
+        growth = self.model.grow(self.model.hosts.ask_parts(Catalogue.admit_documents), ("documents",))
+        self.ledger.add(
+            documents_added=growth.started, documents_repeated=growth.repeated, documents_removed=growth.removed
+        )
 
-        jobs = {shard: Job((), sum(split.weight for split in plan.splits)) for shard, plan in enumerate(plans)}
-        return self.dispatcher.run(method, jobs, 1, deliver)
+
+def share_rooms(rivals: Sequence[Rivals], cap: int) -> list[int]:
+    """How many of the `cap` most frequent keys each part has. A tie leaves a row with its present owner."""
+    counts, keys, are_waiting = map(np.concatenate, zip(*rivals, strict=True))
+    parts = np.repeat(np.arange(len(rivals)), [len(part.counts) for part in rivals])
+    order = np.lexsort((parts, are_waiting, -counts))
+    winners = np.diff(np.minimum(np.cumsum(keys[order]), cap), prepend=0)
+    return [int(room) for room in np.bincount(parts[order], winners, len(rivals))]

@@ -2,21 +2,22 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-
-import pyarrow as pa
 
 from raysgns.arrays import derive_seed
 from raysgns.config import Config
 from raysgns.corpus.files import File, Listing
-from raysgns.corpus.inputs import Batch, FileInput, Input
+from raysgns.corpus.inputs import Batch, FileInput, Input, SourceInput
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import Source, Span, common_type
 from raysgns.driver.ledger import Ledger
+from raysgns.driver.live_model import LiveModel
 from raysgns.errors import InputError
 from raysgns.locations import Location, explaining
-from raysgns.protocol.messages import ShardPlan
+from raysgns.protocol.actors import Reader
+from raysgns.protocol.messages import ShardPlan, deal_hands
+from raysgns.protocol.runtime import Runtime
 from raysgns.settings import Settings
 from raysgns.storage.history import History
 from raysgns.storage.manifest import InputFile
@@ -62,6 +63,24 @@ def recorded_files(records: Sequence[InputFile], config: Config) -> FileInput:
     return found
 
 
+def read_batches(given: Input, runtime: Runtime, start: int) -> Iterator[Batch]:
+    """Mini-batches stay with the cluster's reader, unless only the driver can get at the input."""
+    settings, reader = runtime.settings, runtime.hosts.reader
+    is_streamed = settings.incremental and settings.use_ray and isinstance(given, SourceInput)
+    if is_streamed and reader.ask(Reader.open_stream, given.sources, start):
+        while True:
+            reply = reader.submit(Reader.advance)
+            while not runtime.wait([reply], 1):
+                runtime.workers()  # which makes room for a dataset's lost blocks, if the reader waits for those
+            has_batch, progress = reply.result()
+            if not has_batch:
+                return
+            yield Batch(None, progress)
+    if is_streamed:
+        log.info("The cluster cannot see the input files, so their rows pass through this process.")
+    yield from given.batches(start)
+
+
 @dataclass
 class Planner:
     settings: Settings
@@ -77,14 +96,17 @@ class Planner:
     def seed(self, purpose: int) -> int:
         return derive_seed(self.settings.seed, self.ledger.run_number, self.ledger.position.batch, purpose)
 
-    def deal(self, batch: Batch, key_type: pa.DataType, id_type: pa.DataType | None) -> list[ShardPlan]:
-        workers = self.settings.num_workers
-        common_type([*batch.sources, *self.validation], "key_type", key_type, "key")
-        if id_type is not None:
-            common_type(batch.sources, "id_type", id_type, "id")
-        shards = deal(cut(batch.sources, workers), workers, self.seed(_DEALING))
+    def deal(self, batch: Batch, model: LiveModel) -> list[ShardPlan]:
+        workers, sources = self.settings.num_workers, self.input.sources if batch.sources is None else batch.sources
+        common_type([*sources, *self.validation], "key_type", model.key_type, "key")
+        if model.id_type is not None:
+            common_type(sources, "id_type", model.id_type, "id")
+        if batch.sources is None:
+            hands = model.hosts.reader.ask(Reader.deal, self.seed(_DEALING))
+        else:
+            hands = deal_hands(batch.sources, workers, self.seed(_DEALING))
         validation = deal(cut(self.validation, workers), workers, self.settings.seed)
-        return [ShardPlan(key_type, id_type, *splits) for splits in zip(shards, validation, strict=True)]
+        return [ShardPlan(model.key_type, model.id_type, *dealt) for dealt in zip(hands, validation, strict=True)]
 
     def with_replay(self, plans: list[ShardPlan], origins: dict[tuple[int, int], int], tokens: int) -> list[ShardPlan]:
         ledger, seed = self.ledger, derive_seed(self.seed(_REPLAYING), self.ledger.position.epoch)

@@ -5,24 +5,13 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
 from raysgns.errors import TrainingError
 from raysgns.protocol.actors import Catalogue, Server, Worker
-from raysgns.protocol.client import (
-    Arguments,
-    Client,
-    Parcel,
-    Payload,
-    PayloadLostError,
-    Ref,
-    Reply,
-    Result,
-    ServerLostError,
-    WorkerLostError,
-)
+from raysgns.protocol.client import Arguments, Client, Reply, Result, ServerLostError, WorkerLostError
 from raysgns.protocol.messages import Assignment, ShardPlan
 from raysgns.protocol.runtime import Runtime
 
@@ -47,11 +36,9 @@ class Job(Generic[*Arguments]):
 class _Stage:
     """One method, to be run once for each of some shards. Everything here is by shard."""
 
-    method: Callable[..., Parcel[Any, Any]]
+    method: Callable[..., Any]
     jobs: Mapping[int, Job[*tuple[Any, ...]]]
-    payloads: int
     results: dict[int, Any] = field(default_factory=dict)
-    undelivered: dict[int, Sequence[Any]] = field(default_factory=dict)  # the payloads of jobs that have ended
     paces: dict[int, float] = field(default_factory=dict)  # seconds for a unit of weight
     losses: Counter[int] = field(default_factory=Counter)
 
@@ -78,11 +65,15 @@ class Dispatcher:
         self._homes: dict[int, Client[Worker]] = {}
         self._informed: set[tuple[Client[Worker], int]] = set()  # who has which shard's current plan
         self._holding: set[tuple[Client[Worker], int]] = set()
-        self._running: dict[Reply[Any, Any], _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
+        self._running: dict[Reply[Any], _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
         self._paces: dict[object, dict[int, float]] = {}  # by method: those of its latest stage that has any
         self._build_seconds: dict[int, float] = {}  # that a worker needs to take a shard over
         self._unbuilt: set[int] = set()
         self.events: Counter[str] = Counter()  # by the name of a field of Report
+
+    def workers_at_work(self, shards: Iterable[int]) -> int:
+        """How many did these shards' last jobs."""
+        return len({self._homes[shard] for shard in shards})
 
     def begin_batch(self, plans: Sequence[ShardPlan]) -> None:
         self._serial += 1
@@ -96,34 +87,17 @@ class Dispatcher:
         self._informed.clear()
 
     def run(
-        self,
-        method: Callable[[Worker, Assignment, *Arguments], Parcel[Result, Payload]],
-        jobs: Mapping[int, Job[*Arguments]],
-        payloads: int = 0,
-        deliver: Callable[[int, Sequence[Ref[Payload]]], None] = lambda shard, payloads: None,
+        self, method: Callable[[Worker, Assignment, *Arguments], Result], jobs: Mapping[int, Job[*Arguments]]
     ) -> list[Result]:
-        """Runs a worker's method for each shard in `jobs`, and returns the results in shard order.
-
-        `deliver` gets each job's payloads in shard order, whatever order the jobs end in.
-        """
-        stage = _Stage(method, jobs, payloads)
+        """Runs a worker's method for each shard in `jobs`, and returns the results in shard order."""
+        stage = _Stage(method, jobs)
         for attempt in self._running.values():
             attempt.is_late = True
-        for shard in sorted(jobs):
-            while True:
-                self._hand_out(stage)
-                # A result is delivered one turn after it came, so that its worker has its next job first.
-                is_due = shard in stage.undelivered
-                for reply in self._runtime.wait(list(self._running), 0 if is_due else _POLL_SECONDS):
-                    self._collect(reply, stage)
-                self._judge_delays(stage)
-                if is_due:
-                    try:
-                        deliver(shard, stage.undelivered.pop(shard))
-                        break
-                    except PayloadLostError as error:
-                        del stage.results[shard]
-                        self._note_loss(stage, shard, error)
+        while len(stage.results) < len(jobs):
+            self._hand_out(stage)
+            for reply in self._runtime.wait(list(self._running), _POLL_SECONDS):
+                self._collect(reply, stage)
+            self._judge_delays(stage)
         return [stage.results[shard] for shard in sorted(jobs)]
 
     def _hand_out(self, stage: _Stage) -> None:
@@ -169,20 +143,20 @@ class Dispatcher:
         assignment = Assignment(self._serial, shard, None if (worker, shard) in self._informed else self._plans[shard])
         is_rebuilding = shard in self._build_seconds and (worker, shard) not in self._holding
         attempt = _Attempt(worker, stage, shard, time.monotonic(), is_rebuilding)
-        reply = worker.order(stage.method, stage.payloads, assignment, *stage.jobs[shard].arguments)
+        reply = worker.submit(stage.method, assignment, *stage.jobs[shard].arguments)
         self._running[reply] = attempt
 
-    def _collect(self, reply: Reply[Any, Any], stage: _Stage) -> None:
+    def _collect(self, reply: Reply[Any], stage: _Stage) -> None:
         attempt = self._running.pop(reply)
         worker, shard, seconds = attempt.worker, attempt.shard, time.monotonic() - attempt.started
         is_wanted = attempt.stage is stage and shard not in stage.results
         try:
             result = reply.result()  # even if it is not wanted: that is how the runtime learns of a death
-        except (WorkerLostError, PayloadLostError, ServerLostError) as error:
+        except (WorkerLostError, ServerLostError) as error:
             if is_wanted:
                 if isinstance(error, ServerLostError):
                     # A worker whose own node is failing says this too, and that is no reason to go back.
-                    self._runtime.hosts.catalogue.ask(Catalogue.ping)
+                    self._runtime.hosts.ask_catalogues(Catalogue.ping)
                     self._runtime.hosts.ask_servers(Server.ping)
                 self._runtime.dismiss(worker)
                 self._note_loss(stage, shard, error)
@@ -194,7 +168,7 @@ class Dispatcher:
             return
         if not is_wanted:
             return
-        stage.results[shard], stage.undelivered[shard] = result, reply.payloads
+        stage.results[shard] = result
         self._homes[shard] = worker
         self._informed.add((worker, shard))
         self._holding.add((worker, shard))

@@ -41,16 +41,15 @@ def edit(
     ids = _as_array(documents, model.id_type or pa.int64(), "document ids")
     given = len(key_array) + len(ids)
     if report.kind == "remove":
-        key_changes, document_changes = model.catalogue.ask(Catalogue.remove, key_array, ids)
-        model.apply(key_changes)
+        report.keys_evicted = model.grow(model.hosts.ask_parts(Catalogue.remove_keys, key_array)).freed
         if len(ids):
-            model.apply(document_changes, ("documents",))
-        report.keys_evicted, report.documents_removed = len(key_changes.freed), len(document_changes.freed)
+            growths = model.hosts.ask_parts(Catalogue.remove_documents, ids)
+            report.documents_removed = model.grow(growths, ("documents",)).freed
         if others := given - report.keys_evicted - report.documents_removed:
             log.warning("%d of those given had no vector. They will be kept out all the same.", others)
-    elif others := given - model.catalogue.ask(Catalogue.restore, key_array, ids):
+    elif others := given - sum(model.hosts.ask_parts(Catalogue.restore, key_array, ids)):
         log.warning("%d of those given had not been removed.", others)
-    report.keys, report.documents, report.count_error = model.catalogue.ask(Catalogue.sizes)
+    report.keys, report.documents, report.count_error, _ = model.sizes()
     state = snapshot.state()
     state.reports.append(report)
     writer.commit(model.save(writer, lambda: state, History(snapshot).tables(), is_final=True), None)

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from raysgns.driver.drift import measure_drift, take_landmarks
 from raysgns.driver.live_model import LiveModel
-from raysgns.protocol.actors import Catalogue
 from raysgns.settings import Settings
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Checkpoint, Position, State
@@ -89,7 +88,7 @@ class Ledger:
 
     def save(self, model: LiveModel, is_final: bool) -> None:
         started, report, tables = time.perf_counter(), self.report, self.history.tables()
-        report.keys, report.documents, report.count_error = model.catalogue.ask(Catalogue.sizes)
+        report.keys, report.documents, report.count_error, _ = model.sizes()
         if self._landmarks is not None:
             report.drift = measure_drift(model, self._landmarks)
             tables |= {} if is_final else {_LANDMARKS: self._landmarks}

@@ -1,54 +1,69 @@
 """The model while it is in the memory of the servers and the catalogue, as the driver sees it."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, padded_size
-from raysgns.errors import ModelError, TrainingError
+from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.locations import Location, explaining
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol import shares
 from raysgns.protocol.actors import Catalogue, Server
-from raysgns.protocol.client import Actor, Arguments, Client, Finished, Reply, Result
-from raysgns.protocol.messages import RowChanges
+from raysgns.protocol.client import Actor, Arguments, Client, Finished, Reply, Result, gather
+from raysgns.protocol.messages import Growth, Lexicon, Sizes
 from raysgns.protocol.placement import held_by
 from raysgns.protocol.runtime import Runtime
 from raysgns.storage.manifest import State, Version, arrow_type, type_name
 from raysgns.storage.snapshot import STATE, Snapshot, write_bytes, write_table
 from raysgns.storage.writer import Writer
 
+_MOST_ROWS = 2**31 - 2  # their numbers are int32
+
 
 class LiveModel:
     def __init__(self, runtime: Runtime, key_type: pa.DataType, id_type: pa.DataType | None) -> None:
         self._runtime, self._settings = runtime, runtime.settings
         self.key_type, self.id_type = key_type, id_type
-        self.catalogue, self.servers, self.ask_servers = *runtime.hosts, runtime.hosts.ask_servers
+        self.hosts, self.servers = runtime.hosts, runtime.hosts.servers
+        self._catalogues = list(zip(self.hosts.catalogues, self._settings.parts_by_catalogue, strict=True))
         self._rows = dict.fromkeys(self._settings.make_objective().tables, 0)
-        self.catalogue.ask(Catalogue.start, key_type, id_type)
+        self.hosts.ask_catalogues(Catalogue.start, key_type, id_type)
 
     @classmethod
     def load(cls, runtime: Runtime, snapshot: Snapshot, with_frozen: bool = False) -> Self:
-        version, folder = snapshot.version, snapshot.folder
+        version, folder, settings = snapshot.version, snapshot.folder, runtime.settings
         model = cls(runtime, arrow_type(version.key_type), arrow_type(version.id_type) if version.id_type else None)
         model._reserve(version.rows)
-        replies = [_within_reach(folder, model.catalogue, shares.read_catalogue, snapshot)] + [
-            _within_reach(folder, server, shares.read_rows, number, runtime.settings, snapshot, with_frozen)
+        replies = [
+            _within_reach(folder, catalogue, shares.read_catalogue, held, settings.catalogue_parts, snapshot)
+            for catalogue, held in model._catalogues
+        ]
+        replies += [
+            _within_reach(folder, server, shares.read_rows, number, settings, snapshot, with_frozen)
             for number, server in enumerate(model.servers)
         ]
-        for reply in replies:
-            reply.result()
+        gather(replies)
         return model
 
-    def apply(self, changes: RowChanges, tables: tuple[str, ...] = KEY_TABLES) -> None:
-        self._reserve(dict.fromkeys(tables, changes.row_count))
-        self.ask_servers(Server.apply, tables, changes)
+    def grow(self, growths: Sequence[Growth], tables: tuple[str, ...] = KEY_TABLES) -> Growth:
+        """Gives each part of the catalogue its new rows, and has the servers follow. Returns the sums."""
+        *first_rows, row_count = itertools.accumulate((part.rows for part in growths), initial=self._rows[tables[0]])
+        self._reserve(dict.fromkeys(tables, row_count))
+        changes = zip(*self.hosts.ask_catalogues(Catalogue.hand_over, first_rows, row_count), strict=True)
+        gather(server.submit(Server.apply, tables, share) for server, share in zip(self.servers, changes, strict=True))
+        return Growth(*map(sum, zip(*growths, strict=True)))
+
+    def sizes(self) -> Sizes:
+        keys, documents, errors, highest = zip(*self.hosts.ask_parts(Catalogue.sizes), strict=True)
+        return Sizes(sum(keys), sum(documents), max(errors), max(highest))
 
     def word_vectors(self, keys: pa.Array | None, limit: int) -> tuple[pa.Array, Array]:
         """The `limit` most frequent of `keys`, or of all keys, and their vectors."""
-        lexicon = self.catalogue.ask(Catalogue.lexicon, keys, limit)
+        lexicon = Lexicon.merged(self.hosts.ask_parts(Catalogue.lexicon, keys, limit), limit)
         vectors = np.empty((len(lexicon.rows), self._settings.vector_size), np.float32)
         for number, server in enumerate(self.servers):
             places, numbers = held_by(lexicon.rows, number, len(self.servers))
@@ -63,15 +78,20 @@ class LiveModel:
         `state` is asked for last, so that it can say how long the rest took.
         """
         settings, has_documents = self._settings, self.id_type is not None
+        parts, sizes = settings.catalogue_parts, self.sizes()
         with explaining(ModelError, f"write to {writer.folder}"):
             folder = writer.new_version()
             replies = [
                 _within_reach(folder, server, shares.write_rows, number, settings, folder, self._rows, is_final)
                 for number, server in enumerate(self.servers)
             ]
-            files, z = _within_reach(folder, self.catalogue, shares.write_catalogue, folder, has_documents).result()
-            for reply in replies:
-                files |= reply.result()
+            listings = gather(
+                _within_reach(folder, client, shares.write_catalogue, held, parts, folder, has_documents)
+                for client, held in self._catalogues
+            )
+            files: dict[str, int] = {}
+            for written in [*gather(replies), *(written for written, _ in listings)]:
+                files |= written
             files |= {name: write_table(folder / name, table) for name, table in tables.items()}
             files[STATE] = write_bytes(folder / STATE, state().model_dump_json().encode())
         return Version(
@@ -83,17 +103,20 @@ class LiveModel:
             id_type=type_name(self.id_type) if has_documents else None,
             rows=dict(self._rows),
             parts=len(self.servers),
-            unigram_z=z,
-            **self.catalogue.ask(Catalogue.sizes)._asdict(),
+            catalogue=[part for _, figures in listings for part in figures],
+            keys=sizes.keys,
+            documents=sizes.documents,
         )
 
     def _reserve(self, rows: Mapping[str, int]) -> None:
         """Refuses a model that cannot fit, before any of it is allocated."""
         self._rows |= rows
+        if max(self._rows.values()) > _MOST_ROWS:
+            raise InputError(f"There are more than {_MOST_ROWS:,} keys or documents. For keys, set max_vocab_size.")
         size = self._settings.vector_size
         needed = sum(self._rows.values()) * (4 * padded_size(size) + 9)
-        if self._settings.num_workers != 1:  # a round's changes are summed beside the tables, and may cover every key
-            needed += sum(self._rows[name] for name in KEY_TABLES) * (8 * size + 60)
+        if self._settings.num_workers != 1:  # a round's changes are summed beside the tables: this is for half the keys
+            needed += sum(self._rows[name] for name in KEY_TABLES) * (4 * size + 32)
         if needed > (available := self._runtime.server_memory() * len(self.servers)):
             raise TrainingError(
                 f"The model needs {needed:,} bytes, and its {len(self.servers)} server(s) have {available:,}. "
@@ -106,6 +129,6 @@ def _within_reach(
     client: Client[Actor],
     function: Callable[[Client[Actor], *Arguments], Result],
     *arguments: *Arguments,
-) -> Reply[Result, None]:
+) -> Reply[Result]:
     """Runs one of the functions of shares.py where `folder` can be reached."""
     return client.run_beside(function, *arguments) if folder.is_shared else Finished(function(client, *arguments))

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from raysgns.corpus.inputs import Batch, Input
 from raysgns.corpus.source import Source
 from raysgns.driver.admission import Admission
-from raysgns.driver.batches import Planner
+from raysgns.driver.batches import Planner, read_batches
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.ledger import Ledger
@@ -18,7 +18,6 @@ from raysgns.driver.progress import Observers
 from raysgns.driver.rounds import Rounds
 from raysgns.driver.starting import start_model
 from raysgns.errors import InputError, TrainingError
-from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
 from raysgns.storage.snapshot import Snapshot
@@ -72,10 +71,10 @@ class Loop:
 
     def _attempt(self, started: float) -> None:
         ledger = self._ledger
-        batches = self.input.batches(ledger.position.batch)
+        batches = read_batches(self.input, self.runtime, ledger.position.batch)
         with self.interrupts.allowed():
             batch = next(batches, None)
-            self._model = start_model(self.runtime, ledger, self.input.sources or (batch.sources if batch else ()))
+            self._model = start_model(self.runtime, ledger, self.input.sources or (batch and batch.sources) or ())
         ledger.add_seconds("start", time.perf_counter() - started)
         planner = Planner(self._settings, self.input, self.validation, ledger)
         admission = Admission(planner, self._dispatcher, self._model, ledger)
@@ -159,7 +158,7 @@ class Loop:
         if not report.tokens_read:
             raise InputError(f"The input has no tokens: its {report.rows_read:,} rows are all null or empty.")
         if not report.tokens_trained:
-            highest = self._model.catalogue.ask(Catalogue.highest_count)
+            highest = self._model.sizes().highest_count
             raise InputError(
                 f"No key occurs min_count={settings.min_count} times: the highest count is {highest}. "
                 "Lower min_count, or add text."

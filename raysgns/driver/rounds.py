@@ -41,13 +41,16 @@ class Rounds:
         tokens = sum(map(len, ranges))
         rates = self._rate(start, report.tokens_trained), self._rate(stop, report.tokens_trained + tokens)
 
-        results = self.dispatcher.run(Worker.train, self._jobs(ranges, rates))
+        jobs = self._jobs(ranges, rates)
+        results, trained_at = self.dispatcher.run(Worker.train, jobs), time.perf_counter()
         # A block that is one key over and over says nothing of how the other rows curve.
         curvature = max(results, key=lambda result: result.keys * bool(result.curvature)).curvature if results else None
         server_seconds = max(self._hosts.ask_servers(Server.merge, report.rounds, curvature or {}, sum(rates) / 2))
 
         seconds, bytes_moved = time.perf_counter() - started, sum(result.bytes_moved for result in results)
         kernel_seconds = max((result.kernel_seconds for result in results), default=0)
+        uses = _uses(results, self.dispatcher.workers_at_work(jobs), trained_at - started, seconds)
+        report.round_seconds = {use: report.round_seconds.get(use, 0) + spent for use, spent in uses.items()}
         ledger.end_round(stop, tokens)
         ledger.add_seconds("train", seconds)
         ledger.add(bytes_moved=bytes_moved, server_seconds=server_seconds, kernel_seconds=kernel_seconds)
@@ -61,7 +64,7 @@ class Rounds:
                 learning_rate=rates[0],
             )
             report.curve.append(point)
-            self.runtime.publish(Metrics(point.tokens_per_second, loss, seconds, bytes_moved))
+            self.runtime.publish(Metrics(point.tokens_per_second, loss, seconds, bytes_moved, uses))
         if stop == 1 and (settings.holdout or settings.validation):
             self._evaluate()
         report.thin()
@@ -108,6 +111,17 @@ class Rounds:
             results = self.dispatcher.run(Worker.evaluate, jobs)
         if (loss := _mean_loss(results)) is not None:
             self.ledger.add_held_out(loss)
+
+
+def _uses(results: Sequence[BlockResult], workers: int, last_block_ended: float, seconds: float) -> dict[str, float]:
+    """Where a round's seconds went, for the mean worker."""
+    in_blocks = {
+        "training": sum(result.kernel_seconds for result in results) / max(workers, 1),
+        "packing": sum(result.packing_seconds for result in results) / max(workers, 1),
+        "waiting_for_rows": sum(result.waiting_seconds for result in results) / max(workers, 1),
+    }
+    idle = max(last_block_ended - sum(in_blocks.values()), 0)
+    return in_blocks | {"waiting_for_workers": idle, "merging": seconds - last_block_ended}
 
 
 def _mean_loss(results: Sequence[BlockResult]) -> float | None:

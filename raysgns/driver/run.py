@@ -2,8 +2,9 @@
 
 import datetime
 import logging
+import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -11,7 +12,8 @@ from typing import Any, Literal
 from raysgns.config import MACHINE_OPTIONS, NEVER_STORED, ONE_RUN_OPTIONS, Config
 from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
-from raysgns.corpus.inputs import FileInput, Input, MemoryInput, as_paths
+from raysgns.corpus.frames import is_ray_dataset
+from raysgns.corpus.inputs import FileInput, Input, MemoryInput, SourceInput, as_paths
 from raysgns.corpus.source import Source, common_type
 from raysgns.driver.batches import new_files, record_files, recorded_files
 from raysgns.driver.editing import edit
@@ -20,7 +22,7 @@ from raysgns.driver.loop import Loop
 from raysgns.driver.progress import Observers
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.locations import Location, StorageOptions, without_credentials
-from raysgns.protocol.runtime import OpenRuntime
+from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.settings import has_documents, with_defaults
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Checkpoint, Manifest, Run, arrow_type, read_manifest
@@ -40,6 +42,7 @@ class Caller:
 
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
+    open_dataset: Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
     observers: Observers
 
 
@@ -99,7 +102,7 @@ def edit_model(
         base = _open_base(folder)
         _note_discarded(writer)
         machine = {"use_ray": False, "num_workers": 1, "threads": 1, "num_servers": base.version.parts}
-        with open_runtime(with_defaults(Config(**base.state().settled | machine), True)) as runtime:
+        with open_runtime(with_defaults(Config(**base.state().settled | machine), True), Demand()) as runtime:
             edit(runtime, writer, base, _new_report(kind), keys, documents)
 
 
@@ -178,6 +181,8 @@ def _start(writer: Writer, base: Snapshot | None, data: Any, given: Config, call
     opened: Input
     if paths := as_paths(data):
         opened = new_files(list_files(paths, config.storage_options, writer.folder), History(base), config, report)
+    elif is_ray_dataset(data):
+        opened = SourceInput(caller.open_dataset(data, config), config)
     else:
         opened = MemoryInput(data, config)
     if base and not opened.sources and not (config.incremental and not paths):
@@ -212,7 +217,8 @@ def _finish(
     try:
         with interrupts.installed(), ExitStack() as stack:
             with interrupts.allowed():
-                runtime = stack.enter_context(caller.open_runtime(config))
+                demand = Demand(_most_rows(opened, base, config), opened.sources)
+                runtime = stack.enter_context(caller.open_runtime(config, demand))
             _announce(runtime.settings)
             if new_run:
                 _note_discarded(writer)
@@ -229,6 +235,13 @@ def _finish(
             with suppress(ModelError):
                 writer.commit(writer.manifest.model, None)
         raise
+
+
+def _most_rows(opened: Input, base: Snapshot | None, config: Config) -> float:
+    """A generous bound, from before anything is counted: a token takes at least four units of weight."""
+    tokens = sum(source.weight for source in opened.sources) / 4 if opened.sources else math.inf
+    keys = min(math.inf if config.initial_vectors else tokens / config.min_count, config.max_vocab_size or math.inf)
+    return 2 * keys + (tokens / 2 if has_documents(config) else 0) + (sum(base.version.rows.values()) if base else 0)
 
 
 def _announce(config: Config) -> None:

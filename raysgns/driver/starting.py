@@ -1,7 +1,7 @@
 """Filling the servers before the first batch: with nothing, with published vectors, or with a stored model."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from raysgns.arrays import derive_seed
 from raysgns.corpus.columns import INTEGER, STRING
@@ -10,14 +10,14 @@ from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
 from raysgns.locations import Location
 from raysgns.model.published import read_published
-from raysgns.protocol.actors import Catalogue, Server
+from raysgns.protocol.actors import Catalogue, Reader, Server
+from raysgns.protocol.client import Ref, gather
+from raysgns.protocol.messages import Published
 from raysgns.protocol.runtime import Runtime
 from raysgns.settings import Settings, has_documents
 
 log = logging.getLogger("raysgns")
 
-# AdaGrad's sum for a published vector. At its first value, the first few windows would overwrite the vector.
-_PUBLISHED_EXPERIENCE = 5_000.0
 _VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "ns_exponent", "unigram_table_size")
 
 
@@ -35,25 +35,40 @@ def start_model(runtime: Runtime, ledger: Ledger, sources: Sequence[Source]) -> 
     if not ledger.is_resumed:
         before = ledger.snapshot.state().settled
         if any(before[name] != getattr(settings, name) for name in _VOCABULARY_OPTIONS):
-            model.catalogue.ask(Catalogue.reconsider)
+            model.hosts.ask_catalogues(Catalogue.reconsider)
         if settings.decay < 1:
-            model.catalogue.ask(Catalogue.decay, settings.decay, derive_seed(settings.seed, ledger.run_number))
-            model.ask_servers(Server.decay, settings.decay)
+            model.hosts.ask_catalogues(Catalogue.decay, settings.decay, derive_seed(settings.seed, ledger.run_number))
+            model.hosts.ask_servers(Server.decay, settings.decay)
         if settings.freeze:
-            model.ask_servers(Server.freeze, settings.make_objective().tables)
+            model.hosts.ask_servers(Server.freeze, settings.make_objective().tables)
         ledger.set_landmarks(model)
     return model
 
 
+def _published_shares(
+    published: Location, model: LiveModel, settings: Settings
+) -> Iterator[tuple[int, Sequence[Ref[Published]]]]:
+    """Piece by piece: the number of vectors, and what each catalogue gets."""
+    if not published.is_shared:  # it may be on this machine alone
+        for keys, vectors in read_published(published, model.key_type, settings.vector_size):
+            yield len(keys), [Ref(Published(keys, vectors))] * len(model.hosts.catalogues)
+        return
+    model.hosts.reader.ask(Reader.open_published, published, model.key_type)
+    while (piece := model.hosts.reader.ask(Reader.next_published))[0]:
+        yield piece[:2]
+    for warning in piece[2]:
+        log.warning("%s", warning)
+
+
 def _adopt(published: Location, model: LiveModel, ledger: Ledger, settings: Settings) -> None:
     repeats = 0
-    for keys, vectors in read_published(published, model.key_type, settings.vector_size):
-        changes, taken = model.catalogue.ask(Catalogue.adopt_keys, keys)
-        model.apply(changes)
-        model.ask_servers(Server.seed_words, changes.started, vectors[taken], _PUBLISHED_EXPERIENCE)
-        ledger.add(keys_added=len(taken))
-        repeats += len(keys) - len(taken)
+    for count, shares in _published_shares(published, model, settings):
+        dealt = zip(model.hosts.catalogues, shares, strict=True)
+        growths = gather(catalogue.submit(Catalogue.adopt_keys, share) for catalogue, share in dealt)
+        taken = model.grow([growth for parts in growths for growth in parts]).started
+        ledger.add(keys_added=taken)
+        repeats += count - taken
     if repeats:
         log.warning("%s repeats %d of its keys. The first vector of each is used.", published, repeats)
     if settings.freeze:
-        model.ask_servers(Server.freeze, ("words",))  # the file has no context rows, so those must train
+        model.hosts.ask_servers(Server.freeze, ("words",))  # the file has no context rows, so those must train

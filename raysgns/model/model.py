@@ -157,11 +157,17 @@ class Model:
             return StoredRows([snapshot.array(part_name(table, part)) for part in range(snapshot.version.parts)], rows)
 
         if name == "documents":
-            listed = snapshot.table("documents.parquet", ["key", "count"])
-            rows = np.flatnonzero(_integers(listed["count"]))
+            listed = snapshot.listing("documents.parquet", ["key", "count", "row", "position"])
+            rows = np.flatnonzero(_integers(listed["count"]))  # in format 1, where a line's number is its row
             listed = listed.filter(pc.greater(listed["count"], 0))
+            if "row" in listed.column_names:
+                if (np.diff(_integers(listed["position"])) < 0).any():
+                    listed = listed.sort_by("position")
+                rows = _integers(listed["row"])
         else:
-            listed = snapshot.table("keys.parquet", ["key", "count", "row"])
+            listed = snapshot.listing("keys.parquet", ["key", "count", "row"])
+            if len(snapshot.version.catalogue) > 1:
+                listed = listed.sort_by([("count", "descending"), ("row", "ascending")])
             rows = _integers(listed["row"])
         stored = SummedRows(read("words"), read("context")) if name == "sum" else read(name)
         return KeyedVectors(listed["key"].combine_chunks(), _integers(listed["count"]), stored)

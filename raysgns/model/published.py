@@ -5,7 +5,7 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 import numpy as np
@@ -29,10 +29,12 @@ Record = tuple[str, bytes, Array]
 log = logging.getLogger("raysgns")
 
 
-def read_published(location: Location, key_type: pa.DataType, vector_size: int) -> Iterator[tuple[pa.Array, Array]]:
+def read_published(
+    location: Location, key_type: pa.DataType, vector_size: int, warn: Callable[[str], None] = log.warning
+) -> Iterator[tuple[pa.Array, Array]]:
     """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression."""
     with decompressed(location) as file:
-        records = _Reader(file, str(location), vector_size).records()
+        records = _Reader(file, str(location), vector_size, warn).records()
         while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
             yield _checked(piece, key_type, str(location))
 
@@ -58,8 +60,8 @@ def _shown(field: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self, file: IO[bytes], name: str, vector_size: int) -> None:
-        self._file, self._name, self._size = file, name, vector_size
+    def __init__(self, file: IO[bytes], name: str, vector_size: int, warn: Callable[[str], None]) -> None:
+        self._file, self._name, self._size, self._warn = file, name, vector_size, warn
 
     def records(self) -> Iterator[Record]:
         lines = enumerate(self._file, 1)
@@ -103,7 +105,7 @@ class _Reader:
             where = f"line {number}"
             yield where, *self._parse(line, where)
             if not line[-1:].isspace():
-                log.warning("%s ends with no line break. If it is cut off, its last number is wrong.", self._name)
+                self._warn(f"{self._name} ends with no line break. If it is cut off, its last number is wrong.")
 
     def _parse(self, line: bytes, where: str) -> tuple[bytes, Array]:
         if b"\0" in line:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.corpus.source import Source
+from raysgns.locations import Location
 from raysgns.protocol import messages
-from raysgns.protocol.client import Arguments, Client, Parcel, Result
-from raysgns.protocol.messages import Assignment, Block, BlockResult, DocumentTally, RowChanges, ShardReport
+from raysgns.protocol.client import Arguments, Client, Ref, Result, gather
+from raysgns.protocol.messages import Assignment, Block, BlockResult, DocumentTally, Growth, RowChanges, ShardReport
 
 if TYPE_CHECKING:  # only workers and servers open these, and both import Numba
     from raysgns.objectives.base import Tables
@@ -23,16 +25,18 @@ class Worker(Protocol):
     def connect(self, hosts: ModelHosts) -> None:
         """Follows the model to new servers."""
 
-    def read(self, assignment: Assignment) -> Parcel[ShardReport, Tally]:
-        """Reads a shard, and counts its keys for the catalogue."""
+    def read(self, assignment: Assignment) -> ShardReport: ...
 
-    def bind(self, assignment: Assignment) -> Parcel[ShardReport, DocumentTally]:
-        """Looks up the rows of a shard's keys, and lists its documents for the catalogue."""
+    def count(self, assignment: Assignment) -> None:
+        """Gives the catalogues the counts of a shard's keys."""
 
-    def train(self, assignment: Assignment, block: Block) -> Parcel[BlockResult, None]:
+    def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
+        """Looks up the rows of a shard's keys. If the batch is new, it gives the catalogues its documents."""
+
+    def train(self, assignment: Assignment, block: Block) -> BlockResult:
         """It ends when the servers have taken all of the block's pushes."""
 
-    def evaluate(self, assignment: Assignment) -> Parcel[BlockResult, None]:
+    def evaluate(self, assignment: Assignment) -> BlockResult:
         """The loss on the shard's held-out rows: the same windows and negatives every time, at a rate of 0."""
 
 
@@ -43,10 +47,8 @@ class Server(Protocol):
 
     def resize(self, row_counts: Mapping[str, int]) -> None: ...
 
-    def apply(self, tables: tuple[str, ...], changes: RowChanges) -> None: ...
-
-    def seed_words(self, rows: Array, vectors: Array, experience: float) -> None:
-        """Sets word rows to published vectors, as if they had been trained by that much."""
+    def apply(self, tables: tuple[str, ...], changes: Sequence[Ref[RowChanges]]) -> None:
+        """Takes what each catalogue has handed over for this server."""
 
     def freeze(self, tables: tuple[str, ...]) -> None: ...
 
@@ -71,60 +73,104 @@ class Server(Protocol):
 
 
 class Catalogue(Protocol):
-    """It knows which keys and documents have rows, and keeps the counts and the unigram table."""
+    """It holds some parts of the catalogue: which keys and documents have rows, their counts, and unigram tables.
+
+    It ignores keys and ids that belong to other parts. A list that it returns has an item for each
+    part that it holds, and a list that it takes has one for every part. Each method that returns
+    growth must be followed by `hand_over`.
+    """
 
     def ping(self) -> None: ...
 
     def start(self, key_type: pa.DataType, id_type: pa.DataType | None) -> None: ...
 
-    def load(self, vocabulary: messages.VocabularyState, documents: pa.Table | None) -> None: ...
+    def load(self, stored: messages.StoredPart, number: int, parts: int) -> None:
+        """Takes its share of a part of a catalogue that was stored in so many parts. They come in order."""
 
-    def state(self) -> tuple[messages.VocabularyState, pa.Table]: ...
+    def state(self, part: int) -> messages.StoredPart: ...
 
-    def sizes(self) -> messages.Sizes: ...
+    def sizes(self) -> list[messages.Sizes]: ...
 
-    def highest_count(self) -> int: ...
+    def weights(self) -> list[messages.Weight]: ...
 
-    def count_keys(self, tally: Tally) -> None: ...
+    def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
+        """A shard that comes again, or after a later batch has begun, is ignored."""
 
-    def admit_keys(self, seed: int) -> RowChanges:
-        """Ends a batch's counting: gives rows to the keys that now earn one, and updates the unigram table."""
+    def rivals(self) -> list[messages.Rivals]: ...
 
-    def adopt_keys(self, keys: pa.Array) -> tuple[RowChanges, Array]:
-        """Gives rows to keys whatever their counts. Also returns which of `keys` those were: the first of equals."""
+    def admit_keys(self, seed: int, rooms: Sequence[int] | None) -> list[Growth]:
+        """Ends a batch's counting: gives rows to the keys that now earn one, and updates the unigram tables.
 
-    def count_documents(self, tally: DocumentTally) -> None: ...
+        With `rooms`, each part keeps rows for no more keys than that.
+        """
 
-    def admit_documents(self) -> tuple[RowChanges, int, int]:
-        """Gives rows to the counted documents. Also returns how many repeat an id, and how many have a removed one."""
+    def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
+        """Gives rows to keys whatever their counts. The first of equal keys gives the vector."""
 
-    def remove(self, keys: pa.Array, ids: pa.Array) -> tuple[RowChanges, RowChanges]:
-        """Takes keys and documents out, and keeps them out until they are restored."""
+    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None: ...
 
-    def restore(self, keys: pa.Array, ids: pa.Array) -> int:
+    def admit_documents(self) -> list[Growth]: ...
+
+    def remove_keys(self, keys: pa.Array) -> list[Growth]:
+        """Takes them out, and keeps them out until they are restored."""
+
+    def remove_documents(self, ids: pa.Array) -> list[Growth]: ...
+
+    def hand_over(self, first_rows: Sequence[int], row_count: int) -> list[Ref[RowChanges]]:
+        """Gives each part the rows that it needs, from its first one on. Returns the changes for each server."""
+
+    def restore(self, keys: pa.Array, ids: pa.Array) -> list[int]:
         """Lets removed keys and documents be counted again, from zero. Returns how many there were."""
 
     def decay(self, factor: float, seed: int) -> None: ...
 
     def reconsider(self) -> None:
-        """Follows changed options: every key is a candidate again, and the unigram table is rebuilt."""
+        """Follows changed options: every key is a candidate again, and the unigram tables are rebuilt."""
 
-    def lexicon(self, keys: pa.Array | None, limit: int | None) -> messages.Lexicon:
+    def lexicon(self, keys: pa.Array | None, limit: int | None) -> list[messages.Lexicon]:
         """Those of `keys` that have rows, or with None all that do; at most the `limit` most frequent."""
 
     def document_rows(self, ids: pa.Array) -> Array:
         """Each id's row, or -1 if it has no vector."""
 
-    def draw_negatives(self, count: int, seed: int) -> Array:
-        """Rows from the unigram table."""
+    def draw_negatives(self, counts: Sequence[int], seed: int) -> Array:
+        """So many rows from each part's unigram table."""
+
+
+class Reader(Protocol):
+    """It reads input that has to be read in order, so that the driver need not."""
+
+    def open_stream(self, sources: Sequence[Source], start: int) -> bool:
+        """Gets ready to read mini-batches from number `start` on. False if it cannot see the sources."""
+
+    def advance(self) -> tuple[bool, tuple[float, float] | None]:
+        """Reads the next mini-batch. Returns whether there was one, and its progress."""
+
+    def deal(self, seed: int) -> list[messages.Hand]:
+        """The last mini-batch, for each shard."""
+
+    def open_published(self, location: Location, key_type: pa.DataType) -> None: ...
+
+    def next_published(self) -> tuple[int, list[Ref[messages.Published]], list[str]]:
+        """The number of vectors read, which is 0 at the end; each catalogue's share of them; and any warnings."""
 
 
 class ModelHosts(NamedTuple):
     """The actors that hold a model. They are started, lost and replaced together."""
 
-    catalogue: Client[Catalogue]
+    catalogues: Sequence[Client[Catalogue]]
     servers: Sequence[Client[Server]]
+    reader: Client[Reader]  # in the first catalogue's process
 
     def ask_servers(self, method: Callable[[Server, *Arguments], Result], *arguments: *Arguments) -> list[Result]:
         """Runs a method on all the servers at once."""
-        return [reply.result() for reply in [server.submit(method, *arguments) for server in self.servers]]
+        return gather(server.submit(method, *arguments) for server in self.servers)
+
+    def ask_catalogues(self, method: Callable[[Catalogue, *Arguments], Result], *arguments: *Arguments) -> list[Result]:
+        return gather(catalogue.submit(method, *arguments) for catalogue in self.catalogues)
+
+    def ask_parts(
+        self, method: Callable[[Catalogue, *Arguments], list[Result]], *arguments: *Arguments
+    ) -> list[Result]:
+        """The answers of all parts of the catalogue, in their order."""
+        return [answer for answers in self.ask_catalogues(method, *arguments) for answer in answers]

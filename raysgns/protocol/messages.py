@@ -1,6 +1,7 @@
 """What passes between the processes. The driver can receive any of it without importing Numba."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +9,28 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.corpus.source import Span, Split
+from raysgns.corpus.plan import cut, deal
+from raysgns.corpus.source import Source, Span, Split
+from raysgns.protocol.client import MakeRef, Ref
+
+
+class Hand(NamedTuple):
+    """What a shard is dealt of a batch. Its splits may hold the rows themselves."""
+
+    splits: Ref[list[Split]]
+    weight: float
+
+
+def deal_hands(sources: Sequence[Source], workers: int, seed: int, make_ref: MakeRef = Ref) -> list[Hand]:
+    shards = deal(cut(sources, workers), workers, seed)
+    return [Hand(make_ref(splits), sum(split.weight for split in splits)) for splits in shards]
+
+
+class Weight(NamedTuple):
+    """Sums over the keys that have rows in one part of the catalogue."""
+
+    tokens: int
+    z: float  # of count^exponent
 
 
 @dataclass(frozen=True)
@@ -17,11 +39,12 @@ class ShardPlan:
 
     key_type: pa.DataType
     id_type: pa.DataType | None  # None if documents get no vectors
-    splits: list[Split]
+    hand: Hand
     validation: list[Split]
-    # These two are settled after every shard's `splits` have been read.
+    # The rest is settled after every shard's hand has been read and counted.
     replayed: list[Split] = field(default_factory=list)
     origins: dict[tuple[int, int], int] = field(default_factory=dict)
+    weights: Sequence[Weight] = ()
 
 
 class Assignment(NamedTuple):
@@ -112,6 +135,10 @@ class DocumentTally:
     tokens: Array
     positions: Array  # among all the rows that the model has read
 
+    def take(self, places: Array | slice) -> "DocumentTally":
+        ids = self.ids[places] if isinstance(places, slice) else self.ids.take(places)
+        return DocumentTally(ids, self.tokens[places], self.positions[places])
+
 
 @dataclass(frozen=True)
 class Lexicon:
@@ -119,8 +146,17 @@ class Lexicon:
 
     keys: pa.Array
     rows: Array
-    keep: Array  # see keep_thresholds
-    chances: Array  # float32: of being drawn as a negative
+    counts: Array
+
+    @classmethod
+    def merged(cls, parts: Sequence["Lexicon"], limit: int | None = None) -> "Lexicon":
+        """The order is that of one catalogue with all the keys, if `parts` are in their order."""
+        if len(parts) == 1:
+            return parts[0]
+        counts = np.concatenate([part.counts for part in parts])
+        order = np.argsort(-counts, kind="stable")[:limit]
+        keys = pa.concat_arrays([part.keys for part in parts]).take(order)
+        return cls(keys, np.concatenate([part.rows for part in parts])[order], counts[order])
 
 
 @dataclass(frozen=True)
@@ -131,20 +167,45 @@ class RowChanges:
     hashes: Array  # of the started rows' keys, to seed them with
     freed: Array
     row_count: int
+    vectors: Array | None = None  # published ones, for the started rows
+
+
+class Growth(NamedTuple):
+    """What one part of the catalogue has changed."""
+
+    rows: int  # that it needs besides those that it has
+    started: int
+    freed: int
+    repeated: int = 0  # documents that continue an id
+    removed: int = 0  # documents whose id is kept out
+
+
+class Rivals(NamedTuple):
+    """How many keys of one part, with a row or waiting for one, have each count."""
+
+    counts: Array
+    keys: Array
+    are_waiting: Array
+
+
+class Published(NamedTuple):
+    keys: pa.Array
+    vectors: Array
 
 
 @dataclass(frozen=True)
-class VocabularyState:
-    live: pa.Table  # key, count, row, residual; most frequent first
-    pending: pa.Table  # key, count, residual
-    removed: pa.Table  # key
-    unigram: Array
+class StoredPart:
+    """One part of the catalogue, as docs/format.md describes it."""
+
+    tables: dict[str, pa.Table]  # keys, pending, removed and documents
+    rows: Array  # of the key tables, ascending: those that this part gives out
+    unigram: Array  # places in `rows`
     z: float
     error: int
-    row_count: int
 
 
 class Sizes(NamedTuple):
     keys: int
     documents: int
     count_error: int
+    highest_count: int

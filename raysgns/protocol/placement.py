@@ -18,6 +18,11 @@ def held_by(rows: Array, server: int, servers: int) -> tuple[Array, Array]:
     return places, rows[places] // servers
 
 
+def overlapping(part: int, parts: int, other_parts: int) -> range:
+    """Those parts of a catalogue that is cut another way which share some hashes with this one."""
+    return range(part * other_parts // parts, -(-(part + 1) * other_parts // parts))
+
+
 def private_slots(threads: int) -> int:
     """The slots at the start of a key table that are kept for the threads' copies of hot rows."""
     return HOT_ROWS * threads if threads > 1 else 0

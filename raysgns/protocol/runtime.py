@@ -1,13 +1,21 @@
 """What the driver asks of whatever runs the actors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from raysgns.config import Config
+from raysgns.corpus.source import Source
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, Reply
 from raysgns.settings import Settings
+
+
+class Demand(NamedTuple):
+    """What a run will ask of the machines, as far as that is known before it starts."""
+
+    most_rows: float = 0  # of all tables. It may be infinite.
+    sources: Sequence[Source] = ()
 
 
 class Metrics(NamedTuple):
@@ -15,6 +23,7 @@ class Metrics(NamedTuple):
     loss: float
     round_seconds: float
     bytes_moved: int
+    seconds_by_use: Mapping[str, float]
 
 
 class Runtime(Protocol):
@@ -27,11 +36,11 @@ class Runtime(Protocol):
     def dismiss(self, worker: Client[Worker]) -> None:
         """Ends a worker that can no longer be relied on. It is replaced like a lost one."""
 
-    def wait(self, replies: Sequence[Reply[Any, Any]], seconds: float) -> Sequence[Reply[Any, Any]]:
+    def wait(self, replies: Sequence[Reply[Any]], seconds: float) -> Sequence[Reply[Any]]:
         """Those that have come, as soon as there is one or the time is up."""
 
     def restart_hosts(self) -> None:
-        """Replaces the catalogue and every server by empty ones, and connects the workers to those."""
+        """Replaces every catalogue and server by empty ones, and connects the workers to those."""
 
     def server_memory(self) -> int:
         """The bytes that each server may use."""
@@ -39,4 +48,4 @@ class Runtime(Protocol):
     def publish(self, metrics: Metrics) -> None: ...
 
 
-OpenRuntime = Callable[[Config], AbstractContextManager[Runtime]]
+OpenRuntime = Callable[[Config, Demand], AbstractContextManager[Runtime]]

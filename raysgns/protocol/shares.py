@@ -5,19 +5,22 @@ local folder may exist on the driver's machine alone, so then they run there, an
 in pieces. Either way no process holds more than its own share.
 """
 
+import functools
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.client import Client
-from raysgns.protocol.messages import VocabularyState
-from raysgns.protocol.placement import held_by, share_size
+from raysgns.protocol.messages import StoredPart
+from raysgns.protocol.placement import held_by, overlapping, share_size
 from raysgns.settings import Settings
-from raysgns.storage.snapshot import PIECE_BYTES, Snapshot, part_name, write_array, write_table
+from raysgns.storage.manifest import PartFigures
+from raysgns.storage.snapshot import PIECE_BYTES, Snapshot, catalogue_name, part_name, write_array, write_table
 
 _CONTENTS = {"vectors": np.float32, "sums": np.float64, "frozen": np.bool_}
 
@@ -63,24 +66,39 @@ def read_rows(server: Client[Server], number: int, settings: Settings, snapshot:
 
 
 def write_catalogue(
-    catalogue: Client[Catalogue], folder: Location, has_documents: bool
-) -> tuple[dict[str, int], float]:
-    """Returns the sizes of the files, and the unigram table's z."""
-    state, documents = catalogue.ask(Catalogue.state)
-    tables = {"keys": state.live, "pending": state.pending, "removed": state.removed}
-    if has_documents:
-        tables["documents"] = documents
-    with explaining(ModelError, f"write to {folder}"):
-        sizes = {f"{name}.parquet": write_table(folder / f"{name}.parquet", table) for name, table in tables.items()}
-        sizes["unigram.npy"] = write_array(folder / "unigram.npy", state.unigram.shape, np.int32, [state.unigram])
-    return sizes, state.z
+    catalogue: Client[Catalogue], held: range, parts: int, folder: Location, has_documents: bool
+) -> tuple[dict[str, int], list[PartFigures]]:
+    """Returns the sizes of the files, and what the manifest says of each part."""
+    sizes, figures = {}, []
+    for part in held:
+        stored = catalogue.ask(Catalogue.state, part)
+        arrays = {"unigram.npy": stored.unigram} | ({"rows.npy": stored.rows} if parts > 1 else {})
+        with explaining(ModelError, f"write to {folder}"):
+            for kind in _listings(has_documents):
+                name = catalogue_name(f"{kind}.parquet", part, parts)
+                sizes[name] = write_table(folder / name, stored.tables[kind])
+            for kind, array in arrays.items():
+                name = catalogue_name(kind, part, parts)
+                sizes[name] = write_array(folder / name, array.shape, np.int32, [array])
+        figures.append(PartFigures(unigram_z=stored.z, count_error=stored.error))
+    return sizes, figures
 
 
-def read_catalogue(catalogue: Client[Catalogue], snapshot: Snapshot) -> None:
-    version = snapshot.version
-    live, pending, removed = (snapshot.table(f"{name}.parquet") for name in ("keys", "pending", "removed"))
-    unigram = np.asarray(snapshot.array("unigram.npy"))
-    state = VocabularyState(
-        live, pending, removed, unigram, version.unigram_z, version.count_error, version.rows["words"]
-    )
-    catalogue.ask(Catalogue.load, state, snapshot.table("documents.parquet") if version.id_type else None)
+def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapshot: Snapshot) -> None:
+    """The model may have been stored in another number of parts."""
+    version, stored_parts = snapshot.version, len(snapshot.version.catalogue)
+    for number in sorted({number for part in held for number in overlapping(part, parts, stored_parts)}):
+        named = functools.partial(catalogue_name, part=number, parts=stored_parts)
+        tables = {kind: snapshot.table(named(f"{kind}.parquet")) for kind in _listings(version.id_type is not None)}
+        if "documents" in tables and "row" not in tables["documents"].column_names:  # format 1
+            lines = np.arange(len(tables["documents"]))
+            placed = tables["documents"].append_column("row", pa.array(lines, pa.int32()))
+            tables["documents"] = placed.append_column("position", pa.array(lines - len(lines)))
+        rows = snapshot.array(named("rows.npy")) if stored_parts > 1 else np.arange(version.rows["words"])
+        unigram, figures = np.asarray(snapshot.array(named("unigram.npy"))), version.catalogue[number]
+        stored = StoredPart(tables, np.array(rows, np.int32), unigram, figures.unigram_z, figures.count_error)
+        catalogue.ask(Catalogue.load, stored, number, stored_parts)
+
+
+def _listings(has_documents: bool) -> list[str]:
+    return ["keys", "pending", "removed"] + ["documents"] * has_documents

@@ -6,8 +6,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from raysgns.config import Config
+from raysgns.corpus.source import Source
 from raysgns.parallel import map_on_threads, usable_cpus
-from raysgns.protocol.runtime import Runtime
+from raysgns.protocol.runtime import Demand, Runtime
 from raysgns.runtime.need import needs_ray
 from raysgns.runtime.warming import compiling_ahead
 
@@ -16,20 +17,26 @@ from raysgns.runtime.warming import compiling_ahead
 os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 
-def open_runtime(config: Config) -> AbstractContextManager[Runtime]:
+def open_runtime(config: Config, demand: Demand) -> AbstractContextManager[Runtime]:
     if config.use_ray:
         from raysgns.runtime.cluster import ray_runtime
 
-        return ray_runtime(config)
+        return ray_runtime(config, demand)
     from raysgns.runtime.local import LocalRuntime
 
     return nullcontext(LocalRuntime(config))
 
 
 @contextmanager
-def open_for_training(config: Config) -> Iterator[Runtime]:
-    with compiling_ahead(config), open_runtime(config) as runtime:
+def open_for_training(config: Config, demand: Demand) -> Iterator[Runtime]:
+    with compiling_ahead(config), open_runtime(config, demand) as runtime:
         yield runtime
+
+
+def open_dataset(dataset: Any, config: Config) -> list[Source]:
+    from raysgns.runtime.datasets import block_sources
+
+    return block_sources(dataset, config)
 
 
 def map_in_order(function: Callable[..., Any], items: Iterable[Any], config: Config) -> Iterator[tuple[Any, Any]]:

@@ -7,25 +7,27 @@ import pyarrow as pa
 import ray
 
 from raysgns.protocol.actors import ModelHosts
-from raysgns.runtime.clients import Role, serve
+from raysgns.runtime.clients import RayRef, Role, serve
 from raysgns.settings import Settings
 
 
 class _Process:
     """Kernels are imported here and never sent: a pickled Numba function loses its cache."""
 
-    def __init__(self, settings: Settings, number: int | None, has_catalogue: bool, hosts: ModelHosts | None) -> None:
+    def __init__(self, settings: Settings, server: int | None, catalogue: int | None, hosts: ModelHosts | None) -> None:
         from raysgns.vocab.index import KeyIndex
 
         self._roles: dict[Role, object] = {}
-        if number is not None:
+        if server is not None:
             from raysgns.server.server import RowServer
 
-            self._roles["server"] = RowServer(settings, number)
-        if has_catalogue:
+            self._roles["server"] = RowServer(settings, server)
+        if catalogue is not None:
             from raysgns.server.catalogue import KeyCatalogue
+            from raysgns.server.reader import InputReader
 
-            self._roles["catalogue"] = KeyCatalogue(settings)
+            self._roles["catalogue"] = KeyCatalogue(settings, catalogue, RayRef)
+            self._roles["reader"] = InputReader(settings, RayRef)
         if hosts is not None:
             from raysgns.worker.threads import load_kernels
             from raysgns.worker.worker import ShardWorker
@@ -36,26 +38,32 @@ class _Process:
         if hosts is not None:  # they load while the worker reads
             threading.Thread(target=load_kernels, args=(settings.make_objective(),), daemon=True).start()
 
-    def call(self, role: Role, method: str, payloads: int, *arguments: Any) -> Any:
-        return serve(self._roles[role], method, payloads, arguments)
+    def call(self, role: Role, method: str, *arguments: Any) -> Any:
+        return serve(self._roles[role], method, arguments)
 
     def node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
 
 
-@ray.remote
-class RaysgnsServer(_Process):
+class _Host(_Process):
+    @ray.method(concurrency_group="pulse")
+    def pulse(self) -> None:
+        """It has a thread of its own, so it answers during a long call, and falls silent only with the process."""
+
+
+@ray.remote(concurrency_groups={"pulse": 1})
+class RaysgnsServer(_Host):
     def __init__(self, settings: Settings, number: int, has_catalogue: bool) -> None:
-        super().__init__(settings, number, has_catalogue, None)
+        super().__init__(settings, number, number if has_catalogue else None, None)
 
 
-@ray.remote
-class RaysgnsCatalogue(_Process):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, None, True, None)
+@ray.remote(concurrency_groups={"pulse": 1})
+class RaysgnsCatalogue(_Host):
+    def __init__(self, settings: Settings, number: int) -> None:
+        super().__init__(settings, None, number, None)
 
 
 @ray.remote
 class RaysgnsWorker(_Process):
     def __init__(self, settings: Settings, hosts: ModelHosts) -> None:
-        super().__init__(settings, None, False, hosts)
+        super().__init__(settings, None, None, hosts)

@@ -3,11 +3,12 @@
 import logging
 import math
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import ray
 
-from raysgns.config import Config
+from raysgns.config import MOST_SERVERS, Config
 from raysgns.errors import TrainingError
 from raysgns.runtime.autoscaler import may_add_node
 from raysgns.settings import Settings
@@ -20,6 +21,10 @@ MARKET_LABEL = "ray.io/market-type"
 PATIENCE_SECONDS = 15.0
 NOTICE_SECONDS = 20.0
 _LOOK_SECONDS = 1.0
+# A smaller share of a model is not worth a server, which costs calls and is one more thing to lose.
+_LEAST_SERVER_BYTES = 16 << 20
+# A server needs this many times its rows' bytes, if a round moves all of them.
+_MEMORY_FACTOR = 4
 
 
 def live_nodes() -> list[dict[str, Any]]:
@@ -30,11 +35,22 @@ def _node_cpus() -> list[int]:
     return [cpus for node in live_nodes() if (cpus := int(node["Resources"].get("CPU", 0)))]
 
 
-def settle_workers(config: Config) -> Settings:
+def settle_machines(config: Config, most_rows: float) -> Settings:
     """One worker a node, and each node's CPUs shared among its workers; 1 and 1 when no node has any yet."""
     cpus = _node_cpus() or [1]
     workers = config.num_workers or len(cpus)
-    return Settings.of(config, workers, config.threads or max(1, min(cpus) // math.ceil(workers / len(cpus))))
+    threads = config.threads or max(1, min(cpus) // math.ceil(workers / len(cpus)))
+    lasting = [
+        node["Resources"].get("memory", 0) for node in live_nodes() if node["Labels"].get(MARKET_LABEL) != "spot"
+    ]
+    return Settings.of(config, workers, threads, default_servers(workers, 4 * config.vector_size * most_rows, lasting))
+
+
+def default_servers(workers: int, model_bytes: float, node_memories: Sequence[float]) -> int:
+    """With a server for each worker, no link is busier than another. Two on one node would share its link."""
+    for_links = min(workers, model_bytes / _LEAST_SERVER_BYTES)
+    for_memory = _MEMORY_FACTOR * model_bytes / max(min(node_memories, default=1), 1)
+    return max(1, math.ceil(min(max(for_links, for_memory), len(node_memories), MOST_SERVERS)))
 
 
 class _Wait:

@@ -8,9 +8,9 @@ import ray
 from ray import exceptions
 
 from raysgns.errors import RaysgnsError
-from raysgns.protocol.client import Actor, Client, PayloadLostError, Reply, ServerLostError, WorkerLostError, perform
+from raysgns.protocol.client import Actor, Client, Payload, Ref, Reply, ServerLostError, WorkerLostError, perform
 
-Role = Literal["worker", "server", "catalogue"]
+Role = Literal["worker", "server", "catalogue", "reader"]
 
 _LOSSES = (
     exceptions.RayActorError,
@@ -24,37 +24,52 @@ _LOSSES = (
 
 @dataclass(frozen=True)
 class _Failure:
-    """An expected error, as a result. Raised, Ray would print its traceback for each payload that nobody fetches."""
+    """An expected error, as a result. Raised, Ray would wrap it in a traceback."""
 
     error: Exception
 
 
-def serve(target: object, method: str, payloads: int, arguments: Sequence[Any]) -> Any:
+def serve(target: object, method: str, arguments: Sequence[Any]) -> Any:
     """An actor's side of a call."""
     try:
-        result, made = perform(target, method, arguments)
-    except (RaysgnsError, ServerLostError, PayloadLostError) as error:
-        result, made = _Failure(error), [None] * payloads
-    return (result, *made) if payloads else result
+        return perform(target, method, arguments)
+    except (RaysgnsError, ServerLostError) as error:
+        return _Failure(error)
 
 
-class RayReply(Reply[Any, Any]):
-    def __init__(self, client: "RayClient[Any]", references: Sequence[Any]) -> None:
-        self._client, self.reference, self.payloads = client, references[0], references[1:]
+class RayRef(Ref[Payload]):
+    """Put, and not returned: a small result would travel inside the reply, through the driver."""
+
+    def __init__(self, payload: Payload) -> None:
+        self._payload = ray.put(payload)
+
+    def fetch(self) -> Payload:
+        try:
+            return ray.get(self._payload)  # type: ignore[no-any-return]
+        except _LOSSES as error:  # only the actors that hold the model make these
+            raise ServerLostError(_reason(error)) from None
+
+
+class RayReply(Reply[Any]):
+    def __init__(self, client: "RayClient[Any]", reference: Any) -> None:
+        self._client, self.reference = client, reference
 
     def result(self) -> Any:
         try:
             value = ray.get(self.reference)
         except exceptions.RayTaskError as error:
             if isinstance(error.cause, _LOSSES):  # while it fetched its arguments
-                raise PayloadLostError(_reason(error.cause)) from None
+                raise self._loss(error.cause) from None
             raise
         except _LOSSES as error:
             self._client.is_lost = True
-            raise (WorkerLostError if self._client.role == "worker" else ServerLostError)(_reason(error)) from None
+            raise self._loss(error) from None
         if isinstance(value, _Failure):
             raise value.error
         return value
+
+    def _loss(self, error: BaseException) -> Exception:
+        return (WorkerLostError if self._client.role == "worker" else ServerLostError)(_reason(error))
 
 
 class RayClient(Client[Actor]):
@@ -63,14 +78,12 @@ class RayClient(Client[Actor]):
     def __init__(self, actor: Any, role: Role) -> None:
         self.actor, self.role, self.is_lost = actor, role, False
 
-    def send(self, method: str, arguments: Sequence[Any], payloads: int = 0) -> RayReply:
-        call = self.actor.call.options(num_returns=1 + payloads) if payloads else self.actor.call
-        references = call.remote(self.role, method, payloads, *arguments)
-        return RayReply(self, references if payloads else [references])
+    def send(self, method: str, arguments: Sequence[Any]) -> RayReply:
+        return RayReply(self, self.actor.call.remote(self.role, method, *arguments))
 
     def locate(self) -> RayReply:
         """Asks for the id of its node, which also shows whether it is up."""
-        return RayReply(self, [self.actor.node.remote()])
+        return RayReply(self, self.actor.node.remote())
 
 
 def _reason(error: BaseException) -> str:

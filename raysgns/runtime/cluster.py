@@ -1,5 +1,7 @@
 """Starting, watching and replacing a run's actors on Ray."""
 
+import logging
+import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,18 +9,22 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import ray
-from ray.util import metrics
 
 from raysgns.config import Config
 from raysgns.errors import TrainingError
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import WorkerLostError
-from raysgns.protocol.runtime import Metrics, Runtime
+from raysgns.protocol.runtime import Demand, Metrics, Runtime
 from raysgns.runtime.actors import RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker
-from raysgns.runtime.capacity import MARKET_LABEL, Capacity, live_nodes, settle_workers
+from raysgns.runtime.capacity import MARKET_LABEL, Capacity, live_nodes, settle_machines
 from raysgns.runtime.clients import RayClient, RayReply, Role
 from raysgns.runtime.connection import connected
+from raysgns.runtime.datasets import are_whole
+from raysgns.runtime.metrics import MetricsBoard
 from raysgns.runtime.shelter import sheltered
+from raysgns.runtime.watchdog import Watchdog
+
+log = logging.getLogger("raysgns")
 
 # A server takes no CPU, so that it fits beside a worker that takes them all, and on a head with
 # none. It asks for a little memory so that the autoscaler does not take its node for idle.
@@ -29,33 +35,25 @@ _SERVER_OPTIONS = {
     "scheduling_strategy": "SPREAD",
 }
 _MOST_FAILED_STARTS = 5
+_INPUT_LOOK_SECONDS = 2
 
 
 class RayRuntime(Runtime):
     """Asks for one actor a shard. Those that do not fit stay pending, which is what makes an autoscaler add nodes."""
 
-    def __init__(self, config: Config) -> None:
-        self.settings = settle_workers(config)
+    def __init__(self, config: Config, demand: Demand) -> None:
+        self.settings = settle_machines(config, demand.most_rows)
+        self._sources, self._input_seen = demand.sources, time.monotonic()
         self._name, self._started = f"raysgns-{uuid.uuid4().hex[:8]}", 0
         self._servers: list[RayClient[Any]] = []
-        self._holders: list[RayClient[Any]] = []  # the servers and the catalogue
+        self._holders: list[Any] = []  # the actors of the servers and the catalogues
+        self._watchdog: Watchdog | None = None
         self._workers: list[RayClient[Worker]] = []
         self._pending: dict[RayClient[Worker], RayReply] = {}
         self._roll_call: dict[RayClient[Worker], RayReply] = {}
         self._failed_starts, self._capacity = 0, Capacity(self.settings.threads)
         self._server_memory = 0
-        self._gauges = {
-            name: metrics.Gauge(f"raysgns_{name}", description, ("run",)).set_default_tags({"run": self._name})
-            for name, description in {
-                "tokens_per_second": "Tokens trained a second in the last round.",
-                "loss": "Mean loss in the last round.",
-                "round_seconds": "Length of the last round.",
-                "workers_alive": "Worker actors that are up.",
-            }.items()
-        }
-        self._bytes = metrics.Counter("raysgns_bytes_moved", "Bytes pulled and pushed.", ("run",)).set_default_tags(
-            {"run": self._name}
-        )
+        self._board = MetricsBoard(self._name)
 
     def workers(self) -> Sequence[RayClient[Worker]]:
         for client in self._answered(self._roll_call):
@@ -65,7 +63,8 @@ class RayRuntime(Runtime):
             self.dismiss(client)
         for client in self._answered(self._pending):
             self._welcome(client)
-        self._request_workers()
+        if self._input_is_whole():
+            self._request_workers()
         self._capacity.watch_workers(len(self._workers))
         return self._workers
 
@@ -78,24 +77,31 @@ class RayRuntime(Runtime):
 
     def wait(self, replies: Sequence[Any], seconds: float) -> Sequence[RayReply]:
         by_reference = {reply.reference: reply for reply in replies or self._pending.values()}
+        if not by_reference:
+            time.sleep(seconds)
+            return []
         ray.wait(list(by_reference), timeout=seconds, fetch_local=False)
         ended, _ = ray.wait(list(by_reference), num_returns=len(by_reference), timeout=0, fetch_local=False)
         return [by_reference[reference] for reference in ended] if replies else []
 
     def restart_hosts(self) -> None:
         """Actors are never restarted by Ray, so an empty server can never be mistaken for the one that died."""
-        for client in self._holders:
-            ray.kill(client.actor)
+        self._end_hosts()
         # On one machine a process of its own would add nothing but its start and its memory.
-        shares = len(live_nodes()) == 1
+        shares, numbers = len(live_nodes()) == 1, range(len(self.settings.parts_by_catalogue))
         self._servers = [
-            self._create(RaysgnsServer, "server", _SERVER_OPTIONS, number, shares and number == 0)
+            self._create(RaysgnsServer, "server", _SERVER_OPTIONS, number, shares and number in numbers)
             for number in range(self.settings.num_servers)
         ]
-        catalogue: RayClient[Any] = RayClient(self._servers[0].actor, "catalogue")
-        if not shares:
-            catalogue = self._create(RaysgnsCatalogue, "catalogue", _SERVER_OPTIONS)
-        self.hosts, self._holders = ModelHosts(catalogue, self._servers), [*self._servers, catalogue]
+        catalogues: list[RayClient[Any]] = [
+            RayClient(self._servers[number].actor, "catalogue")
+            if shares
+            else self._create(RaysgnsCatalogue, "catalogue", _SERVER_OPTIONS, number)
+            for number in numbers
+        ]
+        self.hosts = ModelHosts(catalogues, self._servers, RayClient(catalogues[0].actor, "reader"))
+        self._holders = [client.actor for client in (*self._servers, *(() if shares else catalogues))]
+        self._watchdog = Watchdog(self._holders)
         self._server_memory = 0
         for worker in (*self._workers, *self._pending):
             worker.submit(Worker.connect, self.hosts)
@@ -110,16 +116,33 @@ class RayRuntime(Runtime):
         return self._server_memory
 
     def publish(self, metrics: Metrics) -> None:
-        values = metrics._asdict() | {"workers_alive": len(self._workers)}
-        for name, gauge in self._gauges.items():
-            gauge.set(values[name])
-        if metrics.bytes_moved:  # a counter refuses zero
-            self._bytes.inc(metrics.bytes_moved)
+        self._board.publish(metrics, len(self._workers))
 
     def close(self) -> None:
-        for client in (*self._pending, *self._workers, *self._holders):
+        self._end_hosts()
+        for client in (*self._pending, *self._workers):
             ray.kill(client.actor)
-        self._gauges["workers_alive"].set(0)
+        self._board.close()
+
+    def _end_hosts(self) -> None:
+        if self._watchdog:
+            self._watchdog.stop()
+        for actor in self._holders:
+            ray.kill(actor)
+
+    def _input_is_whole(self) -> bool:
+        """Ray needs CPUs to compute a dataset's lost blocks again, so the workers make way until it has."""
+        if time.monotonic() - self._input_seen < _INPUT_LOOK_SECONDS:
+            return True
+        if are_whole(self._sources):
+            self._input_seen = time.monotonic()
+            return True
+        if self._workers or self._pending:
+            log.warning("Blocks of the Ray Dataset were lost. The workers stop while Ray computes them again.")
+        for client in (*self._pending, *self._workers):
+            ray.kill(client.actor)
+        self._workers, self._pending, self._roll_call = [], {}, {}
+        return False
 
     def _answered(self, replies: dict[RayClient[Worker], RayReply]) -> list[RayClient[Worker]]:
         ended = set(self.wait(list(replies.values()), 0)) if replies else set()
@@ -150,11 +173,11 @@ class RayRuntime(Runtime):
 
 
 @contextmanager
-def ray_runtime(config: Config) -> Iterator[RayRuntime]:
+def ray_runtime(config: Config, demand: Demand) -> Iterator[RayRuntime]:
     with ExitStack() as connection:
         with sheltered():
             connection.enter_context(connected(config.address))
-        runtime = RayRuntime(config)
+        runtime = RayRuntime(config, demand)
         try:
             runtime.restart_hosts()
             yield runtime

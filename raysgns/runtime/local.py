@@ -11,6 +11,7 @@ from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, LocalClient, Reply
 from raysgns.protocol.runtime import Metrics, Runtime
 from raysgns.server.catalogue import KeyCatalogue
+from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer
 from raysgns.settings import Settings
 from raysgns.worker.worker import ShardWorker
@@ -29,12 +30,17 @@ class LocalRuntime(Runtime):
     def dismiss(self, worker: object) -> None:
         self._worker = LocalClient[Worker](ShardWorker(self.settings, self.hosts))
 
-    def wait(self, replies: Sequence[Reply[Any, Any]], seconds: float) -> Sequence[Reply[Any, Any]]:
+    def wait(self, replies: Sequence[Reply[Any]], seconds: float) -> Sequence[Reply[Any]]:
         return replies
 
     def restart_hosts(self) -> None:
         servers = (RowServer(self.settings, number) for number in range(self.settings.num_servers))
-        self.hosts = ModelHosts(LocalClient(KeyCatalogue(self.settings)), [LocalClient(server) for server in servers])
+        catalogues = (KeyCatalogue(self.settings, number) for number in range(len(self.settings.parts_by_catalogue)))
+        self.hosts = ModelHosts(
+            [LocalClient(catalogue) for catalogue in catalogues],
+            [LocalClient(server) for server in servers],
+            LocalClient(InputReader(self.settings)),
+        )
         self.dismiss(None)
 
     def server_memory(self) -> int:

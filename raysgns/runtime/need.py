@@ -17,7 +17,7 @@ def needs_ray(config: Config) -> bool:
         return config.use_ray
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
     has_address = bool(config.address or os.environ.get("RAY_ADDRESS"))
-    has_many_actors = (config.num_workers or 1) > 1 or config.num_servers > 1
+    has_many_actors = (config.num_workers or 1) > 1 or (config.num_servers or 1) > 1
     return is_connected or has_address or has_many_actors or _has_running_cluster()
 
 

@@ -1,72 +1,153 @@
-"""The catalogue: the vocabulary and the documents' ids, as one actor."""
+"""An actor that holds some parts of the catalogue."""
 
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 import pyarrow as pa
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, grouped
+from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
-from raysgns.protocol.messages import DocumentTally, Lexicon, RowChanges, Sizes, VocabularyState
-from raysgns.server.document_ids import DocumentIds
-from raysgns.server.vocabulary import Vocabulary
+from raysgns.protocol.client import MakeRef, Ref
+from raysgns.protocol.messages import DocumentTally, Growth, RowChanges, StoredPart
+from raysgns.protocol.placement import overlapping, share_size
+from raysgns.server.part import Part, divide
 from raysgns.settings import Settings
 from raysgns.vocab.counter import Tally
+from raysgns.vocab.parts import Places, deal_keys, one_by_one, pick
+
+
+class _Arrivals:
+    """Which shards of the latest batch have come. A shard comes twice if its worker was lost or overtaken."""
+
+    def __init__(self) -> None:
+        self._serial, self._shards = -1, set[int]()
+
+    def is_first(self, serial: int, shard: int) -> bool:
+        if serial > self._serial:
+            self._serial, self._shards = serial, set()
+        if serial < self._serial or shard in self._shards:
+            return False
+        self._shards.add(shard)
+        return True
 
 
 class KeyCatalogue(Catalogue):
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    """A part adds its number to each seed, so that no two draw alike."""
+
+    def __init__(self, settings: Settings, number: int, make_ref: MakeRef = Ref) -> None:
+        self._settings, self._held, self._make_ref = settings, settings.parts_by_catalogue[number], make_ref
+        self._counted_keys, self._counted_documents = _Arrivals(), _Arrivals()
+        self._inheritance = defaultdict[int, list[StoredPart]](list)
 
     def ping(self) -> None:
         pass
 
     def start(self, key_type: pa.DataType, id_type: pa.DataType | None) -> None:
-        self._keys, self._ids = Vocabulary(self._settings, key_type), DocumentIds(id_type or pa.int64())
+        self._parts = {number: Part(self._settings, key_type, id_type or pa.int64()) for number in self._held}
 
-    def load(self, vocabulary: VocabularyState, documents: pa.Table | None) -> None:
-        self._keys.load(vocabulary)
-        if documents is not None:
-            self._ids.load(documents)
+    def load(self, stored: StoredPart, number: int, parts: int) -> None:
+        own_parts = self._settings.catalogue_parts
+        if parts == own_parts:
+            self._parts[number].load(stored)
+            return
+        for heir, share in divide(stored, overlapping(number, parts, own_parts), own_parts).items():
+            if heir in self._held:
+                self._inheritance[heir].append(share)
+                if number == overlapping(heir, own_parts, parts)[-1]:
+                    self._parts[heir].inherit(self._inheritance.pop(heir))
 
-    def state(self) -> tuple[VocabularyState, pa.Table]:
-        return self._keys.state(), self._ids.state()
+    def state(self, part: int) -> StoredPart:
+        return self._parts[part].state()
 
-    def sizes(self) -> Sizes:
-        return Sizes(len(self._keys), len(self._ids), self._keys.error)
+    def sizes(self) -> list[messages.Sizes]:
+        return [
+            messages.Sizes(len(part.keys), len(part.ids), part.keys.error, part.keys.highest_count())
+            for part in self._parts.values()
+        ]
 
-    def highest_count(self) -> int:
-        return self._keys.highest_count()
+    def weights(self) -> list[messages.Weight]:
+        return [part.keys.weight for part in self._parts.values()]
 
-    def count_keys(self, tally: Tally) -> None:
-        self._keys.observe(tally)
+    def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
+        if self._counted_keys.is_first(serial, shard):
+            for part, places in self._dealt(tally.keys):
+                part.keys.observe(tally.take(places))
 
-    def admit_keys(self, seed: int) -> RowChanges:
-        return self._keys.admit(seed)
+    def rivals(self) -> list[messages.Rivals]:
+        return [part.keys.rivals() for part in self._parts.values()]
 
-    def adopt_keys(self, keys: pa.Array) -> tuple[RowChanges, Array]:
-        return self._keys.adopt(keys)
+    def admit_keys(self, seed: int, rooms: Sequence[int] | None) -> list[Growth]:
+        return [
+            part.note_keys(part.keys.admit(seed + number, rooms[number] if rooms else None))
+            for number, part in self._parts.items()
+        ]
 
-    def count_documents(self, tally: DocumentTally) -> None:
-        self._ids.observe(tally)
+    def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
+        keys, vectors = published.fetch()
+        return [part.note_keys(part.keys.adopt(pick(keys, at), vectors[at])) for part, at in self._dealt(keys)]
 
-    def admit_documents(self) -> tuple[RowChanges, int, int]:
-        return self._ids.admit()
+    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None:
+        if self._counted_documents.is_first(serial, shard):
+            for part, places in self._dealt(tally.ids):
+                part.ids.observe(tally.take(places))
 
-    def remove(self, keys: pa.Array, ids: pa.Array) -> tuple[RowChanges, RowChanges]:
-        return self._keys.remove(keys), self._ids.remove(ids)
+    def admit_documents(self) -> list[Growth]:
+        return [part.note_documents(*part.ids.admit()) for part in self._parts.values()]
 
-    def restore(self, keys: pa.Array, ids: pa.Array) -> int:
-        return self._keys.restore(keys) + self._ids.restore(ids)
+    def remove_keys(self, keys: pa.Array) -> list[Growth]:
+        return [part.note_keys(part.keys.remove(pick(keys, places))) for part, places in self._dealt(keys)]
+
+    def remove_documents(self, ids: pa.Array) -> list[Growth]:
+        return [part.note_documents(part.ids.remove(pick(ids, places))) for part, places in self._dealt(ids)]
+
+    def hand_over(self, first_rows: Sequence[int], row_count: int) -> list[Ref[RowChanges]]:
+        changes = [part.hand_over(first_rows[number]) for number, part in self._parts.items()]
+        started, hashes, freed = (
+            np.concatenate([getattr(change, name) for change in changes]) for name in ("started", "hashes", "freed")
+        )
+        published = [change.vectors for change in changes if change.vectors is not None]
+        vectors, servers = np.concatenate(published) if published else None, self._settings.num_servers
+        shares = zip(grouped(started % servers, servers), grouped(freed % servers, servers), strict=True)
+        return [
+            self._make_ref(
+                RowChanges(
+                    started[starting] // servers,
+                    hashes[starting],
+                    freed[leaving] // servers,
+                    share_size(row_count, server, servers),
+                    None if vectors is None else vectors[starting],
+                )
+            )
+            for server, (starting, leaving) in enumerate(shares)
+        ]
+
+    def restore(self, keys: pa.Array, ids: pa.Array) -> list[int]:
+        return [part.keys.restore(keys) + part.ids.restore(ids) for part in self._parts.values()]
 
     def decay(self, factor: float, seed: int) -> None:
-        self._keys.decay(factor, seed)
+        for part in self._parts.values():
+            part.keys.decay(factor, seed)
 
     def reconsider(self) -> None:
-        self._keys.reconsider()
+        for part in self._parts.values():
+            part.keys.reconsider()
 
-    def lexicon(self, keys: pa.Array | None, limit: int | None) -> Lexicon:
-        return self._keys.lexicon(keys, limit)
+    def lexicon(self, keys: pa.Array | None, limit: int | None) -> list[messages.Lexicon]:
+        if keys is None:
+            return [part.lexicon(None, limit) for part in self._parts.values()]
+        return [part.lexicon(pick(keys, places), limit) for part, places in self._dealt(keys)]
 
     def document_rows(self, ids: pa.Array) -> Array:
-        return self._ids.rows(ids)
+        rows = np.full(len(ids), -1, np.int32)
+        for part, places in self._dealt(ids):
+            rows[places] = part.document_rows(pick(ids, places))
+        return rows
 
-    def draw_negatives(self, count: int, seed: int) -> Array:
-        return self._keys.unigram.draw(count, seed)
+    def draw_negatives(self, counts: Sequence[int], seed: int) -> Array:
+        return np.concatenate([part.draw_negatives(counts[at], seed + at) for at, part in self._parts.items()])
+
+    def _dealt(self, keys: pa.Array) -> Iterator[tuple[Part, Places]]:
+        dealt = deal_keys(keys, self._settings.catalogue_parts, one_by_one(self._held))
+        return zip(self._parts.values(), dealt, strict=True)

@@ -1,7 +1,7 @@
 """A parameter server: its share of each table's rows, and their merge at the end of a round."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,10 +11,14 @@ from raysgns.arrays import Array
 from raysgns.errors import DIVERGED, TrainingError
 from raysgns.objectives.base import KEY_TABLES, Tables
 from raysgns.protocol.actors import Server
+from raysgns.protocol.client import Ref
 from raysgns.protocol.messages import Push, RoundedRows, RowChanges, RowValues, Ticket
-from raysgns.protocol.placement import held_by, private_slots, share_size
+from raysgns.protocol.placement import private_slots, share_size
 from raysgns.server.table import Table
 from raysgns.settings import Settings
+
+# AdaGrad's sum for a published vector. At its first value, the first few windows would overwrite the vector.
+_PUBLISHED_EXPERIENCE = 5_000.0
 
 
 class RowServer(Server):
@@ -35,18 +39,14 @@ class RowServer(Server):
         for name, count in row_counts.items():
             self._tables[name].resize(share_size(count, *self._place))
 
-    def apply(self, tables: tuple[str, ...], changes: RowChanges) -> None:
-        self.resize(dict.fromkeys(tables, changes.row_count))
-        (places, started), (_, freed) = held_by(changes.started, *self._place), held_by(changes.freed, *self._place)
-        for name in tables:
-            self._tables[name].reset(started, changes.hashes[places], freed)
-
-    def seed_words(self, rows: Array, vectors: Array, experience: float) -> None:
-        (places, numbers), words = held_by(rows, *self._place), self._tables["words"]
-        words.column("vectors")[numbers] = self._objective.conform(vectors[places])
-        words.column("sums")[numbers] += experience
-        if not self._objective.on_sphere:  # random context rows would pull the words away before they had learnt
-            self._tables["context"].column("vectors")[numbers] = 0
+    def apply(self, tables: tuple[str, ...], changes: Sequence[Ref[RowChanges]]) -> None:
+        for share in changes:
+            change = share.fetch()
+            for name in tables:
+                self._tables[name].resize(change.row_count)
+                self._tables[name].reset(change.started, change.hashes, change.freed)
+            if change.vectors is not None:
+                self._seed_words(change.started, change.vectors)
 
     def freeze(self, tables: tuple[str, ...]) -> None:
         for name in tables:
@@ -90,6 +90,13 @@ class RowServer(Server):
                 table.merge(curvature.get(name), rate)
         seconds, self._busy_seconds, self._open_round, self._tickets = self._busy_seconds, 0.0, round_number + 1, set()
         return seconds
+
+    def _seed_words(self, numbers: Array, vectors: Array) -> None:
+        words = self._tables["words"]
+        words.column("vectors")[numbers] = self._objective.conform(vectors)
+        words.column("sums")[numbers] += _PUBLISHED_EXPERIENCE
+        if not self._objective.on_sphere:  # random context rows would pull the words away before they had learnt
+            self._tables["context"].column("vectors")[numbers] = 0
 
     @contextmanager
     def _busy(self) -> Iterator[None]:

@@ -1,14 +1,16 @@
 """Which keys have a row. Keys are admitted and evicted only between rounds."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, derive_seed, empty, grown
 from raysgns.config import Config
 from raysgns.kernels.hash_table import ABSENT
-from raysgns.protocol.messages import Lexicon, RowChanges, VocabularyState
+from raysgns.protocol.messages import Lexicon, Rivals, RowChanges, Weight
 from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity
-from raysgns.vocab.unigram import UnigramTable, keep_thresholds
+from raysgns.vocab.unigram import UnigramTable
 
 # In place of a row:
 PENDING, REMOVED = -1, -2
@@ -17,12 +19,15 @@ PENDING, REMOVED = -1, -2
 class Vocabulary:
     """Counts, the map from key to row, and the unigram table that follows the counts.
 
+    It is one of `parts` that have equal shares of the keys, and it numbers its rows from 0.
+
     No result depends on the order in which keys were first seen, so it does not matter how the
     corpus was divided, or whether the vocabulary was stored and loaded on the way.
     """
 
-    def __init__(self, config: Config, key_type: pa.DataType) -> None:
-        self._config = config
+    def __init__(self, config: Config, key_type: pa.DataType, parts: int = 1) -> None:
+        self._config, self._slots = config, math.ceil(config.unigram_table_size / parts)
+        self._capacity = counter_capacity(config.max_vocab_size and math.ceil(config.max_vocab_size / parts))
         self._counter = KeyCounter(key_type)
         self._rows = empty(np.int32)  # by key number
         self._row_counts = empty(np.int64)  # by row: the counts that the unigram table follows
@@ -30,7 +35,7 @@ class Vocabulary:
         self._touched: list[Array] = []  # key numbers counted since the last admission
         self._total = 0
         self.row_count = 0
-        self.unigram = UnigramTable(config.unigram_table_size, config.ns_exponent)
+        self.unigram = UnigramTable(self._slots, config.ns_exponent)
 
     def __len__(self) -> int:
         return self.row_count - len(self._free)
@@ -39,26 +44,38 @@ class Vocabulary:
     def error(self) -> int:
         return self._counter.error
 
+    @property
+    def weight(self) -> Weight:
+        return Weight(self._total, self.unigram.z if len(self.unigram.slots) else 0)
+
     def highest_count(self) -> int:
         return int(self._counter.counts.max(initial=0))
 
     def observe(self, tally: Tally) -> None:
         """Counts one shard of a batch."""
         self._touched.append(self._add(tally))
-        capacity = counter_capacity(self._config.max_vocab_size)
-        if capacity and len(self._counter.index) > 2 * capacity:  # twice: pruning is then rare enough to be cheap
-            self._forget(self._counter.prune(capacity))
+        # Twice, so that pruning is rare enough to be cheap.
+        if self._capacity and len(self._counter.index) > 2 * self._capacity:
+            self._forget(self._counter.prune(self._capacity))
 
-    def admit(self, seed: int) -> RowChanges:
+    def rivals(self) -> Rivals:
+        rows, counts = self._key_rows(), self._counter.counts
+        contends = (rows >= 0) | (rows == PENDING) & (counts >= self._config.min_count)
+        kinds, keys = np.unique(2 * counts[contends] + (rows[contends] == PENDING), return_counts=True)
+        return Rivals(kinds // 2, keys, kinds % 2)
+
+    def admit(self, seed: int, room: int | None = None) -> RowChanges:
+        """`room` is this part's share of `max_vocab_size`."""
         random = np.random.default_rng(seed)
-        rows, counts, cap = self._key_rows(), self._counter.counts, self._config.max_vocab_size
+        rows, counts = self._key_rows(), self._counter.counts
+        cap = self._config.max_vocab_size if room is None else room
         touched = np.concatenate([empty(np.int32), *self._touched])
         # Asked for counts, NumPy sorts, which is several times as fast as its hashing.
-        numbers = np.arange(len(rows)) if cap else np.unique(touched, return_counts=True)[0]
+        numbers = np.arange(len(rows)) if cap is not None else np.unique(touched, return_counts=True)[0]
         self._touched = []
         entering = self._ranked(numbers[(rows[numbers] == PENDING) & (counts[numbers] >= self._config.min_count)])
         freed = empty(np.int32)
-        if cap and len(self) + len(entering) > cap:
+        if cap is not None and len(self) + len(entering) > cap:
             # The sort is stable, so a tie leaves a row with its present owner.
             rivals = np.concatenate([self._ranked(np.flatnonzero(rows >= 0)), entering])
             rivals = rivals[np.argsort(-counts[rivals], kind="stable")]
@@ -74,14 +91,13 @@ class Vocabulary:
         self.unigram.grow(rows[live], before, self._row_counts[: self.row_count], random)
         return RowChanges(started, self._counter.index.hashes[entering], freed, self.row_count)
 
-    def adopt(self, keys: pa.Array) -> tuple[RowChanges, Array]:
+    def adopt(self, keys: pa.Array, vectors: Array) -> RowChanges:
         zeros = np.zeros(len(keys), np.int64)
         numbers, firsts = np.unique(self._add(Tally(keys, zeros, zeros)), return_index=True)
         is_new = self._rows[numbers] == PENDING
         started = self._place(numbers[is_new])
-        return RowChanges(
-            started, self._counter.index.hashes[numbers[is_new]], empty(np.int32), self.row_count
-        ), firsts[is_new]
+        hashes = self._counter.index.hashes[numbers[is_new]]
+        return RowChanges(started, hashes, empty(np.int32), self.row_count, vectors[firsts[is_new]])
 
     def remove(self, keys: pa.Array) -> RowChanges:
         zeros = np.zeros(len(keys), np.int64)
@@ -119,39 +135,32 @@ class Vocabulary:
         numbers = np.arange(len(self._counter.index)) if keys is None else self._counter.index.find(keys)
         numbers = numbers[numbers != ABSENT]
         numbers = self._ranked(numbers[self._rows[numbers] >= 0])[:limit]
-        keep = keep_thresholds(self._counter.counts[numbers], self._total, self._config.sample)
-        chances = self.unigram.chances(self._counter.counts[numbers])
-        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], keep, chances)
+        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], self._counter.counts[numbers])
 
-    def state(self) -> VocabularyState:
+    def tables(self) -> dict[str, pa.Table]:
         rows, tally = self._key_rows(), self._counter.tally()
         table = pa.table({"key": tally.keys, "count": tally.counts, "row": rows, "residual": tally.residuals})
         live = np.flatnonzero(rows >= 0)
-        return VocabularyState(
-            table.take(live[np.lexsort((rows[live], -tally.counts[live]))]),
-            table.filter((rows == PENDING) & (tally.counts > 0)).drop_columns("row"),
-            table.filter(rows == REMOVED).select(["key"]),
-            self.unigram.slots,
-            self.unigram.z,
-            self.error,
-            self.row_count,
-        )
+        return {
+            "keys": table.take(live[np.lexsort((rows[live], -tally.counts[live]))]),
+            "pending": table.filter((rows == PENDING) & (tally.counts > 0)).drop_columns("row"),
+            "removed": table.filter(rows == REMOVED).select(["key"]),
+        }
 
-    def load(self, state: VocabularyState) -> None:
-        for table, row in ((state.live, 0), (state.pending, PENDING), (state.removed, REMOVED)):
+    def load(self, tables: dict[str, pa.Table], row_count: int, slots: Array, z: float, error: int) -> None:
+        for kind, row in (("keys", 0), ("pending", PENDING), ("removed", REMOVED)):
+            table = tables[kind]
             columns = {name: table[name].to_numpy() for name in table.column_names if name != "key"}
             zeros = np.zeros(len(table), np.int64)
             keys = table["key"].cast(self._counter.index.key_type).combine_chunks()
             numbers = self._add(Tally(keys, columns.get("count", zeros), columns.get("residual", zeros)))
             self._rows[numbers] = columns.get("row", row)
-        self._counter.error, self.row_count = state.error, state.row_count
+        self._counter.error, self.row_count = error, row_count
         self._derive_row_counts()
         is_free = np.ones(self.row_count, bool)
-        is_free[state.live["row"].to_numpy()] = False
+        is_free[tables["keys"]["row"].to_numpy()] = False
         self._free = np.flatnonzero(is_free).astype(np.int32)
-        self.unigram = UnigramTable(
-            self._config.unigram_table_size, self._config.ns_exponent, np.array(state.unigram), state.z
-        )
+        self.unigram = UnigramTable(self._slots, self._config.ns_exponent, np.array(slots), z)
 
     def _key_rows(self) -> Array:
         return self._rows[: len(self._counter.index)]

@@ -4,7 +4,7 @@ import json
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
-from pydantic import AfterValidator, BaseModel, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
@@ -33,6 +33,13 @@ def arrow_type(name: KeyType) -> pa.DataType:
     return pa.int64() if name == "int64" else pa.large_string()
 
 
+class PartFigures(BaseModel):
+    """Of one part of the catalogue."""
+
+    unigram_z: float
+    count_error: int
+
+
 class Version(BaseModel):
     """One whole copy of a model, in a folder of its own."""
 
@@ -46,8 +53,13 @@ class Version(BaseModel):
     documents: int
     rows: dict[str, int]  # by table, counting rows that are free
     parts: int  # row r of a table is row r // parts of its part r % parts
-    unigram_z: float
-    count_error: int
+    catalogue: list[PartFigures] = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_one(cls, fields: Any) -> Any:
+        """Its catalogue has one part, whose figures stand among the version's own."""
+        return {"catalogue": [fields]} | fields if isinstance(fields, dict) else fields
 
 
 class State(BaseModel):

@@ -7,6 +7,20 @@ from pydantic import BaseModel
 # A curve is thinned when it has this many points, so that an endless run's report stays small.
 _MOST_POINTS = 2_000
 
+_ROUND_USES = {
+    "training": "training",
+    "packing": "packing rows",
+    "waiting_for_rows": "waiting for rows",
+    "waiting_for_workers": "waiting for the slowest worker",
+    "merging": "merging",
+}
+_REMEDIES = {
+    "packing": "The blocks are too short: use fewer workers, with more threads each.",
+    "waiting_for_rows": "Use more servers or faster links, or fewer workers with more threads each.",
+    "waiting_for_workers": "Use machines that are alike, or for so short a run fewer workers.",
+    "merging": "Use more servers.",
+}
+
 
 class Point(BaseModel):
     """One round."""
@@ -73,6 +87,7 @@ class Report(BaseModel):
     held_out: list[HeldOutPoint] = []
 
     seconds: dict[str, float] = {}  # by phase: start, read, count, train, evaluate, save
+    round_seconds: dict[str, float] = {}  # the phase "train" for the mean worker, by the keys of _ROUND_USES
     kernel_seconds: float = 0  # that the slowest worker of each round spent in the kernel
     server_seconds: float = 0  # that the busiest server spent on pulls, pushes and merges
     bytes_moved: int = 0
@@ -139,4 +154,15 @@ class Report(BaseModel):
                 f"Lost     {self.workers_lost} workers and {self.servers_lost} servers; their work was done again"
             )
         lines.append("Time     " + ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in self.seconds.items()))
-        return "\n".join(lines)
+        return "\n".join(lines + self._round_lines())
+
+    def _round_lines(self) -> list[str]:
+        total = sum(self.round_seconds.values())
+        if not total or not self.options.get("use_ray") or self.options["num_workers"] == 1:
+            return []
+        shares = {use: self.round_seconds[use] / total for use in _ROUND_USES}
+        lines = ["Rounds   " + ", ".join(f"{_ROUND_USES[use]} {share:.0%}" for use, share in shares.items())]
+        # More workers divide the training and add to the rest, so past this point they gain next to nothing.
+        if shares["training"] < 0.5:
+            lines.append(f"Advice   More workers would not help. {_REMEDIES[max(_REMEDIES, key=shares.__getitem__)]}")
+        return lines

@@ -29,6 +29,11 @@ def part_name(table: str, part: int, content: str = "vectors") -> str:
     return f"{table}-{part:03}.{content}.npy"
 
 
+def catalogue_name(name: str, part: int, parts: int) -> str:
+    """That of a part's file, such as "keys.parquet"."""
+    return name if parts == 1 else name.replace(".", f"-{part:03}.")
+
+
 def write_array(location: Location, shape: tuple[int, ...], dtype: DTypeLike, pieces: Iterable[Array]) -> int:
     """Writes a .npy file from consecutive pieces, and returns its size."""
     with location.writing() as file:
@@ -97,6 +102,11 @@ class Snapshot:
             # An Arrow thread that lets go of Python's memory while Python exits aborts the process.
             parquet = pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
             return parquet.read(columns, use_threads=False)
+
+    def listing(self, name: str, columns: list[str]) -> pa.Table:
+        """A file of every part of the catalogue, one after another."""
+        parts = len(self.version.catalogue)
+        return pa.concat_tables(self.table(catalogue_name(name, part, parts), columns) for part in range(parts))
 
     def array(self, name: str) -> Array:
         """A read-only array: mapped if the model is local, and downloaded if not."""

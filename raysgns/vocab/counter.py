@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
 from raysgns.vocab.index import KeyIndex
+from raysgns.vocab.parts import Places, pick
 
 
 def counter_capacity(max_vocab_size: int | None) -> int | None:
@@ -22,6 +23,9 @@ class Tally:
     counts: Array
     residuals: Array
     error: int = 0
+
+    def take(self, places: Places) -> "Tally":
+        return Tally(pick(self.keys, places), self.counts[places], self.residuals[places], self.error)
 
 
 class KeyCounter:

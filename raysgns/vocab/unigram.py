@@ -54,10 +54,6 @@ class UnigramTable:
         draw_evenly(self.slots, seed, draws)
         return draws
 
-    def chances(self, counts: Array) -> Array:
-        """Those of drawing rows that have these counts."""
-        return (weights(counts, self._exponent) / max(self.z, 1e-30)).astype(np.float32)
-
     def rebuild(self, counts: Array) -> None:
         """Starts again from every row's count."""
         rows, shares = np.arange(len(counts)), weights(counts, self._exponent)

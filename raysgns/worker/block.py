@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, grouped
 from raysgns.kernels.rounding import expand_rows, keep_levels, round_changes
 from raysgns.kernels.rows import Rows, copy_rows
 from raysgns.objectives.base import KEY_TABLES
@@ -70,7 +70,7 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
         # A reply is fetched only while a thread waits for it, so every link needs one, and the next leg another.
         self._fetchers = ThreadPoolExecutor(min(len(servers), 32) + 1)
         self._pulls: list[list[Future[int]]] = []
-        self._pushes: list[Reply[None, None]] = []
+        self._pushes: list[Reply[None]] = []
         self.bytes_moved, self.waiting_seconds = 0, 0.0
 
     def __exit__(self, *_: object) -> None:
@@ -105,9 +105,7 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
     def _grouped(self, rows: Array, legs: Array) -> list[Array]:
         """The places of the rows for each leg and, within that, for each server."""
         servers = len(self._servers)
-        groups = (legs.astype(np.uint16) * servers + rows % servers).astype(np.uint16)  # sorted in linear time
-        ends = np.cumsum(np.bincount(groups, minlength=self._legs * servers))
-        return np.split(np.argsort(groups, kind="stable"), ends[:-1])
+        return grouped(legs.astype(np.int32) * servers + rows % servers, self._legs * servers)
 
     def _shares(self, groups: Mapping[str, list[Array]], leg: int) -> list[tuple[Client[Server], dict[str, Array]]]:
         shares = (
@@ -118,7 +116,7 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
 
     def _ask_for(self, server: Client[Server], share: Mapping[str, Array]) -> Future[int]:
         numbers = {name: self._copies[name].numbers[places] for name, places in share.items()}
-        reply: Reply[Any, None] = server.submit(self._pull, numbers)
+        reply: Reply[Any] = server.submit(self._pull, numbers)
 
         def fetch() -> int:
             pulled = reply.result()

@@ -1,8 +1,7 @@
 """One shard of one batch on a worker, from its plan to tokens that can be trained on."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +13,12 @@ from raysgns.corpus.scratch import ScratchArray
 from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
 from raysgns.corpus.tokenize import Tokens, tokenize
 from raysgns.parallel import map_on_threads
-from raysgns.protocol.actors import Catalogue
-from raysgns.protocol.client import Client
-from raysgns.protocol.messages import DocumentTally, ShardPlan, ShardReport
+from raysgns.protocol.messages import DocumentTally, Lexicon, ShardPlan, ShardReport, Weight
 from raysgns.settings import Settings
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import keep_thresholds, weights
+from raysgns.worker.catalogues import Catalogues
 from raysgns.worker.shard import Shard, ShardWriter
 
 
@@ -37,23 +35,24 @@ class Ingest:
         self._held_writer = ShardWriter(plan.key_type, None)
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
-        self.held_out: tuple[Shard, Array] | None = None  # with each of its keys' weight as a negative
+        self.held_out: Shard | None = None
         self._document_rows: Array | None = None
-        spans = self._read(plan.splits, is_new=True)
+        spans = self._read(plan.hand.splits.fetch(), is_new=True)
         self.report = ShardReport(self._tallies, spans)
         self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
 
     def tally(self) -> Tally:
         return self._writer.tally()
 
-    def bind(self, catalogue: Client[Catalogue]) -> Shard:
+    def bind(self, catalogue: Catalogues) -> Shard:
         if self._shard is None:
             self._read(self.plan.replayed, is_new=False)
-            self._shard = self._writer.finish(catalogue.ask(Catalogue.lexicon, self._writer.distinct_keys(), None))
+            lexicon = catalogue.lexicon(self._writer.distinct_keys())
+            self._shard = self._finish(self._writer, lexicon, self.plan.weights)
             self._bind_held_out(catalogue)
         return self._shard
 
-    def describe(self, catalogue: Client[Catalogue]) -> tuple[ShardReport, DocumentTally]:
+    def describe(self, catalogue: Catalogues) -> tuple[ShardReport, DocumentTally]:
         """What there is to train on now that keys have rows, and the documents that should get one."""
         shard = self.bind(catalogue)
         known = shard.known_tokens()[: self._new_rows]
@@ -71,16 +70,14 @@ class Ingest:
             documents = DocumentTally(ids.take(wanted), known[wanted], positions[wanted])
         return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), documents
 
-    def document_rows(self, catalogue: Client[Catalogue]) -> Array:
+    def document_rows(self, catalogue: Catalogues) -> Array:
         """Each row's row in the table of documents, or -1. It is empty if there is no such table."""
         if self.plan.id_type is None:
             return empty(np.int32)
         if self._document_rows is None:
             ids, _ = self._writer.identify(self.plan.origins, self.plan.id_type)
             rows = np.full(len(ids), -1, np.int32)
-            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = catalogue.ask(
-                Catalogue.document_rows, ids.drop_null()
-            )
+            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = catalogue.document_rows(ids.drop_null())
             scratch = ScratchArray(np.int32)
             scratch.append(rows)
             self._document_rows = scratch.mapped()
@@ -119,19 +116,23 @@ class Ingest:
             spans.append((chunk.span, len(values)))
         return spans
 
-    def _bind_held_out(self, catalogue: Client[Catalogue]) -> None:
+    def _bind_held_out(self, catalogue: Catalogues) -> None:
         """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
         for _, tokens in self._tokenized(self.plan.validation):
             self._held_writer.append(tokens.values, tokens.lengths)
         if self._held_writer.token_count:
             tally = self._held_writer.tally()
-            known = catalogue.ask(Catalogue.lexicon, tally.keys, None)
+            known = catalogue.lexicon(tally.keys)
             numbers = KeyIndex.of(tally.keys).find(known.keys)
             order = np.argsort(numbers)
             counts = tally.counts[numbers[order]]
-            keep = keep_thresholds(counts, int(counts.sum()), self._settings.sample)
             if len(counts):
-                shard = self._held_writer.finish(
-                    replace(known, keys=known.keys.take(order), rows=known.rows[order], keep=keep)
-                )
-                self.held_out = shard, weights(counts, self._settings.ns_exponent)
+                own = Weight(int(counts.sum()), float(weights(counts, self._settings.ns_exponent).sum()))
+                lexicon = Lexicon(known.keys.take(order), known.rows[order], counts)
+                self.held_out = self._finish(self._held_writer, lexicon, [own])
+
+    def _finish(self, writer: ShardWriter, lexicon: Lexicon, whole: Sequence[Weight]) -> Shard:
+        tokens, z = map(sum, zip(*whole, strict=True))
+        keep = keep_thresholds(lexicon.counts, tokens, self._settings.sample)
+        chances = weights(lexicon.counts, self._settings.ns_exponent) / max(z, 1e-30)
+        return Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)

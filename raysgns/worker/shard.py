@@ -11,7 +11,6 @@ from raysgns.arrays import Array, empty, grown
 from raysgns.corpus.scratch import ScratchArray, ScratchList, scratch_zeros
 from raysgns.corpus.source import Span
 from raysgns.kernels.windows import Epoch, count_known, shuffle
-from raysgns.protocol.messages import Lexicon
 from raysgns.vocab.counter import KeyCounter, Tally
 from raysgns.vocab.index import KeyIndex
 from raysgns.worker.negatives import OwnNegatives
@@ -25,11 +24,12 @@ Origins = Mapping[tuple[int, int], int]
 class Shard:
     """A token is 1 + its key's place in the lexicon, or 0 if the key has no row."""
 
-    def __init__(self, tokens: Array, offsets: Array, lexicon: Lexicon) -> None:
+    def __init__(self, tokens: Array, offsets: Array, rows: Array, keep: Array, chances: Array) -> None:
+        """The last three are by key: see keep_thresholds for `keep`. `chances` are of being drawn as a negative."""
         self.tokens, self.offsets = tokens, offsets
-        self.rows = np.concatenate([np.zeros(1, np.int32), lexicon.rows])
-        self.keep = np.concatenate([np.zeros(1, np.uint32), lexicon.keep])
-        self._chances = np.concatenate([np.zeros(1, np.float32), lexicon.chances])
+        self.rows = np.concatenate([np.zeros(1, np.int32), rows])
+        self.keep = np.concatenate([np.zeros(1, np.uint32), keep])
+        self.chances = np.concatenate([[0], chances], dtype=np.float32)
         self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
         self._seed: int | None = None
 
@@ -44,7 +44,7 @@ class Shard:
         counts = np.zeros(len(self.rows), np.int64)
         for at in range(0, len(self.tokens), _TOKENS_A_PASS):
             np.add.at(counts, self.tokens[at : at + _TOKENS_A_PASS], 1)
-        return OwnNegatives(counts, self._chances)
+        return OwnNegatives(counts, self.chances)
 
     def ids_of(self, rows: Array) -> Array:
         """0 where the lexicon has no such row."""
@@ -128,9 +128,9 @@ class ShardWriter:
             ids.append(pa.array(positions[-1]) if named is None else named)
         return pa.concat_arrays(ids), np.concatenate(positions)
 
-    def finish(self, lexicon: Lexicon) -> Shard:
-        """Renumbers the tokens by the lexicon, in place."""
-        tokens, known, start = self._tokens.mapped(), KeyIndex.of(lexicon.keys), 0
+    def finish(self, keys: pa.Array) -> tuple[Array, Array]:
+        """Renumbers the tokens in place, by a lexicon's keys. Returns them, and where each row starts."""
+        tokens, known, start = self._tokens.mapped(), KeyIndex.of(keys), 0
         self._segments.append(_Segment(len(tokens), self._index.keys))
         for segment in self._segments:
             renumbered = known.find(segment.keys) + 1
@@ -139,7 +139,7 @@ class ShardWriter:
                 piece[:] = renumbered.take(piece)
             start = segment.stop
         self._index, self._counts, self._summary = KeyIndex(known.key_type), empty(np.int64), None
-        return Shard(tokens, self._offsets.mapped(), lexicon)
+        return tokens, self._offsets.mapped()
 
     def _segment_tally(self) -> Tally:
         counts = self._counts[: len(self._index)].copy()

@@ -11,13 +11,12 @@ from raysgns.errors import DIVERGED, TrainingError
 from raysgns.kernels.windows import Epoch, Slots
 from raysgns.locations import explaining
 from raysgns.objectives.base import Tables
-from raysgns.protocol.actors import Catalogue, ModelHosts, Server, Worker
-from raysgns.protocol.client import Parcel
-from raysgns.protocol.messages import Assignment, Block, BlockResult, DocumentTally, ShardReport, Ticket
+from raysgns.protocol.actors import ModelHosts, Server, Worker
+from raysgns.protocol.messages import Assignment, Block, BlockResult, ShardReport, Ticket
 from raysgns.protocol.placement import private_slots
 from raysgns.settings import Settings
-from raysgns.vocab.counter import Tally
 from raysgns.worker.block import BlockCopy
+from raysgns.worker.catalogues import Catalogues
 from raysgns.worker.ingest import Ingest
 from raysgns.worker.itinerary import Itinerary, divide, plan_itinerary
 from raysgns.worker.negatives import USES
@@ -38,19 +37,26 @@ class ShardWorker(Worker):
         self.connect(hosts)
 
     def connect(self, hosts: ModelHosts) -> None:
-        self._catalogue, self._servers = hosts
+        self._catalogue, self._servers = Catalogues(hosts.catalogues, self._settings), hosts.servers
 
-    def read(self, assignment: Assignment) -> Parcel[ShardReport, Tally]:
+    def read(self, assignment: Assignment) -> ShardReport:
         self._ingests.pop(assignment.shard, None)
-        ingest = self._ingest(assignment)
-        return Parcel(ingest.report, [ingest.tally()])
+        return self._ingest(assignment).report
 
-    def bind(self, assignment: Assignment) -> Parcel[ShardReport, DocumentTally]:
+    def count(self, assignment: Assignment) -> None:
         with explaining(TrainingError, _SCRATCH):
-            report, documents = self._ingest(assignment).describe(self._catalogue)
-        return Parcel(report, [documents])
+            tally = self._ingest(assignment).tally()
+        self._catalogue.count_keys(tally, assignment.serial, assignment.shard)
 
-    def train(self, assignment: Assignment, block: Block) -> Parcel[BlockResult, None]:
+    def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
+        ingest = self._ingest(assignment)
+        with explaining(TrainingError, _SCRATCH):
+            report, documents = ingest.describe(self._catalogue)
+        if is_new and ingest.plan.id_type is not None:
+            self._catalogue.count_documents(documents, assignment.serial, assignment.shard)
+        return report
+
+    def train(self, assignment: Assignment, block: Block) -> BlockResult:
         ingest, settings = self._ingest(assignment), self._settings
         shard = ingest.bind(self._catalogue)
         documents, started = ingest.document_rows(self._catalogue), time.perf_counter()
@@ -61,28 +67,33 @@ class ShardWorker(Worker):
         own = None if is_alone or settings.incremental else shard.own_negatives
         parts = [block] if is_alone else divide(block, settings.threads)
         count = self._pool_size(block, _FEWEST_NEGATIVES if is_alone else _FEWEST_SHARED_NEGATIVES)
-        draws = self._catalogue.ask(Catalogue.draw_negatives, count // USES if own else count, block.negatives_seed)
+        asked = time.perf_counter()
+        draws = self._catalogue.draw_negatives(
+            count // USES if own else count, block.negatives_seed, ingest.plan.weights
+        )
+        drawing = time.perf_counter() - asked
         if settings.trains_in_place:
             slots = Slots(shard.rows + self._private, draws + self._private, documents, first, 0)
-            return Parcel(self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block), ())
-        itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents)
-        result = self._travel(itinerary, epoch, block, assignment.shard)
+            result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block)
+        else:
+            itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents)
+            result = self._travel(itinerary, epoch, block, assignment.shard)
+            waiting = result.waiting_seconds + drawing
+            result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
         packing = time.perf_counter() - started - result.kernel_seconds - result.waiting_seconds
-        return Parcel(replace(result, packing_seconds=packing, bytes_moved=result.bytes_moved + draws.nbytes), ())
+        return replace(result, packing_seconds=packing)
 
-    def evaluate(self, assignment: Assignment) -> Parcel[BlockResult, None]:
+    def evaluate(self, assignment: Assignment) -> BlockResult:
         ingest = self._ingest(assignment)
         ingest.bind(self._catalogue)
-        if ingest.held_out is None:
-            return Parcel(BlockResult(), ())
-        shard, weights = ingest.held_out
-        seed = derive_seed(self._settings.seed, assignment.shard)
+        if (shard := ingest.held_out) is None:
+            return BlockResult()
+        seed, chances = derive_seed(self._settings.seed, assignment.shard), shard.chances.astype(np.float64)
         block, epoch = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0)), shard.epoch(seed, self._settings.window)
-        draws = np.random.default_rng(seed).choice(
-            shard.rows[1:], self._pool_size(block, _FEWEST_NEGATIVES), p=weights / weights.sum()
-        )
+        count = self._pool_size(block, _FEWEST_NEGATIVES)
+        draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
         itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32))
-        return Parcel(self._travel(itinerary, epoch, block, None), ())
+        return self._travel(itinerary, epoch, block, None)
 
     def _ingest(self, assignment: Assignment) -> Ingest:
         serial, shard, plan = assignment

@@ -3,12 +3,16 @@
 import math
 import random
 import signal
+import time
+import weakref
 
 import pytest
 
 import raysgns
 from raysgns.driver.dispatcher import MOST_ATTEMPTS
 from raysgns.protocol.client import ServerLostError
+from raysgns.server.server import RowServer
+from raysgns.worker import itinerary
 from raysgns.worker.worker import ShardWorker
 from tests.scenarios import KINDS, OBJECTIVES, Scenario
 from tests.simulation import SimulatedCluster
@@ -37,10 +41,9 @@ def test_losses_at_random_calls(tmp_path, corpus, monkeypatch, objective, kind):
 
     def lose(call):
         if len(cluster.calls) in moments[:3]:
-            chance.choice([*cluster.servers, cluster.hosts.catalogue]).is_dead = True
+            chance.choice([*cluster.servers, *cluster.hosts.catalogues]).is_dead = True
         elif len(cluster.calls) in moments[3:] and cluster.alive:
-            worker = chance.choice(cluster.alive)
-            worker.is_dead, worker.is_node_lost = True, chance.random() < 0.5
+            chance.choice(cluster.alive).is_dead = True
 
     cluster.fault = lose
     model = scenario.run(use_ray=True, num_servers=3, checkpoint_seconds=0)
@@ -59,6 +62,69 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
         model = scenario.run(use_ray=True, num_servers=2)
         scenario.check(model)
         assert model.report.servers_lost == 1
+
+
+@pytest.mark.parametrize("method", ["count_keys", "count_documents", "pull_rounded", "fold"])
+@pytest.mark.parametrize("number", [2, 5])
+def test_a_worker_lost_when_only_some_servers_have_its_call(tmp_path, corpus, monkeypatch, method, number):
+    monkeypatch.setattr(itinerary, "_FEWEST_THREAD_TOKENS", 200)
+    scenario, cluster = Scenario(tmp_path, corpus, "spherical", "train"), SimulatedCluster(monkeypatch, room=2)
+
+    def lose_caller(call):
+        if call.method == method and cluster.count(method) == number:
+            cluster.at_work.is_dead = True
+
+    cluster.fault = lose_caller
+    model = scenario.run(use_ray=True, num_servers=3)
+    scenario.check(model)
+    assert model.report.workers_lost == 1
+    assert max(call.arguments[1].leg for call in cluster.calls if call.method == "fold") > 1
+
+
+def test_calls_that_come_again_long_after_change_nothing(tmp_path, corpus, monkeypatch):
+    """As those of a worker that was cut off, and overtaken."""
+    scenario, cluster = Scenario(tmp_path, corpus, "spherical", "incremental"), SimulatedCluster(monkeypatch, room=2)
+    repeated = []
+
+    def repeat_all(progress):
+        for call in list(cluster.calls):
+            if call.method in ("count_keys", "count_documents", "fold"):
+                repeated.append(call.method)
+                getattr(call.actor.target, call.method)(*call.arguments)
+
+    scenario.check(scenario.run(use_ray=True, num_servers=2, on_round=repeat_all))
+    assert len(set(repeated)) == 3
+
+
+def test_a_server_keeps_no_push_while_it_waits_for_a_slow_worker(tmp_path, corpus, monkeypatch):
+    cluster, pushes, held = SimulatedCluster(monkeypatch, room=6), [], []
+
+    def watch(call):
+        if call.method == "train" and call.arguments[0].shard == 0:
+            call.actor.frozen_until = cluster.now + 5
+        if call.method == "fold":
+            if call.arguments[1].shard == 0:
+                held.append(sum(push() is not None for push in pushes))
+            pushes.extend(weakref.ref(push.values.levels) for push in call.arguments[0].values())
+        cluster.calls.clear()
+
+    cluster.fault = watch
+    train(corpus, use_ray=True, num_workers=6, epochs=1)
+    assert len(pushes) > 50 and set(held) == {0}
+
+
+def test_the_summary_says_where_the_rounds_went(scenario, monkeypatch):
+    SimulatedCluster(monkeypatch, room=1)
+    merge = RowServer.merge
+    monkeypatch.setattr(RowServer, "merge", lambda *arguments: time.sleep(0.02) or merge(*arguments))
+    report = scenario.run(use_ray=True).report
+    assert sum(report.round_seconds.values()) == pytest.approx(report.seconds["train"])
+    assert report.round_seconds["merging"] > 0.02 * report.rounds
+    report.round_seconds = dict.fromkeys(report.round_seconds, 1) | {"training": 4.5, "merging": 2.5}
+    assert "training 45%, packing rows 10%, waiting for rows 10%" in report.summary()
+    assert report.summary().endswith("More workers would not help. Use more servers.")
+    report.round_seconds["training"] = 20
+    assert "More workers" not in report.summary()
 
 
 def test_a_stream_survives_a_second_loss_while_it_catches_up(tmp_path, corpus, monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from raysgns.kernels.windows import Drawing, mark_ids
+from raysgns.kernels.windows import Drawing, count_ids
 from raysgns.worker.threads import places
 from tests import reference
 from tests.kernels.support import ALWAYS, OWN_WIDTHS, SPANS, draw, make_epoch
@@ -46,8 +46,8 @@ def test_an_epoch_cut_anywhere_has_the_same_pairs_and_marks_their_ids(lengths, w
     edges = [0, *sorted(cut for cut in cuts if cut < len(epoch.tokens)), len(epoch.tokens)]
     together = Counter()
     for start, stop in itertools.pairwise(edges):
-        used, found = np.zeros(len(epoch.keep), bool), pairs(epoch, start, stop)
-        mark_ids(epoch, places(epoch, start, stop), start, stop, used)
+        used, found = np.zeros(len(epoch.keep), np.int32), pairs(epoch, start, stop)
+        count_ids(epoch, places(epoch, start, stop), start, stop, used)
         assert all(used[centre] and used[other] for centre, other in found)
         together += found
     assert together == pairs(epoch)

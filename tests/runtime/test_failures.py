@@ -3,6 +3,7 @@
 import os
 import signal
 import threading
+import time
 import uuid
 from contextlib import suppress
 
@@ -12,12 +13,14 @@ import ray
 from ray.cluster_utils import Cluster
 
 import raysgns
+from raysgns.corpus.source import Source
 from raysgns.driver import dispatcher
+from raysgns.runtime import watchdog
 from raysgns.runtime.clients import RayClient
 from raysgns.runtime.cluster import RayRuntime
 from tests.clusters import eventually
 from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled
-from tests.support import fingerprint, train
+from tests.support import counts, fingerprint, topic_table, train
 
 HEAD_CPUS = 2
 
@@ -57,9 +60,9 @@ def intercept(monkeypatch):
     send = RayClient.send
 
     def install(before):
-        def intercepted(client, method, arguments, payloads=0):
+        def intercepted(client, method, arguments):
             after = before(client, method, arguments)
-            call = send(client, method, arguments, payloads)
+            call = send(client, method, arguments)
             if after:
                 after()
             return call
@@ -112,8 +115,8 @@ def test_workers_killed_in_ingest_and_in_a_round(tmp_path, corpus, intercept):
     assert "Lost     2 workers" in model.report.summary()
 
 
-def test_a_node_joins_late_takes_a_shard_and_is_lost_with_its_result(tmp_path, corpus, cluster, intercept):
-    # Rows this long are too much to send with the reply, so they stay in the node's object store.
+def test_a_node_joins_late_takes_a_shard_and_is_lost_in_a_block(tmp_path, corpus, cluster, intercept):
+    # Rows this long are too much to send with a call, so they go through the node's object store.
     scenario = Scenario(tmp_path, corpus, "sgns", "train", vector_size=512, epochs=2)
     nodes, newcomer_trained = [], []
 
@@ -123,14 +126,15 @@ def test_a_node_joins_late_takes_a_shard_and_is_lost_with_its_result(tmp_path, c
             nodes.append(cluster.add_node(num_cpus=1, labels={"ray.io/market-type": "spot"}))
             await_workers(HEAD_CPUS + 1)
 
-    def remove_node_before_fold(client, method, arguments):
+    def remove_node_in_block(client, method, arguments):
         if method == "train" and nodes and ray.get(client.locate().reference) == nodes[0].node_id:
             newcomer_trained.append(arguments[0].shard)
-        if method == "fold" and nodes and len(newcomer_trained) == 3 and arguments[1] == newcomer_trained[-1]:
-            assert ray.experimental.get_object_locations([arguments[0]])[arguments[0]]["node_ids"] == [nodes[0].node_id]
-            cluster.remove_node(nodes.pop(), allow_graceful=False)
+            if len(newcomer_trained) == 3:
+                process_of(client).suspend()  # so that it cannot finish first
+                return lambda: cluster.remove_node(nodes.pop(), allow_graceful=False)
+        return None
 
-    intercept(remove_node_before_fold)
+    intercept(remove_node_in_block)
     model = scenario.run(use_ray=True, on_round=add_node)
     scenario.check(model)
     assert len(newcomer_trained) == 3 and not nodes
@@ -180,6 +184,59 @@ def test_a_server_killed_before_and_after_a_checkpoint_of_a_stream(tmp_path, cor
     assert [progress.round for progress in seen[:7]] == [1, 1, 2, 3, 4, 4, 5]
     assert seen[4].batch > 1
     assert model.report.servers_lost == 2
+
+
+def test_a_frozen_server_is_replaced(tmp_path, corpus, monkeypatch):
+    scenario, frozen = Scenario(tmp_path, corpus, "sgns", "train", num_workers=2), []
+
+    def freeze_server(progress):
+        if progress.round == 2 and not frozen:
+            time.sleep(2)  # so that the watchdog has heard from it
+            frozen.append(psutil.Process(alive("server")[0]["Pid"]))
+            frozen[0].suspend()
+            monkeypatch.setattr(watchdog, "MOST_SILENT_BEATS", 3)
+        elif frozen:
+            monkeypatch.setattr(watchdog, "MOST_SILENT_BEATS", 600)
+
+    model = scenario.run(use_ray=True, checkpoint_seconds=0, on_round=freeze_server)
+    scenario.check(model)
+    assert model.report.servers_lost == 1
+    eventually(lambda: has_ended(frozen[0]), "the frozen server to be ended")
+
+
+def test_the_driver_reads_no_row_of_files_or_of_a_dataset(corpus, monkeypatch):
+    import ray.data
+
+    options, table = {"num_workers": 2, "objective": "spherical", "epochs": 1}, topic_table()
+    expected = fingerprint(train(corpus, incremental=True, batch_tokens=5_000, **options))
+    monkeypatch.setattr(Source, "read", lambda *arguments: pytest.fail("The driver read rows."))
+    assert fingerprint(train(corpus, use_ray=True, incremental=True, batch_tokens=5_000, **options)) == expected
+    model = train(ray.data.from_arrow([table[:250], table[250:]]), use_ray=True, id_column="id", **options)
+    assert model.dv.index_to_key == table["id"].to_pylist()
+    assert counts(model) == dict(zip(*expected[0][:2], strict=True))
+
+
+def test_a_datasets_blocks_are_made_again_though_the_workers_hold_every_cpu(cluster, intercept):
+    import ray.data
+
+    def add_node():
+        return cluster.add_node(num_cpus=1, resources={"maker": 1}, labels={"ray.io/market-type": "spot"})
+
+    def make_rows(batch):  # enough to stay in the object store
+        return {"text": [f"a b c{number % 7} d{number % 5} " * 20 for number in batch["id"]]}
+
+    nodes = [add_node()]
+    dataset = ray.data.range(2_000, override_num_blocks=2).map_batches(make_rows, resources={"maker": 1})
+
+    def replace_node(client, method, arguments):
+        if method == "read" and len(nodes) == 1:
+            cluster.remove_node(nodes[0], allow_graceful=False)
+            nodes.append(add_node())
+            await_workers(HEAD_CPUS + 1)
+
+    intercept(replace_node)
+    model = train(dataset, use_ray=True, num_workers=HEAD_CPUS + 1, epochs=1)
+    assert counts(model)["a"] == 40_000 and len(nodes) == 2
 
 
 def test_a_stopped_worker_is_overtaken(tmp_path, corpus, monkeypatch):

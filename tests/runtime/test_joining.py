@@ -42,7 +42,7 @@ def test_a_run_joins_by_address_and_publishes_its_metrics(address, metrics_port,
     def look(progress):
         def has_arrived():
             seen.update(scrape(metrics_port))
-            return len(seen) >= 5
+            return len(seen) >= 6
 
         if progress.round == 1:
             eventually(has_arrived, "the metrics")
@@ -55,6 +55,7 @@ def test_a_run_joins_by_address_and_publishes_its_metrics(address, metrics_port,
     assert seen["ray_raysgns_loss"].value == pytest.approx(seen["progress"].loss)
     assert seen["ray_raysgns_loss"].labels["run"].startswith("raysgns-")
     assert seen["ray_raysgns_workers_alive"].value == 1
+    assert seen["ray_raysgns_worker_seconds_total"].labels["use"] in model.report.round_seconds
     tokens = seen["ray_raysgns_tokens_per_second"].value * seen["ray_raysgns_round_seconds"].value
     assert tokens == pytest.approx(seen["progress"].tokens)
     assert seen["ray_raysgns_bytes_moved_total"].value >= model.wv.vectors.nbytes
@@ -68,6 +69,8 @@ def test_a_local_path_that_a_worker_cannot_see_is_explained(address, corpus, tmp
     monkeypatch.setenv("RAY_ADDRESS", address)
     with pytest.raises(InputError, match=r"only-here/part-0.parquet .*not visible from this node.* shared folder"):
         train("/proc/self/cwd/only-here", use_ray=True)
+    streamed = train("/proc/self/cwd/only-here", use_ray=True, incremental=True)  # the driver reads it instead
+    assert fingerprint(streamed) == fingerprint(train(corpus, incremental=True))
 
 
 def test_a_wrong_token_is_explained(address, corpus, tmp_path):

@@ -24,7 +24,7 @@ def zipf(size, keys, seed):
 
 
 def total_variation(vocabulary, exponent=0.75):
-    live = vocabulary.state().live
+    live = vocabulary.tables()["keys"]
     rows, wanted = live["row"].to_numpy(), live["count"].to_numpy() ** exponent
     slots = np.bincount(vocabulary.unigram.slots, minlength=vocabulary.row_count)
     assert slots[rows].sum() == slots.sum()  # no slot names a free row
@@ -102,10 +102,11 @@ def test_a_count_of_five_billion_is_sampled_rightly():
     vocabulary = Vocabulary(Config(unigram_table_size=100_000), pa.int64())
     vocabulary.observe(Tally(pa.array([7, 8]), counts, counts))
     vocabulary.admit(0)
-    assert vocabulary.state().live["count"].to_pylist() == counts.tolist()
+    assert vocabulary.tables()["keys"]["count"].to_pylist() == counts.tolist()
     assert vocabulary.unigram.draw(200_000, 1).mean() == pytest.approx(1 / (1 + 100**0.75), rel=0.05)
     ratio = 1e-3 * counts.sum() / counts
-    assert vocabulary.lexicon(None).keep / 2**32 == pytest.approx(np.sqrt(ratio) + ratio)
+    keep = keep_thresholds(vocabulary.lexicon(None).counts, vocabulary.weight.tokens, 1e-3)
+    assert keep / 2**32 == pytest.approx(np.sqrt(ratio) + ratio)
 
 
 def test_rare_keys_and_a_sample_of_zero_are_always_kept():

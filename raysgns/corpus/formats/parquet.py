@@ -25,6 +25,8 @@ class RowGroup(NamedTuple):
 
 
 class ParquetSource(Source):
+    file: File
+
     def __init__(self, file: File, config: Config) -> None:
         self.file, self.name = file, str(file.location)
         with self._open() as parquet:

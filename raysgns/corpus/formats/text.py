@@ -38,7 +38,7 @@ class LineSource(Source):
     has_a_row_a_line = True
 
     def __init__(self, file: File, config: Config) -> None:
-        self.text = TextFile(file, config.encoding)
+        self.file, self.text = file, TextFile(file, config.encoding)
         self.name, self.weight = self.text.name, self.text.weight
         self.key_type = self.id_type = None
         self.text.check()

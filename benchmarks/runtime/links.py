@@ -1,0 +1,204 @@
+"""Runs on four worker hosts and four server hosts, where the links and not the cores are the limit.
+
+    scripts/isolated python -m benchmarks.runtime.links CORPUS [--large CORPUS...] [--baseline CHECKOUT]
+
+See hosts.py for what it needs. The part `driver` also needs SeaweedFS's program `weed`.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+from s3fs import S3FileSystem
+
+import raysgns
+from benchmarks import cost
+from benchmarks.harness import make_parser, parquet_files
+from benchmarks.output import print_table
+from benchmarks.runtime.hosts import SWITCH, Host, Hosts
+from benchmarks.runtime.kills import digest
+
+HERE = Path(__file__).resolve()
+FAST_MEGABITS = 10_000
+Row = list[Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: raysgns.Model
+    busiest_bytes: int  # through one host's link while it trained
+    head_bytes: int  # in the whole command
+
+    @property
+    def seconds(self) -> float:
+        return self.model.report.seconds["train"]
+
+
+class Bench:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(4, 4)
+        self.small = parquet_files(arguments.corpus)[:1]
+        self.checkouts = {"this": HERE.parents[2]} | ({"baseline": arguments.baseline} if arguments.baseline else {})
+        self._profiles: dict[tuple[Path, ...], cost.Profile] = {}
+        tiny = scratch / "tiny.parquet"
+        pq.write_table(pq.read_table(self.small[0])[:300], tiny)
+        for name in self.checkouts:  # fills the compile cache
+            for workers in (1, 2):
+                self.run(name, FAST_MEGABITS, [tiny], num_workers=workers, num_servers=1)
+
+    def run(
+        self, name: str, megabits: float, data: list[Path], on_round: Callable[[int], Any] = int, **options: Any
+    ) -> Outcome:
+        options = {"data": data, "output": tempfile.mkdtemp(dir=self.scratch), "epochs": 1, "threads": 1} | options
+        checkout, marks = str(self.checkouts[name]), []
+        program = f"import runpy; runpy.run_path({str(HERE.with_name('driver.py'))!r}, run_name='__main__')"
+        command = [sys.executable, "-c", program, self.hosts.address, checkout, json.dumps(options, default=str)]
+        self.hosts.limit(megabits)
+        before, environment = self.hosts.head.traffic(), os.environ | {"PYTHONPATH": checkout}
+        with subprocess.Popen(
+            [*self.hosts.head.enter, *command], cwd=checkout, env=environment, stdout=subprocess.PIPE, text=True
+        ) as driver:
+            for line in driver.stdout or ():
+                if line.startswith("round "):
+                    marks.append([host.traffic() for host in self.hosts.all])
+                    if line.startswith("round ends"):
+                        on_round(len(marks) // 2)
+        if driver.returncode:
+            raise RuntimeError(f"The run with {options} failed.")
+        model = raysgns.load(options["output"], storage_options=options.get("storage_options"))
+        busiest = max(last - first for first, last in zip(marks[0], marks[-1], strict=True))
+        print(
+            name, megabits, {use: round(spent, 1) for use, spent in model.report.round_seconds.items()}, file=sys.stderr
+        )
+        return Outcome(model, busiest, self.hosts.head.traffic() - before)
+
+    def predicted(self, name: str, data: list[Path], megabits: float, workers: int, servers: int) -> float | str:
+        if name != "this":
+            return ""
+        if tuple(data) not in self._profiles:
+            self._profiles[tuple(data)] = cost.measure(data)
+        profile = self._profiles[tuple(data)]
+        return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, 1, workers, 1, servers, megabits)))
+
+
+def servers(bench: Bench) -> Iterator[Row]:
+    yield ["release", "servers", "seconds", "predicted", "busiest host's MB", "seconds against what those need"]
+    megabits = bench.arguments.megabits
+    for name in bench.checkouts:
+        for count in (4, 1):
+            run = bench.run(name, megabits, bench.small, num_workers=4, num_servers=count)
+            needed, predicted = (
+                run.busiest_bytes * 8e-6 / megabits,
+                bench.predicted(name, bench.small, megabits, 4, count),
+            )
+            yield [name, count, run.seconds, predicted, run.busiest_bytes / 1e6, run.seconds / needed]
+
+
+def overlap(bench: Bench) -> Iterator[Row]:
+    """A run on fast links finds the speed at which the busiest host's bytes take as long as the training."""
+    yield ["release", "Mbit/s", "seconds", "predicted", "training", "transfers", "against the larger"]
+    data, machines = bench.arguments.large, {"num_workers": 2, "num_servers": 2}
+    for name in bench.checkouts:
+        fast = bench.run(name, FAST_MEGABITS, data, **machines)
+        megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.kernel_seconds)
+        run = bench.run(name, megabits, data, **machines)
+        parts = run.model.report.kernel_seconds, run.busiest_bytes * 8e-6 / megabits
+        yield [
+            name,
+            megabits,
+            run.seconds,
+            bench.predicted(name, data, megabits, 2, 2),
+            *parts,
+            run.seconds / max(parts),
+        ]
+
+
+def doubling(bench: Bench) -> Iterator[Row]:
+    yield ["release", "one host's seconds", "predicted", "two hosts'", "predicted", "speed-up"]
+    data = bench.arguments.large
+    for name in list(bench.checkouts) * bench.arguments.repeats:
+        one, two = (bench.run(name, FAST_MEGABITS, data, num_workers=n, num_servers=n).seconds for n in (1, 2))
+        predicted = [bench.predicted(name, data, FAST_MEGABITS, n, n) for n in (1, 2)]
+        yield [name, one, predicted[0], two, predicted[1], one / two]
+
+
+def driver(bench: Bench) -> Iterator[Row]:
+    """The head's link also carries all that Ray itself says, which grows with the time and the actors."""
+    yield ["release", "tokens", "MB through the head's link"]
+    folder, options = tempfile.mkdtemp(dir=bench.scratch), {"endpoint_url": f"http://{SWITCH}:8333", "anon": True}
+    flags = [
+        f"-ip={SWITCH}",
+        f"-dir={folder}",
+        "-s3",
+        "-master.telemetry=false",
+        "-master.peers=none",
+        "-volume.max=32",
+    ]
+    flags += ["-master.volumeSizeLimitMB=256", "-s3.port.iceberg=0"]
+    weed = subprocess.Popen(
+        ["weed", "server", *flags], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    time.sleep(10)
+    S3FileSystem(**options).call_s3("create_bucket", Bucket="models")
+    for name in bench.checkouts:
+        for data in (bench.small, parquet_files(bench.arguments.corpus)):
+            place = {"output": f"s3://models/{name}-{len(data)}", "storage_options": options}
+            run = bench.run(name, FAST_MEGABITS, data, incremental=True, num_workers=2, num_servers=2, **place)
+            yield [name, run.model.report.tokens_read, run.head_bytes / 1e6]
+    weed.kill()
+
+
+def cuts(bench: Bench) -> Iterator[Row]:
+    """A host that Ray has given up does not come back, so this part is the last."""
+    yield ["cut off", "for seconds", "workers lost", "blocks reassigned", "servers lost", "vectors"]
+    machines = {"num_workers": 4, "num_servers": 4}
+    expected = digest(raysgns.train(bench.small, use_ray=False, epochs=1, threads=1, **machines))
+
+    def cut(host: Host, seconds: float) -> None:
+        host.connect(False)
+        threading.Timer(seconds, host.connect, (True,)).start()
+
+    hosts = bench.hosts
+    for host, seconds in [
+        (hosts.workers[0], 15),
+        (hosts.servers[0], 15),
+        (hosts.workers[1], 70),
+        (hosts.servers[1], 70),
+    ]:
+        timer = threading.Timer(0.3, cut, (host, seconds))
+        model = bench.run(
+            "this", 100, bench.small, lambda number, timer=timer: number == 5 and timer.start(), **machines
+        ).model
+        losses = model.report.workers_lost, model.report.blocks_reassigned, model.report.servers_lost
+        yield [host.name, seconds, *losses, "same" if digest(model) == expected else "DIFFERENT"]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (servers, overlap, doubling, driver, cuts)}
+    parser = make_parser(__doc__, scored=False)
+    parser.add_argument("--large", type=Path, nargs="+", help="the corpus of overlap and doubling")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to run beside this one")
+    parser.add_argument("--megabits", type=float, default=40, help="a link's speed in the part servers")
+    parser.add_argument("--repeats", type=int, default=1)
+    parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
+    arguments = parser.parse_args()
+    arguments.large = [file for corpus in arguments.large or [arguments.corpus] for file in parquet_files(corpus)]
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(arguments, Path(scratch))
+        for name in arguments.parts:
+            rows = parts[name](bench)
+            print_table(next(rows), rows)
+
+
+if __name__ == "__main__":
+    main()

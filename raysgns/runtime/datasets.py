@@ -1,0 +1,81 @@
+"""A Ray Dataset as sources. Its blocks stay in the object store, and the workers fetch them from there."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import ray
+
+from raysgns.config import Config
+from raysgns.corpus.frames import with_needed_columns
+from raysgns.corpus.memory import NAME, table_pieces
+from raysgns.corpus.source import Chunk, Source, Span, Split, even_ranges
+from raysgns.errors import InputError, RaysgnsError
+
+
+class _Summary(NamedTuple):
+    rows: int = 0
+    weight: float = 0
+    key_type: pa.DataType | None = None
+    id_type: pa.DataType | None = None
+    checksum: int = 0
+
+
+def _summarise(table: pa.Table, config: Config) -> _Summary:
+    summary = _Summary()
+    for piece in table_pieces([table], config):
+        checksum = zlib.crc32(piece.chunk.to_stream(), summary.checksum)
+        summary = _Summary(len(table), summary.weight + piece.weight, piece.key_type, piece.id_type, checksum)
+    return summary
+
+
+class BlockSource(Source):
+    """Its rows are numbered on from the blocks before it, as those of any input in memory are."""
+
+    def __init__(self, block: Any, first_row: int, summary: _Summary, config: Config) -> None:
+        self.block, self._first_row, self._summary, self._config = block, first_row, summary, config
+        self.name, self.row_count, self.weight = NAME, summary.rows, summary.weight
+        self.key_type, self.id_type = summary.key_type, summary.id_type
+
+    def cut(self, number: int, target: float, workers: int) -> list[Split]:
+        first, rows = self._first_row, self._summary.rows
+        return [
+            Split(self, Span(0, 0, first + start, first + stop), self.weight * (stop - start) / rows)
+            for start, stop in even_ranges(rows, self.weight / target)
+        ]
+
+    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        try:
+            table = ray.get(self.block)
+        except ray.exceptions.ObjectLostError:
+            table = None
+        # Ray computes a lost block again. After a shuffle with no seed, that gives other rows.
+        if table is None or _summarise(table, self._config) != self._summary:
+            raise InputError(
+                "A block of the Ray Dataset was lost with its node, and Ray could not make the same rows again. "
+                "Write the dataset to Parquet, and train on that."
+            )
+        return (piece.chunk for piece in table_pieces([table], self._config, self._first_row))
+
+
+def block_sources(dataset: Any, config: Config) -> list[Source]:
+    """The dataset is computed now: once the workers hold every CPU, its tasks would wait for ever."""
+    config = Config(column=config.column, id_column=config.id_column)
+    blocks, summarise = with_needed_columns(dataset, config).materialize().to_arrow_refs(), ray.remote(_summarise)
+    try:
+        summaries = ray.get([summarise.remote(block, config) for block in blocks])
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause if isinstance(error.cause, RaysgnsError) else error from None
+    sources, row = list[Source](), 0
+    for block, summary in zip(blocks, summaries, strict=True):
+        if summary.rows:
+            sources.append(BlockSource(block, row, summary, config))
+        row += summary.rows
+    return sources
+
+
+def are_whole(sources: Sequence[Source]) -> bool:
+    """False while Ray is computing a lost block again."""
+    blocks = list({source.block for source in sources if isinstance(source, BlockSource)})
+    return not blocks or not ray.wait(blocks, num_returns=len(blocks), timeout=0, fetch_local=False)[1]

@@ -1,0 +1,109 @@
+"""One part of the catalogue: the keys and document ids in a range of hashes, and the rows that it gives them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array, empty, grown
+from raysgns.protocol.messages import Growth, Lexicon, RowChanges, StoredPart
+from raysgns.server.document_ids import DocumentIds
+from raysgns.server.vocabulary import Vocabulary
+from raysgns.settings import Settings
+from raysgns.vocab.parts import deal_keys, one_by_one, pick
+
+
+class OwnedRows:
+    """The rows of a table that a part gives out, ascending. Within the part, a row goes by its place among them."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows, self._count = rows, len(rows)
+
+    @property
+    def rows(self) -> Array:
+        return self._rows[: self._count]
+
+    def extend(self, first_row: int, count: int) -> None:
+        """Up to `count` rows in all."""
+        self._rows = grown(self._rows, count)
+        self._rows[self._count : count] = np.arange(first_row, first_row + count - self._count)
+        self._count = count
+
+
+class Part:
+    def __init__(self, settings: Settings, key_type: pa.DataType, id_type: pa.DataType) -> None:
+        self.keys, self.ids = Vocabulary(settings, key_type, settings.catalogue_parts), DocumentIds(id_type)
+        self._key_rows, self._document_rows = OwnedRows(empty(np.int32)), OwnedRows(empty(np.int32))
+        self._waiting: tuple[OwnedRows, RowChanges] | None = None
+
+    def note_keys(self, changes: RowChanges) -> Growth:
+        """Keeps what `keys` has changed until it is handed over."""
+        return self._note(self._key_rows, changes)
+
+    def note_documents(self, changes: RowChanges, repeated: int = 0, removed: int = 0) -> Growth:
+        return self._note(self._document_rows, changes)._replace(repeated=repeated, removed=removed)
+
+    def hand_over(self, first_row: int) -> RowChanges:
+        """The changes that were last noted, by the model's own rows."""
+        assert self._waiting
+        (owned, changes), self._waiting = self._waiting, None
+        owned.extend(first_row, changes.row_count)
+        return replace(changes, started=owned.rows[changes.started], freed=owned.rows[changes.freed])
+
+    def lexicon(self, keys: pa.Array | None, limit: int | None) -> Lexicon:
+        lexicon = self.keys.lexicon(keys, limit)
+        return replace(lexicon, rows=self._key_rows.rows[lexicon.rows])
+
+    def document_rows(self, ids: pa.Array) -> Array:
+        rows = self.ids.rows(ids)
+        rows[rows >= 0] = self._document_rows.rows[rows[rows >= 0]]
+        return rows
+
+    def draw_negatives(self, count: int, seed: int) -> Array:
+        return self._key_rows.rows.take(self.keys.unigram.draw(count, seed)) if count else empty(np.int32)
+
+    def state(self) -> StoredPart:
+        tables, rows, unigram = self.keys.tables(), self._key_rows.rows, self.keys.unigram
+        tables["keys"] = _with_rows(tables["keys"], rows[tables["keys"]["row"].to_numpy()])
+        tables["documents"] = self.ids.state().append_column("row", pa.array(self._document_rows.rows))
+        return StoredPart(tables, rows, unigram.slots, unigram.z, self.keys.error)
+
+    def load(self, stored: StoredPart) -> None:
+        live, self._key_rows = stored.tables["keys"], OwnedRows(np.array(stored.rows))
+        tables = stored.tables | {"keys": _with_rows(live, stored.rows.searchsorted(live["row"].to_numpy()))}
+        self.keys.load(tables, len(stored.rows), stored.unigram, stored.z, stored.error)
+        if "documents" in tables:
+            self.ids.load(tables["documents"])
+            self._document_rows = OwnedRows(np.array(tables["documents"]["row"].to_numpy()))
+
+    def inherit(self, shares: Sequence[StoredPart]) -> None:
+        """Loads what `divide` has left it of each part of a catalogue that was cut another way."""
+        tables = {kind: pa.concat_tables(share.tables[kind] for share in shares) for kind in shares[0].tables}
+        if "documents" in tables:
+            tables["documents"] = tables["documents"].sort_by("row")
+        rows = np.sort(np.concatenate([share.rows for share in shares]))
+        self.load(StoredPart(tables, rows, empty(np.int32), 0, max(share.error for share in shares)))
+        self.keys.reconsider()
+
+    def _note(self, owned: OwnedRows, changes: RowChanges) -> Growth:
+        self._waiting = owned, changes
+        return Growth(changes.row_count - len(owned.rows), len(changes.started), len(changes.freed))
+
+
+def divide(stored: StoredPart, heirs: range, parts: int) -> dict[int, StoredPart]:
+    """Each heir's keys and documents, with their rows and an equal share of the free ones, and no unigram table."""
+    dealt = {
+        kind: deal_keys(table["key"].combine_chunks(), parts, one_by_one(heirs))
+        for kind, table in stored.tables.items()
+    }
+    free, shares = np.setdiff1d(stored.rows, stored.tables["keys"]["row"].to_numpy(), assume_unique=True), {}
+    for place, heir in enumerate(heirs):
+        tables = {kind: pick(table, dealt[kind][place]) for kind, table in stored.tables.items()}
+        rows = np.concatenate([tables["keys"]["row"].to_numpy(), free[place :: len(heirs)]])
+        shares[heir] = StoredPart(tables, rows, empty(np.int32), 0, stored.error)
+    return shares
+
+
+def _with_rows(table: pa.Table, rows: Array) -> pa.Table:
+    return table.set_column(table.column_names.index("row"), "row", pa.array(rows, pa.int32()))

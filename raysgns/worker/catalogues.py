@@ -1,0 +1,56 @@
+"""The catalogue as a worker sees it: each key goes to the actor that has its part, and all are asked at once."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array
+from raysgns.protocol.actors import Catalogue
+from raysgns.protocol.client import Client, gather
+from raysgns.protocol.messages import DocumentTally, Lexicon, Weight
+from raysgns.settings import Settings
+from raysgns.vocab.counter import Tally
+from raysgns.vocab.parts import Places, deal_keys, pick
+from raysgns.vocab.unigram import spread
+
+
+class Catalogues:
+    def __init__(self, clients: Sequence[Client[Catalogue]], settings: Settings) -> None:
+        self._clients, self._parts, self._held = clients, settings.catalogue_parts, settings.parts_by_catalogue
+
+    def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
+        dealt = self._dealt(tally.keys)
+        gather(client.submit(Catalogue.count_keys, tally.take(places), serial, shard) for client, places in dealt)
+
+    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None:
+        dealt = self._dealt(tally.ids)
+        gather(client.submit(Catalogue.count_documents, tally.take(places), serial, shard) for client, places in dealt)
+
+    def lexicon(self, keys: pa.Array | None) -> Lexicon:
+        """Those of `keys` that have rows, or with None all that do."""
+        if keys is None:
+            replies = [client.submit(Catalogue.lexicon, None, None) for client in self._clients]
+        else:
+            replies = [client.submit(Catalogue.lexicon, pick(keys, at), None) for client, at in self._dealt(keys)]
+        return Lexicon.merged([part for parts in gather(replies) for part in parts])
+
+    def document_rows(self, ids: pa.Array) -> Array:
+        rows = np.empty(len(ids), np.int32)
+        asked = [(at, client.submit(Catalogue.document_rows, pick(ids, at))) for client, at in self._dealt(ids)]
+        for places, reply in asked:
+            rows[places] = reply.result()
+        return rows
+
+    def draw_negatives(self, count: int, seed: int, weights: Sequence[Weight]) -> Array:
+        """As from one unigram table: each part gives its share of the draws, to within one."""
+        random = np.random.default_rng(seed)
+        parts = spread(np.arange(self._parts), np.array([weight.z for weight in weights]), count, random.random())
+        counts = np.bincount(parts, minlength=self._parts).tolist()
+        draws = np.concatenate(
+            gather(client.submit(Catalogue.draw_negatives, counts, seed) for client in self._clients)
+        )
+        return draws if self._parts == 1 else random.permutation(draws)
+
+    def _dealt(self, keys: pa.Array) -> Iterator[tuple[Client[Catalogue], Places]]:
+        return zip(self._clients, deal_keys(keys, self._parts, self._held), strict=True)
