@@ -31,7 +31,7 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
   server:
-    min_workers: 0 # set to num_servers - 1: servers spread only over nodes that are up
+    min_workers: 0 # one for each server but the first: servers spread only over nodes that are up
     max_workers: 4
     resources: {CPU: 0}
     labels: {ray.io/market-type: on-demand}

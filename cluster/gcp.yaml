@@ -34,7 +34,7 @@ available_node_types:
             diskSizeGb: 200
             sourceImage: projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64
   server:
-    min_workers: 0 # set to num_servers - 1: servers spread only over nodes that are up
+    min_workers: 0 # one for each server but the first: servers spread only over nodes that are up
     max_workers: 4
     resources: {CPU: 0, memory: 45000000000}
     labels: {ray.io/market-type: on-demand}

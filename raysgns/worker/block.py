@@ -42,7 +42,7 @@ class _TableCopy:
         self.rows.sums[places] = self._pulled.sums[places] = pulled.sums
 
     def gains(self, places: Array | slice = slice(None)) -> Array:
-        return self.rows.sums[places] - self._pulled.sums[places]  # type: ignore[no-any-return]
+        return self.rows.sums[places] - self._pulled.sums[places]
 
     def give(self, places: Array) -> Push:
         if not self._is_rounded:

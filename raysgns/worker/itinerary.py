@@ -78,15 +78,16 @@ def plan_itinerary(
         count_ids(epoch, (first, last), part.start, part.stop, tally)
         ids = (np.flatnonzero(tally[1:] > 0) + 1).astype(np.int32)
         if len(ids):
-            stays, replacing = slice(None), empty(np.int32)
+            kept, replacing = drawn, empty(np.int32)
             if own:
                 lengths = np.diff(epoch.ends[first:last].clip(None, part.stop), prepend=part.start)
-                stays, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
+                unreplaced, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
+                kept = drawn[unreplaced]
             by_leg.append((part, ids, replacing))
-            staying.append(drawn[stays])
+            staying.append(kept)
         tally[ids], is_used[ids] = 0, True
 
-    ids = np.flatnonzero(is_used)
+    ids = np.flatnonzero(is_used).astype(np.int32)
     by_id = np.zeros(len(is_used), np.int32)
     by_id[ids] = np.arange(len(ids))
     # Pages that are never written cost nothing, so this is no table of all the model's keys.
