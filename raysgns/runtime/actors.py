@@ -51,13 +51,13 @@ class _Host(_Process):
         """It has a thread of its own, so it answers during a long call, and falls silent only with the process."""
 
 
-@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload, untyped-decorator]
+@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload]
 class RaysgnsServer(_Host):
     def __init__(self, settings: Settings, number: int, has_catalogue: bool) -> None:
         super().__init__(settings, number, number if has_catalogue else None, None)
 
 
-@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload, untyped-decorator]
+@ray.remote(concurrency_groups={"pulse": 1})  # type: ignore[call-overload]
 class RaysgnsCatalogue(_Host):
     def __init__(self, settings: Settings, number: int) -> None:
         super().__init__(settings, None, number, None)

@@ -51,7 +51,7 @@ def cluster(shared_cluster, monkeypatch):
     # Until Ray notices, it would place the next test's actors on a dead node.
     eventually(lambda: sum(node["Alive"] for node in ray.nodes()) == 1, "removed nodes to be marked dead")
     assert ray.is_initialized()
-    eventually(lambda: all(actor["State"] == "DEAD" for actor in ray._private.state.actors().values()), "actors to end")
+    eventually(lambda: all(actor["State"] == "DEAD" for actor in own_actors()), "actors to end")
 
 
 @pytest.fixture
@@ -72,8 +72,13 @@ def intercept(monkeypatch):
     return install
 
 
+def own_actors():
+    """Ray Data keeps actors of its own."""
+    return [actor for actor in ray._private.state.actors().values() if actor["Name"].startswith("raysgns-")]
+
+
 def alive(role):
-    actors = ray._private.state.actors().values()
+    actors = own_actors()
     return sorted(
         (actor for actor in actors if actor["State"] == "ALIVE" and f"-{role}-" in actor["Name"]),
         key=lambda actor: actor["Name"],
@@ -230,12 +235,12 @@ def test_a_datasets_blocks_are_made_again_though_the_workers_hold_every_cpu(clus
 
     def replace_node(client, method, arguments):
         if method == "read" and len(nodes) == 1:
-            cluster.remove_node(nodes[0], allow_graceful=False)
             nodes.append(add_node())
-            await_workers(HEAD_CPUS + 1)
+            await_workers(HEAD_CPUS + 2)
+            cluster.remove_node(nodes[0], allow_graceful=False)
 
     intercept(replace_node)
-    model = train(dataset, use_ray=True, num_workers=HEAD_CPUS + 1, epochs=1)
+    model = train(dataset, use_ray=True, num_workers=HEAD_CPUS + 2, epochs=1)
     assert counts(model)["a"] == 40_000 and len(nodes) == 2
 
 
