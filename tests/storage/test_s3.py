@@ -20,7 +20,9 @@ import raysgns
 from raysgns.config import Config
 from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
+from raysgns.corpus.formats.parquet import ParquetSource
 from raysgns.corpus.source import Span, Split, read_splits
+from raysgns.driver import starting
 from raysgns.errors import InputError, ModelError
 from raysgns.locations import Location
 from raysgns.storage import lease
@@ -73,6 +75,10 @@ class StopError(Exception):
 def stop_in_second_epoch(progress):
     if progress.epoch == 2:
         raise StopError
+
+
+def no_reading(*_):
+    pytest.fail("The driver read it.")
 
 
 def no_training(progress):
@@ -139,6 +145,20 @@ def test_on_ray_the_actors_read_and_write_with_the_storage_options(
     assert {"words-000.vectors.npy", "words-001.vectors.npy"} <= stored
     assert {os.path.splitext(path)[1] for path in opened_by_driver} == {".json", ".parquet"}  # and no table
     assert fingerprint(model) == fingerprint(train(corpus, num_workers=2))
+
+
+def test_on_ray_a_stream_and_published_vectors_do_not_pass_through_the_driver(
+    local_ray, options, other_client, root, text, corpus, tmp_path, monkeypatch
+):
+    train(corpus, seed=9).export(tmp_path / "first.bin", "word2vec-binary")
+    other_client.put_file(str(tmp_path / "first.bin"), f"{root}/first.bin")
+    settings = {"num_workers": 2, "incremental": True, "batch_tokens": 5_000}
+    expected = fingerprint(train(corpus, initial_vectors=tmp_path / "first.bin", **settings))
+    monkeypatch.setattr(starting, "read_published", no_reading)
+    monkeypatch.setattr(ParquetSource, "scan", no_reading)
+
+    machines = {"use_ray": True, "num_servers": 2, "storage_options": options}
+    assert fingerprint(train(text, initial_vectors=f"{root}/first.bin", **settings, **machines)) == expected
 
 
 def test_exports_are_written_to_the_store(options, other_client, root, text):
