@@ -113,8 +113,9 @@ def measure(files: list[Path], vector_size: int = 100) -> Profile:
 
 def _round(profile: Profile, job: Job, tokens: int) -> Seconds:
     keys, crowd = profile.distinct(tokens, job.keys), job.workers / job.servers
-    training, packing = tokens * profile.kernel / job.threads, tokens * profile.listing + keys * profile.packing
+    training = tokens * profile.kernel / job.threads
     legs = len(divide(Block(0, tokens, 0, 0, (0, 0)), job.threads)) if job.workers > 1 else 1
+    packing = tokens * profile.listing / min(job.threads, legs) + keys * profile.packing
     traffic = profile.traffic * (4 if job.workers == 1 else 1)  # a lone worker's rows are float32
     link = traffic * _HEADERS * max(crowd, 1) * 8e-6 / job.megabits
     a_key = max(link, crowd * profile.serving / 2)

@@ -38,8 +38,9 @@ class Host:
         _run(*self.enter, "ip", "route", "add", "default", "dev", "wire")
 
     def start_ray(self, *flags: str) -> None:
+        """Without a log monitor: those of nine hosts would take an eighth of two cores."""
         ray = [sys.executable, "-m", "ray.scripts.scripts", "start", f"--node-ip-address={self.address}"]
-        _run(*self.enter, *ray, f"--object-store-memory={400 << 20}", *flags)
+        _run(*self.enter, *ray, f"--object-store-memory={400 << 20}", "--include-log-monitor=false", *flags)
 
     def limit(self, megabits: float) -> None:
         """In each direction."""

@@ -13,7 +13,8 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import Rows, normalise
+from raysgns.kernels.rows import ROWS_AHEAD, Rows, ahead, normalise, prefetch_all
+from raysgns.kernels.simd import prefetch_item
 
 QUANTUM = 2.0**-40
 # Of a row's totals. p is how far a worker moved the row, and a gain is what it added to the row's sum.
@@ -67,6 +68,10 @@ def fold(
     places[slot] is one more than the slot's item in `folded`, or 0 if it has none.
     """
     for i in range(len(slots)):
+        prefetch_item(places, ahead(slots, i + ROWS_AHEAD))
+        soon = max(places[ahead(slots, i)] - 1, 0)
+        prefetch_all(folded.changes[soon])
+        prefetch_item(folded.totals[soon][0], 0)
         is_new = places[slots[i]] == 0
         if is_new:
             folded.slots[count], folded.pushes[count] = slots[i], 0
@@ -86,19 +91,32 @@ def fold(
 
 
 @inlined
+def _decay(x: float) -> float:
+    """1 - e^-x, to nine digits. Unlike libm's, it can be vectorised: a short series for x / 1024, doubled ten times."""
+    x = min(x, 40.0) / 1024
+    y = x * (1 - x * (1 / 2 - x * (1 / 6 - x * (1 / 24 - x / 120))))
+    for _ in range(10):
+        y *= 2 - y
+    return y
+
+
+@inlined
 def _kept_share(curvature: float, one: float, together: float) -> float:
     """φ(c·together) / φ(c·one), with φ(x) = (1 - e^-x) / x."""
     x, y = curvature * together + 1e-9, curvature * one + 1e-9
-    return np.expm1(-x) * y / (np.expm1(-y) * x)
+    return _decay(x) * y / (_decay(y) * x)
 
 
 @kernel
-def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array, change: Array) -> None:
+def merge_in_bowl(
+    table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array, change: Array, shares: Array
+) -> None:
     """curvatures[k + 1] belongs to the unit vector directions[k], and curvatures[0] to all other directions.
 
-    `change` is scratch space for one row.
+    `change` is scratch space for one row, and `shares` for a number for each curvature.
     """
     for i in range(count):
+        prefetch_all(table.vectors[ahead(folded.slots[:count], i)])
         slot, summed, gain = folded.slots[i], folded.changes[i], _total(folded, i, GAINS)
         row, before = table.vectors[slot], table.sums[slot]
         table.sums[slot] += gain
@@ -109,12 +127,14 @@ def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, di
             distance = _total(folded, i, DISTANCES)
             one, together = _total(folded, i, SQUARES) / distance, gain / (np.sqrt(before + gain) + np.sqrt(before))
             most = min(1.0, together / distance)
-            rest = most * _kept_share(curvatures[0], one, together)
+            for d in range(len(shares)):
+                shares[d] = most * _kept_share(curvatures[d], one, together)
+            rest = shares[0]
             for d in range(len(directions)):
                 direction, along = directions[d], np.float32(0)
                 for k in range(len(change)):
                     along += change[k] * direction[k]
-                along *= np.float32(most * _kept_share(curvatures[d + 1], one, together) - rest)
+                along *= np.float32(shares[d + 1] - rest)
                 for k in range(len(change)):
                     row[k] += along * direction[k]
         for k in range(len(change)):
@@ -124,6 +144,7 @@ def merge_in_bowl(table: Rows, folded: Folded, count: int, curvatures: Array, di
 @kernel
 def merge_on_sphere(table: Rows, folded: Folded, count: int, curvature: float) -> None:
     for i in range(count):
+        prefetch_all(table.vectors[ahead(folded.slots[:count], i)])
         slot, change, distance = folded.slots[i], folded.changes[i], _total(folded, i, DISTANCES)
         row = table.vectors[slot]
         share = _kept_share(curvature, _total(folded, i, SQUARES) / distance, distance) if folded.pushes[i] > 1 else 1.0

@@ -5,6 +5,7 @@ from numpy import float32 as f32
 
 from raysgns.arrays import Array
 from raysgns.kernels.jit import inlined, kernel
+from raysgns.kernels.rows import ahead, prefetch_all
 
 
 @inlined
@@ -24,6 +25,7 @@ def _round(values: Array, levels: Array) -> f32:
 def round_rows(vectors: Array, slots: Array, unit: bool, levels: Array, scales: Array) -> None:
     """With `unit`, the scales are those that give the rounded rows a length of 1."""
     for i in range(len(slots)):
+        prefetch_all(vectors[ahead(slots, i)])
         row = levels[i]
         scales[i] = _round(vectors[slots[i]], row)
         if unit:
@@ -36,6 +38,7 @@ def round_rows(vectors: Array, slots: Array, unit: bool, levels: Array, scales: 
 @kernel
 def expand_rows(levels: Array, scales: Array, vectors: Array, slots: Array) -> None:
     for i in range(len(slots)):
+        prefetch_all(vectors[ahead(slots, i)])
         row, vector, scale = levels[i], vectors[slots[i]], scales[i]
         for k in range(len(row)):
             vector[k] = row[k] * scale
@@ -56,6 +59,8 @@ def round_changes(
 ) -> None:
     """Rounds what training has added to the rows as they were pulled. `change` is scratch space for one."""
     for i in range(len(slots)):
+        prefetch_all(vectors[ahead(slots, i)])
+        prefetch_all(pulled[ahead(slots, i)])
         new, old, scale = vectors[slots[i]], pulled[slots[i]], pulled_scales[slots[i]]
         for k in range(len(change)):
             change[k] = new[k] - old[k] * scale

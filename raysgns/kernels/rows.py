@@ -12,6 +12,7 @@ from raysgns.kernels.jit import inlined, kernel
 # A row whose sum is this does not move: AdaGrad's step vanishes, and adding to the sum changes
 # nothing. It must be finite as a float32, since the fast inverse square root of infinity is NaN.
 FROZEN = 1e30
+ROWS_AHEAD = 8
 
 
 class Rows(NamedTuple):
@@ -31,6 +32,20 @@ def prefetch_row(table: Rows, slot: int, vector_size: int) -> None:
     for column in range(0, vector_size, CACHE_LINE_FLOATS):
         simd.keep_rolled()
         simd.prefetch(simd.row(table.vectors, slot), column)
+
+
+@inlined
+def ahead(slots: Array, at: int) -> int:
+    """The slot that a loop over scattered rows will soon come to."""
+    return slots[min(at + ROWS_AHEAD, len(slots) - 1)]  # type: ignore[no-any-return]
+
+
+@inlined
+def prefetch_all(row: Array) -> None:
+    for column in range(0, len(row), 4 * CACHE_LINE_FLOATS // row.itemsize):
+        simd.keep_rolled()
+        simd.prefetch_item(row, column)
+    simd.prefetch_item(row, len(row) - 1)
 
 
 @inlined
@@ -60,6 +75,8 @@ def randomise(
 def copy_rows(source: Array, taken: Array, target: Array, placed: Array) -> None:
     """target[placed] = source[taken], where one of the tables may have padding that the other lacks."""
     for i in range(len(taken)):
+        prefetch_all(source[ahead(taken, i)])
+        prefetch_all(target[ahead(placed, i)])
         old, new = source[taken[i]], target[placed[i]]
         for k in range(min(len(old), len(new))):
             new[k] = old[k]

@@ -86,8 +86,9 @@ class SkipGram(Objective):
         }
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
-        steepness, scratch = 2 * rate * curvature.eigenvalues, np.empty(self.settings.vector_size, np.float32)
-        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions), scratch)
+        steepness = 2 * rate * curvature.eigenvalues
+        scratch = np.empty(self.settings.vector_size, np.float32), np.empty_like(steepness)
+        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions), *scratch)
 
     def _bowl(self, rows: Rows, gains: Array) -> Bowl:
         # A frozen row shows no gain, but rows come most frequent first, so Zipf's law can stand in.

@@ -13,6 +13,7 @@ from raysgns.arrays import Array, empty
 from raysgns.kernels.rows import assign_slots
 from raysgns.kernels.windows import NO_DOCUMENT, Epoch, count_ids
 from raysgns.objectives.base import KEY_TABLES, Objective
+from raysgns.parallel import map_on_threads
 from raysgns.protocol.messages import Block
 from raysgns.worker.negatives import OwnNegatives
 from raysgns.worker.shard import Shard
@@ -54,6 +55,16 @@ class Itinerary(NamedTuple):
     documents: Array  # for each document of the block, its slot
 
 
+class _Survey(NamedTuple):
+    """A leg before its rows have slots."""
+
+    part: Block
+    ids: Array  # of its keys
+    drawn: Array  # the rows of the negatives that come from the unigram table
+    replacing: Array  # the ids of its other negatives
+    order: Array | slice  # that mixes the two kinds
+
+
 def divide(block: Block, threads: int) -> list[Block]:
     length = block.stop - block.start
     legs = min(max(length // (_FEWEST_THREAD_TOKENS * threads), 1), _MOST_LEGS)
@@ -71,33 +82,35 @@ def plan_itinerary(
     documents: Array,
 ) -> Itinerary:
     """`draws` are rows from the unigram table, and `documents` the rows of the block's documents."""
-    random, tally = np.random.default_rng(parts[0].negatives_seed), np.zeros(len(shard.rows), np.int32)
-    is_used, by_leg, staying = np.zeros(len(shard.rows), bool), [], []
-    for part, drawn in zip(parts, np.array_split(draws, len(parts)), strict=True):
-        first, last = places(epoch, part.start, part.stop)
+
+    def survey(part: Block, drawn: Array) -> _Survey:
+        (first, last), tally = places(epoch, part.start, part.stop), np.zeros(len(shard.rows), np.int32)
         count_ids(epoch, (first, last), part.start, part.stop, tally)
         ids = (np.flatnonzero(tally[1:] > 0) + 1).astype(np.int32)
-        if len(ids):
-            kept, replacing = drawn, empty(np.int32)
-            if own:
-                lengths = np.diff(epoch.ends[first:last].clip(None, part.stop), prepend=part.start)
-                unreplaced, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
-                kept = drawn[unreplaced]
-            by_leg.append((part, ids, replacing))
-            staying.append(kept)
-        tally[ids], is_used[ids] = 0, True
+        if not own or not len(ids):
+            return _Survey(part, ids, drawn, empty(np.int32), slice(None))
+        lengths = np.diff(epoch.ends[first:last].clip(None, part.stop), prepend=part.start)
+        random = np.random.default_rng([part.negatives_seed, part.start])
+        unreplaced, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
+        return _Survey(part, ids, drawn[unreplaced], replacing, random.permutation(len(unreplaced) + len(replacing)))
 
+    legs_with_draws = zip(parts, np.array_split(draws, len(parts)), strict=True)
+    surveyed = map_on_threads(lambda leg: survey(*leg), legs_with_draws, objective.settings.threads)
+    surveys = [found for _, found in surveyed if len(found.ids)]
+    is_used = np.zeros(len(shard.rows), bool)
+    for found in surveys:
+        is_used[found.ids] = True
     ids = np.flatnonzero(is_used).astype(np.int32)
     by_id = np.zeros(len(is_used), np.int32)
     by_id[ids] = np.arange(len(ids))
     # Pages that are never written cost nothing, so this is no table of all the model's keys.
     slot_by_row = np.zeros(max(shard.rows.max(), draws.max()) + 1, np.int32)
-    listed = np.empty(len(ids) + sum(map(len, staying)), np.int32)
+    listed = np.empty(len(ids) + sum(len(found.drawn) for found in surveys), np.int32)
     count, legs = assign_slots(shard.rows[ids], slot_by_row, listed, 0, np.empty(len(ids), np.int32)), []
-    for (part, leg_ids, replacing), rows in zip(by_leg, staying, strict=True):
-        pool = np.concatenate([rows, by_id[replacing]])
-        count = assign_slots(np.array(rows), slot_by_row, listed, count, pool)
-        legs.append(Leg(part, by_id[leg_ids], random.permutation(pool) if own else pool))
+    for found in surveys:
+        negatives = np.concatenate([found.drawn, by_id.take(found.replacing)])
+        count = assign_slots(np.array(found.drawn), slot_by_row, listed, count, negatives)
+        legs.append(Leg(found.part, by_id.take(found.ids), negatives[found.order]))
 
     stays = dict.fromkeys(KEY_TABLES, Stay.of(listed[: len(ids)], [leg.frequent for leg in legs]))
     stays[objective.negatives_table] = Stay.of(
