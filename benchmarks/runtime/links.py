@@ -1,4 +1,4 @@
-"""Runs on four worker hosts and four server hosts, where the links and not the cores are the limit.
+"""Runs on worker hosts and as many server hosts, where the links and not the cores are the limit.
 
     scripts/isolated python -m benchmarks.runtime.links CORPUS [--large CORPUS...] [--baseline CHECKOUT]
 
@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from s3fs import S3FileSystem
 
 import raysgns
 from benchmarks import cost
-from benchmarks.harness import make_parser, parquet_files
+from benchmarks.harness import REPEATABLE, make_parser, parquet_files
 from benchmarks.output import print_table
 from benchmarks.runtime.hosts import SWITCH, Host, Hosts
 from benchmarks.runtime.kills import digest
@@ -46,7 +47,7 @@ class Outcome:
 
 class Bench:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
-        self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(4, 4)
+        self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(arguments.hosts, arguments.hosts)
         self.small = parquet_files(arguments.corpus)[:1]
         self.checkouts = {"this": HERE.parents[2]} | ({"baseline": arguments.baseline} if arguments.baseline else {})
         self._profiles: dict[tuple[Path, ...], cost.Profile] = {}
@@ -82,13 +83,15 @@ class Bench:
         )
         return Outcome(model, busiest, self.hosts.head.traffic() - before)
 
-    def predicted(self, name: str, data: list[Path], megabits: float, workers: int, servers: int) -> float | str:
+    def predicted(
+        self, name: str, data: list[Path], megabits: float, workers: int, servers: int, epochs: int = 1
+    ) -> float | str:
         if name != "this":
             return ""
         if tuple(data) not in self._profiles:
             self._profiles[tuple(data)] = cost.measure(data)
         profile = self._profiles[tuple(data)]
-        return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, 1, workers, 1, servers, megabits)))
+        return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, epochs, workers, 1, servers, megabits)))
 
 
 def servers(bench: Bench) -> Iterator[Row]:
@@ -124,12 +127,19 @@ def overlap(bench: Bench) -> Iterator[Row]:
 
 
 def doubling(bench: Bench) -> Iterator[Row]:
-    yield ["release", "one host's seconds", "predicted", "two hosts'", "predicted", "speed-up"]
-    data = bench.arguments.large
+    """The last column is all that the machine has to give: two runs without Ray at once, against one."""
+    yield ["release", "one host's seconds", "predicted", "two hosts'", "predicted", "speed-up", "of two lone runs"]
+    data, epochs = bench.arguments.large, 5
+
+    def lone(_: object = None) -> float:
+        return raysgns.train(data, epochs=1, **REPEATABLE).report.kernel_seconds
+
     for name in list(bench.checkouts) * bench.arguments.repeats:
-        one, two = (bench.run(name, FAST_MEGABITS, data, num_workers=n, num_servers=n).seconds for n in (1, 2))
-        predicted = [bench.predicted(name, data, FAST_MEGABITS, n, n) for n in (1, 2)]
-        yield [name, one, predicted[0], two, predicted[1], one / two]
+        one, two = (bench.run(name, FAST_MEGABITS, data, epochs=epochs, num_workers=n, num_servers=n) for n in (1, 2))
+        with ThreadPoolExecutor(2) as pool:
+            most = 2 * lone() / max(pool.map(lone, range(2)))
+        predicted = [bench.predicted(name, data, FAST_MEGABITS, n, n, epochs) for n in (1, 2)]
+        yield [name, one.seconds, predicted[0], two.seconds, predicted[1], one.seconds / two.seconds, most]
 
 
 def driver(bench: Bench) -> Iterator[Row]:
@@ -189,6 +199,7 @@ def main() -> None:
     parser.add_argument("--large", type=Path, nargs="+", help="the corpus of overlap and doubling")
     parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to run beside this one")
     parser.add_argument("--megabits", type=float, default=40, help="a link's speed in the part servers")
+    parser.add_argument("--hosts", type=int, default=4, help="of each kind. Overlap and doubling need only 2")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--parts", nargs="+", choices=list(parts), default=list(parts))
     arguments = parser.parse_args()

@@ -34,6 +34,9 @@ _SERVER_OPTIONS = {
     "label_selector": {MARKET_LABEL: "!spot"},
     "scheduling_strategy": "SPREAD",
 }
+# Ray sends a value of over 100 KB through both nodes' object stores. A leg's rows are used once, by one
+# actor, and cost far less CPU inside the call itself.
+_DIRECT_CALLS = {"RAY_max_direct_call_object_size": str(16 << 20), "RAY_task_rpc_inlined_bytes_limit": str(64 << 20)}
 _MOST_FAILED_STARTS = 5
 _INPUT_LOOK_SECONDS = 2
 
@@ -150,6 +153,10 @@ class RayRuntime(Runtime):
 
     def _create(self, actor_class: Any, role: Role, options: dict[str, Any], *arguments: Any) -> RayClient[Any]:
         self._started += 1
+        if (
+            self.settings.num_workers > 1
+        ):  # a lone worker has no legs, and starts sooner in a process that Ray has ready
+            options = options | {"runtime_env": {"env_vars": _DIRECT_CALLS}}
         named = actor_class.options(name=f"{self._name}-{role}-{self._started}", **options)
         return RayClient(named.remote(self.settings, *arguments), role)
 

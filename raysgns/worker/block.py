@@ -67,7 +67,7 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
         self.tables = {name: copy.table for name, copy in self._copies.items()}
         self._arriving = {name: self._grouped(stay.rows, stay.first) for name, stay in stays.items()}
         self._leaving = {name: self._grouped(stay.rows, stay.last) for name, stay in stays.items()}
-        # A reply is fetched only while a thread waits for it, so every link needs one, and the next leg another.
+        # A large reply is fetched only while a thread waits for it, so every link needs one, and the next leg another.
         self._fetchers = ThreadPoolExecutor(min(len(servers), 32) + 1)
         self._pulls: list[list[Future[int]]] = []
         self._pushes: list[Reply[None]] = []

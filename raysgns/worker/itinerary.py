@@ -20,7 +20,7 @@ from raysgns.worker.shard import Shard
 from raysgns.worker.threads import places
 
 # A leg costs a call to each server, and the shorter it is, the more often a negative is from the same document.
-_FEWEST_THREAD_TOKENS, _MOST_LEGS = 24_000, 16
+_FEWEST_THREAD_TOKENS, _MOST_LEGS = 8_000, 16
 
 
 class Leg(NamedTuple):
