@@ -7,7 +7,9 @@ It leaves out reading, saving and slow machines, and it takes a worker's threads
 """
 
 import argparse
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -21,12 +23,14 @@ import raysgns
 from benchmarks.harness import REPEATABLE, parquet_files
 from benchmarks.output import print_table
 from raysgns.driver.schedule import next_fraction
+from raysgns.parallel import usable_cpus
 from raysgns.protocol.messages import Block
 from raysgns.worker.itinerary import divide
 
 _MIN_COUNT = raysgns.Config().min_count
 _HEADERS = 1.05  # of TCP, IP and Ethernet
-_CALLS_SECONDS = 0.03  # of a round's calls that wait for one another
+# Ray's costs, in round figures: a round's calls that wait for one another, and a worker's CPU for a call and a byte.
+_ROUND_SECONDS, _CALL_SECONDS, _COPY_SECONDS = 0.03, 1e-3, 2e-9
 
 
 class Job(NamedTuple):
@@ -111,21 +115,30 @@ def measure(files: list[Path], vector_size: int = 100) -> Profile:
     )
 
 
+def measure_busy(files: list[Path], cores: int, vector_size: int = 100) -> Profile:
+    """With so many cores at work, since they share caches and memory."""
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
+        return max(pool.map(measure, [files] * cores, [vector_size] * cores), key=lambda profile: profile.kernel)
+
+
 def _round(profile: Profile, job: Job, tokens: int) -> Seconds:
     keys, crowd = profile.distinct(tokens, job.keys), job.workers / job.servers
     training = tokens * profile.kernel / job.threads
-    legs = len(divide(Block(0, tokens, 0, 0, (0, 0)), job.threads)) if job.workers > 1 else 1
-    packing = tokens * profile.listing / min(job.threads, legs) + keys * profile.packing
-    traffic = profile.traffic * (4 if job.workers == 1 else 1)  # a lone worker's rows are float32
+    block = Block(0, tokens, 0, 0, (0, 0))
+    edges = np.array([0, *(leg.stop for leg in (divide(block, job.threads) if job.workers > 1 else [block]))])
+    legs, traffic = len(edges) - 1, profile.traffic * (4 if job.workers == 1 else 1)  # a lone worker's rows are float32
+    listing = tokens * profile.listing / min(job.threads, legs)
+    sending = keys * (profile.packing + traffic * _COPY_SECONDS) + 2 * legs * job.servers * _CALL_SECONDS
     link = traffic * _HEADERS * max(crowd, 1) * 8e-6 / job.megabits
     a_key = max(link, crowd * profile.serving / 2)
     # The keys that have come by the end of each leg. Those that leave are the same, backwards.
-    come = np.array([0, *(profile.distinct(tokens * leg / legs, job.keys) for leg in range(1, legs + 1))])
+    come = np.array([0, *(profile.distinct(edge, job.keys) for edge in edges[1:])])
     trained = pushed = 0.0
-    for arrived, leaving in zip(come[1:], np.diff(come)[::-1], strict=True):
-        trained = max(trained, arrived * a_key) + training / legs
+    for arrived, leaving, length in zip(come[1:], np.diff(come)[::-1], np.diff(edges), strict=True):
+        trained = max(trained, arrived * a_key) + (training + sending) * length / tokens
         pushed = max(pushed, trained) + leaving * a_key
-    return Seconds(training, packing, pushed - training + _CALLS_SECONDS, keys * crowd * profile.merging)
+    waiting = pushed - training - sending + _ROUND_SECONDS
+    return Seconds(training, listing + sending, waiting, keys * crowd * profile.merging)
 
 
 def predict(profile: Profile, job: Job) -> Seconds:
@@ -144,7 +157,8 @@ def main() -> None:
     parser.add_argument("--servers", type=int, help="each with a link of its own; by default one for each worker")
     parser.add_argument("--gigabits", type=float, default=10)
     given = parser.parse_args()
-    profile = measure([file for sample in given.sample for file in parquet_files(sample)], given.vector_size)
+    files = [file for sample in given.sample for file in parquet_files(sample)]
+    profile = measure_busy(files, min(usable_cpus(), max(given.threads), 4), given.vector_size)
 
     def row(workers: int, threads: int) -> list[object]:
         size = given.tokens or profile.tokens, given.keys or profile.keys

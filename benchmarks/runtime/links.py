@@ -6,6 +6,7 @@ See hosts.py for what it needs. The part `driver` also needs SeaweedFS's program
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -28,6 +29,7 @@ from benchmarks.harness import REPEATABLE, make_parser, parquet_files
 from benchmarks.output import print_table
 from benchmarks.runtime.hosts import SWITCH, Host, Hosts
 from benchmarks.runtime.kills import digest
+from raysgns.parallel import usable_cpus
 
 HERE = Path(__file__).resolve()
 FAST_MEGABITS = 10_000
@@ -45,12 +47,16 @@ class Outcome:
         return self.model.report.seconds["train"]
 
 
+@functools.cache
+def busy_profile(files: tuple[Path, ...], cores: int) -> cost.Profile:
+    return cost.measure_busy(list(files), cores)
+
+
 class Bench:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(arguments.hosts, arguments.hosts)
         self.small = parquet_files(arguments.corpus)[:1]
         self.checkouts = {"this": HERE.parents[2]} | ({"baseline": arguments.baseline} if arguments.baseline else {})
-        self._profiles: dict[tuple[Path, ...], cost.Profile] = {}
         tiny = scratch / "tiny.parquet"
         pq.write_table(pq.read_table(self.small[0])[:300], tiny)
         for name in self.checkouts:  # fills the compile cache
@@ -88,9 +94,7 @@ class Bench:
     ) -> float | str:
         if name != "this":
             return ""
-        if tuple(data) not in self._profiles:
-            self._profiles[tuple(data)] = cost.measure(data)
-        profile = self._profiles[tuple(data)]
+        profile = busy_profile(tuple(data), min(workers, usable_cpus()))
         return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, epochs, workers, 1, servers, megabits)))
 
 

@@ -66,9 +66,10 @@ class _Survey(NamedTuple):
 
 
 def divide(block: Block, threads: int) -> list[Block]:
+    """The legs at both ends are the shortest, since nothing hides the first one's pull or the last one's push."""
     length = block.stop - block.start
     legs = min(max(length // (_FEWEST_THREAD_TOKENS * threads), 1), _MOST_LEGS)
-    edges = [block.start + length * leg // legs for leg in range(legs + 1)]
+    edges = [block.start + length * leg**2 * (3 * legs - 2 * leg) // legs**3 for leg in range(legs + 1)]
     return [block.part(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
@@ -94,7 +95,9 @@ def plan_itinerary(
         unreplaced, replacing = own.replace(shard.ids_of(drawn), ids, tally[ids], lengths, random)
         return _Survey(part, ids, drawn[unreplaced], replacing, random.permutation(len(unreplaced) + len(replacing)))
 
-    legs_with_draws = zip(parts, np.array_split(draws, len(parts)), strict=True)
+    start, length = parts[0].start, parts[-1].stop - parts[0].start
+    cuts = [len(draws) * (part.start - start) // length for part in parts[1:]]
+    legs_with_draws = zip(parts, np.split(draws, cuts), strict=True)
     surveyed = map_on_threads(lambda leg: survey(*leg), legs_with_draws, objective.settings.threads)
     surveys = [found for _, found in surveyed if len(found.ids)]
     is_used = np.zeros(len(shard.rows), bool)
