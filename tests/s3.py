@@ -21,13 +21,13 @@ def _identity(name, keys, actions):
 
 
 @contextmanager
-def s3_server(program, folder):
+def s3_server(program, folder, address="127.0.0.1"):
     """Yields the storage options of the writer, once BUCKET takes objects."""
     identities = [_identity("writer", WRITER, ["Admin"]), _identity("reader", READER, ["Read", "List"])]
     (folder / "keys.json").write_text(json.dumps({"identities": identities}))
     names = [f"{part}.port{kind}" for part in _PARTS for kind in ("", ".grpc")]
     settings = dict(zip(names, free_ports(len(names)), strict=True)) | {
-        "ip": "127.0.0.1",
+        "ip": address,
         "dir": folder,
         "master.telemetry": "false",
         "master.peers": "none",  # there is no election to wait for
@@ -40,7 +40,7 @@ def s3_server(program, folder):
         "s3.localSocket": "s3.sock",
         "s3.port.iceberg": 0,
     }
-    options = WRITER | {"endpoint_url": f"http://127.0.0.1:{settings['s3.port']}"}
+    options = WRITER | {"endpoint_url": f"http://{address}:{settings['s3.port']}"}
     client = S3FileSystem(**options, config_kwargs={"retries": {"total_max_attempts": 1}}, skip_instance_cache=True)
     client.retries = 1
 

@@ -7,13 +7,13 @@ See hosts.py for what it needs. The part `driver` also needs SeaweedFS's program
 
 import argparse
 import functools
+import itertools
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from s3fs import S3FileSystem
 
 import raysgns
 from benchmarks import cost
@@ -30,6 +29,7 @@ from benchmarks.output import print_table
 from benchmarks.runtime.hosts import SWITCH, Host, Hosts
 from benchmarks.runtime.kills import digest
 from raysgns.parallel import usable_cpus
+from tests.s3 import BUCKET, s3_server
 
 HERE = Path(__file__).resolve()
 FAST_MEGABITS = 10_000
@@ -56,7 +56,7 @@ class Bench:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(arguments.hosts, arguments.hosts)
         self.small = parquet_files(arguments.corpus)[:1]
-        self.checkouts = {"this": HERE.parents[2]} | ({"baseline": arguments.baseline} if arguments.baseline else {})
+        self.checkouts = {"baseline": arguments.baseline} if arguments.baseline else {"this": HERE.parents[2]}
         tiny = scratch / "tiny.parquet"
         pq.write_table(pq.read_table(self.small[0])[:300], tiny)
         for name in self.checkouts:  # fills the compile cache
@@ -149,27 +149,11 @@ def doubling(bench: Bench) -> Iterator[Row]:
 def driver(bench: Bench) -> Iterator[Row]:
     """The head's link also carries all that Ray itself says, which grows with the time and the actors."""
     yield ["release", "tokens", "MB through the head's link"]
-    folder, options = tempfile.mkdtemp(dir=bench.scratch), {"endpoint_url": f"http://{SWITCH}:8333", "anon": True}
-    flags = [
-        f"-ip={SWITCH}",
-        f"-dir={folder}",
-        "-s3",
-        "-master.telemetry=false",
-        "-master.peers=none",
-        "-volume.max=32",
-    ]
-    flags += ["-master.volumeSizeLimitMB=256", "-s3.port.iceberg=0"]
-    weed = subprocess.Popen(
-        ["weed", "server", *flags], cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    time.sleep(10)
-    S3FileSystem(**options).call_s3("create_bucket", Bucket="models")
-    for name in bench.checkouts:
-        for data in (bench.small, parquet_files(bench.arguments.corpus)):
-            place = {"output": f"s3://models/{name}-{len(data)}", "storage_options": options}
+    with s3_server("weed", Path(tempfile.mkdtemp(dir=bench.scratch)), SWITCH) as options:
+        for name, data in itertools.product(bench.checkouts, (bench.small, parquet_files(bench.arguments.corpus))):
+            place = {"output": f"s3://{BUCKET}/{name}-{len(data)}", "storage_options": options}
             run = bench.run(name, FAST_MEGABITS, data, incremental=True, num_workers=2, num_servers=2, **place)
             yield [name, run.model.report.tokens_read, run.head_bytes / 1e6]
-    weed.kill()
 
 
 def cuts(bench: Bench) -> Iterator[Row]:
@@ -186,8 +170,8 @@ def cuts(bench: Bench) -> Iterator[Row]:
     for host, seconds in [
         (hosts.workers[0], 15),
         (hosts.servers[0], 15),
-        (hosts.workers[1], 70),
         (hosts.servers[1], 70),
+        (hosts.workers[1], 70),
     ]:
         timer = threading.Timer(0.3, cut, (host, seconds))
         model = bench.run(
@@ -201,7 +185,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (servers, overlap, doubling, driver, cuts)}
     parser = make_parser(__doc__, scored=False)
     parser.add_argument("--large", type=Path, nargs="+", help="the corpus of overlap and doubling")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to run beside this one")
+    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to run in place of this one")
     parser.add_argument("--megabits", type=float, default=40, help="a link's speed in the part servers")
     parser.add_argument("--hosts", type=int, default=4, help="of each kind. Overlap and doubling need only 2")
     parser.add_argument("--repeats", type=int, default=1)
