@@ -19,8 +19,8 @@ from raysgns.protocol.placement import private_slots
 from raysgns.settings import Settings
 from raysgns.worker.itinerary import Itinerary
 
-# Asked for all at once, one worker's later rows would hold up the first rows of every other.
-_LEGS_AHEAD = 2
+# The first legs are short and bring most of the rows, so the links must be free to run well ahead.
+_LEGS_AHEAD = 4
 
 
 class _TableCopy:
@@ -67,19 +67,20 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
         self.tables = {name: copy.table for name, copy in self._copies.items()}
         self._arriving = {name: self._grouped(stay.rows, stay.first) for name, stay in stays.items()}
         self._leaving = {name: self._grouped(stay.rows, stay.last) for name, stay in stays.items()}
-        # A large reply is fetched only while a thread waits for it, so every link needs one, and the next leg another.
-        self._fetchers = ThreadPoolExecutor(min(len(servers), 32) + 1)
+        # One pull at a time from each server. Replies share the link, so later legs would hold up the first.
+        self._fetchers = {server: ThreadPoolExecutor(1) for server in servers}
         self._pulls: list[list[Future[int]]] = []
         self._pushes: list[Reply[None]] = []
         self.bytes_moved, self.waiting_seconds = 0, 0.0
 
     def __exit__(self, *_: object) -> None:
-        self._fetchers.shutdown(wait=False, cancel_futures=True)
+        for fetcher in self._fetchers.values():
+            fetcher.shutdown(wait=False, cancel_futures=True)
 
     def await_rows(self, leg: int) -> None:
         while len(self._pulls) < min(leg + 1 + _LEGS_AHEAD, self._legs):
             shares = self._shares(self._arriving, len(self._pulls))
-            self._pulls.append([self._ask_for(server, places) for server, places in shares])
+            self._pulls.append([self._fetchers[server].submit(self._fetch, server, share) for server, share in shares])
         started = time.perf_counter()
         self.bytes_moved += sum(pull.result() for pull in self._pulls[leg])
         self.waiting_seconds += time.perf_counter() - started
@@ -114,17 +115,12 @@ class BlockCopy(AbstractContextManager["BlockCopy"]):
         )
         return [(server, share) for server, share in shares if share]
 
-    def _ask_for(self, server: Client[Server], share: Mapping[str, Array]) -> Future[int]:
+    def _fetch(self, server: Client[Server], share: Mapping[str, Array]) -> int:
         numbers = {name: self._copies[name].numbers[places] for name, places in share.items()}
-        reply: Reply[Any] = server.submit(self._pull, numbers)
-
-        def fetch() -> int:
-            pulled = reply.result()
-            for name, values in pulled.items():
-                self._copies[name].take(share[name], values)
-            return sum(_size(numbers[name], values) for name, values in pulled.items())
-
-        return self._fetchers.submit(fetch)
+        pulled: Mapping[str, Any] = server.ask(self._pull, numbers)
+        for name, values in pulled.items():
+            self._copies[name].take(share[name], values)
+        return sum(_size(numbers[name], values) for name, values in pulled.items())
 
 
 def _size(numbers: Array, values: RowValues | RoundedRows) -> int:
