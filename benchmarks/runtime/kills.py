@@ -32,9 +32,9 @@ import ray
 from ray.cluster_utils import Cluster
 
 import raysgns
+from benchmarks.runtime.mines import TRANSFERS, plant_mine
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.ledger import Ledger
-from raysgns.runtime.clients import RayClient
 from raysgns.storage.manifest import Manifest
 
 VICTIMS, OBJECTIVES = ("worker", "server", "catalogue", "driver"), ("sgns", "spherical")
@@ -46,8 +46,6 @@ KINDS: dict[str, dict[str, Any]] = {
 WORKERS = 2
 OPTIONS = {"num_workers": WORKERS, "threads": 1, "vector_size": 64, "epochs": 1, "checkpoint_seconds": 0}
 PHASES = ("ingest", "round", "checkpoint")
-# A kill in one of these comes from the victim's own process, when some of a round's calls have been made.
-TRANSFERS = {"pull": "pull_rounded", "push": "fold"}
 HANG_SECONDS = 900
 
 
@@ -78,22 +76,6 @@ class Kill:
     share: float  # of the time that the step before it took
 
 
-def plant_mine(client: Any, kill: Kill, note: Path) -> None:
-    """In an actor: ends it just after its second call of that kind has gone out, or as that call comes in."""
-    method, calls = TRANSFERS[kill.phase], itertools.count(1)
-    owner, name = (RayClient, "send") if kill.victim == "worker" else (type(client._actor), method)
-    original = getattr(owner, name)
-
-    def mined(target: Any, *arguments: Any) -> Any:
-        result = original(target, *arguments)
-        if (name == method or arguments[0] == method) and next(calls) == 2:
-            note.write_text(kill.phase)
-            os.kill(os.getpid(), signal.SIGKILL)
-        return result
-
-    setattr(owner, name, mined)
-
-
 class Assassin:
     """Lives in the driver, follows its steps, and notes the phase that it was in when the kill came."""
 
@@ -114,7 +96,7 @@ class Assassin:
             if is_due and self._kill.phase in TRANSFERS:
                 runtime = owner._runtime
                 victim = random.choice(runtime.workers() if self._kill.victim == "worker" else runtime.hosts.servers)
-                victim.run_beside(plant_mine, self._kill, self._note).result()
+                victim.run_beside(plant_mine, self._kill.victim, self._kill.phase, self._note).result()
             elif is_due:
                 delay = self._kill.share * min(self._seconds[phase], 0.1)  # a first step includes starting up
                 threading.Timer(delay, self._strike, (self._find_victim(),)).start()
