@@ -10,17 +10,23 @@ from typing import Any
 import ray
 
 import raysgns
-from raysgns.driver.rounds import Rounds
-from raysgns.runtime.cluster import RayRuntime
+
+try:
+    from raysgns.driver.rounds import Rounds
+    from raysgns.runtime.cluster import RayRuntime
+except ModuleNotFoundError:  # where the first release has them
+    from raysgns.runtime.actors import RayRuntime
+    from raysgns.training.rounds import Rounds
 
 
 def main(address: str, checkout: str, arguments: str) -> None:
+    options = json.loads(arguments)
     workers, train_one, has_begun = RayRuntime.workers, Rounds.train_one, False
 
     def all_or_none(runtime: RayRuntime) -> Any:
         """On a few cores, the actors of many hosts start one after another, which is not what is measured."""
         up = workers(runtime)
-        return up if has_begun or len(up) == runtime.settings.num_workers else []
+        return up if has_begun or len(up) == options["num_workers"] else []
 
     def announced(rounds: Rounds) -> Any:
         nonlocal has_begun
@@ -32,7 +38,7 @@ def main(address: str, checkout: str, arguments: str) -> None:
 
     RayRuntime.workers, Rounds.train_one = all_or_none, announced  # type: ignore[method-assign]
     ray.init(address, runtime_env={"env_vars": {"PYTHONPATH": checkout}}, log_to_driver=False, logging_level="ERROR")
-    raysgns.train(**json.loads(arguments))
+    raysgns.train(**options)
 
 
 if __name__ == "__main__":
