@@ -80,6 +80,7 @@ def main() -> None:
                 for workers, run in results["raysgns"].items()
             ),
         )
+    if len(results) == 3:
         plot(results, arguments.objective)
 
 
