@@ -15,8 +15,9 @@ try:
     from raysgns.driver.rounds import Rounds
     from raysgns.runtime.cluster import RayRuntime
 except ModuleNotFoundError:  # where the first release has them
-    from raysgns.runtime.actors import RayRuntime
     from raysgns.training.rounds import Rounds
+
+    from raysgns.runtime.actors import RayRuntime
 
 
 def main(address: str, checkout: str, arguments: str) -> None:

@@ -37,7 +37,7 @@ def prefetch_row(table: Rows, slot: int, vector_size: int) -> None:
 @inlined
 def ahead(slots: Array, at: int) -> int:
     """The slot that a loop over scattered rows will soon come to."""
-    return slots[min(at + ROWS_AHEAD, len(slots) - 1)]  # type: ignore[no-any-return]
+    return slots[min(at + ROWS_AHEAD, len(slots) - 1)]
 
 
 @inlined
