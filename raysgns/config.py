@@ -105,6 +105,9 @@ class Config(BaseModel):
     )
     encoding: str = _option("utf-8", "Encoding of text, JSON Lines, CSV and TSV files.")
     delimiter: str | None = _chosen("comma; tab for TSV", "The character between the fields of CSV and TSV files.")
+    escape_character: str | None = _chosen(
+        "none: quotes are doubled", "What stands before a quote inside a quoted CSV field. Spark writes a backslash."
+    )
 
     holdout: float = _option(0, "Share of the rows kept out of training, to measure the loss on.", ge=0, le=0.5)
     validation: _Path | None = _option(None, "A file, folder or glob to measure the held-out loss on.")
@@ -147,7 +150,7 @@ class Config(BaseModel):
         except LookupError:
             raise ValueError("an encoding that Python knows, such as utf-8, cp1252 or utf-16") from None
 
-    @field_validator("delimiter")
+    @field_validator("delimiter", "escape_character")
     @classmethod
     def _is_one_character(cls, delimiter: str | None) -> str | None:
         delimiter = "\t" if delimiter in ("\\t", "tab") else delimiter

@@ -1,8 +1,8 @@
 """Reading input as workers do, without training on it."""
 
 from raysgns.config import Config
-from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.plan import cut, deal, number_rows
 from raysgns.corpus.source import read_splits
 

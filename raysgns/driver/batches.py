@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from raysgns.arrays import derive_seed
 from raysgns.config import Config
-from raysgns.corpus.files import File, Listing
+from raysgns.corpus.files import File
 from raysgns.corpus.inputs import Batch, FileInput, Input, SourceInput
+from raysgns.corpus.listing import Listing
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import Source, Span, common_type
 from raysgns.driver.ledger import Ledger

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from raysgns.config import MACHINE_OPTIONS, NEVER_STORED, ONE_RUN_OPTIONS, Config
-from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
 from raysgns.corpus.frames import is_ray_dataset
 from raysgns.corpus.inputs import FileInput, Input, MemoryInput, SourceInput, as_paths
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.source import Source, common_type
 from raysgns.driver.batches import new_files, record_files, recorded_files
 from raysgns.driver.editing import edit

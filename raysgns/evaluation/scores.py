@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from raysgns.config import Config
-from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.memory import read_memory
 from raysgns.corpus.plan import stream
 from raysgns.corpus.source import MemorySource

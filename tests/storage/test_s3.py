@@ -18,9 +18,9 @@ from s3fs import S3FileSystem
 
 import raysgns
 from raysgns.config import Config
-from raysgns.corpus.files import list_files
 from raysgns.corpus.formats import open_sources
 from raysgns.corpus.formats.parquet import ParquetSource
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.source import Span, Split, read_splits
 from raysgns.driver import starting
 from raysgns.errors import InputError, ModelError

@@ -16,7 +16,7 @@ from raysgns.corpus.source import Source
 from raysgns.errors import InputError
 
 # The options that say how a file is read. A model keeps them for each file, to replay it by.
-READING_OPTIONS = ("column", "id_column", "input_format", "encoding", "delimiter")
+READING_OPTIONS = ("column", "id_column", "input_format", "encoding", "delimiter", "escape_character")
 
 _READERS: dict[str, Callable[[File, Config], Source]] = {
     "parquet": ParquetSource,

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from raysgns.corpus.files import list_files
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import read_splits
 from raysgns.errors import InputError
