@@ -13,8 +13,9 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.config import MACHINE_OPTIONS, Config
 from raysgns.corpus.columns import INTEGER, as_keys
-from raysgns.corpus.files import File, list_files
+from raysgns.corpus.files import File
 from raysgns.corpus.formats import READING_OPTIONS, open_sources
+from raysgns.corpus.listing import list_files
 from raysgns.corpus.plan import stream
 from raysgns.corpus.source import MemorySource, common_type
 from raysgns.errors import InputError
