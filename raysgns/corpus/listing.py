@@ -3,8 +3,8 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,9 @@ from raysgns.locations import Location, PathLike, StorageOptions, explaining
 class Listing:
     groups: list[list[File]]  # for each input, in path order
     ignored: int
+    # A table format copies rows from file to file. These files are in no group.
+    rewritten: list[File] = field(default_factory=list)  # they hold only rows that the model has counted
+    changed: list[File] = field(default_factory=list)  # they mix such rows with others that cannot be told apart
 
 
 def _is_hidden(relative_path: str) -> bool:
@@ -68,8 +71,16 @@ def _goes_in_a_circle(folder: Path, root: str) -> bool:
     return any(step.resolve() == above.resolve() for step in steps for above in step.parents)
 
 
-def list_files(inputs: Sequence[PathLike], storage_options: StorageOptions, output: Location | None) -> Listing:
-    """The data files of the inputs, each once. A model's own folder is never data."""
+def list_files(
+    inputs: Sequence[PathLike],
+    storage_options: StorageOptions,
+    output: Location | None,
+    is_known: Callable[[str], bool] = lambda url: False,
+) -> Listing:
+    """The data files of the inputs, each once. A model's own folder is never data.
+
+    `is_known` says whether the model has counted the rows of the file at a URL.
+    """
     groups, ignored, seen = [], 0, set[str]()
     for url in inputs:
         location = Location.of(url, storage_options)

@@ -29,6 +29,7 @@ _LAYOUT = "The first line must be the header, with no title above it. For anothe
 class CsvSource(LineSource):
     """Arrow's reader lets a stray quote swallow the rows after it, so records are first checked against a grammar."""
 
+    options = LineSource.options | {"column", "id_column", "delimiter", "escape_character"}
     has_a_row_a_line = False
     default_delimiter = ","
 

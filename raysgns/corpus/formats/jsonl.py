@@ -28,6 +28,8 @@ def _type_of(value: Any) -> pa.DataType:
 
 
 class JsonLinesSource(LineSource):
+    options = LineSource.options | {"column", "id_column"}
+
     def __init__(self, file: File, config: Config) -> None:
         super().__init__(file, config)
         types: dict[str, pa.DataType] = {}

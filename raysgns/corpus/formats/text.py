@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,6 +36,7 @@ def lines_of(block: str) -> pa.Array:
 class LineSource(Source):
     """It is cut into ranges of bytes where it can be, and otherwise into stripes."""
 
+    options: ClassVar[frozenset[str]] = frozenset({"input_format", "encoding"})  # the reading options that it uses
     has_a_row_a_line = True
 
     def __init__(self, file: File, config: Config) -> None:
