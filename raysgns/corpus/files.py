@@ -1,6 +1,7 @@
 """An input file, and telling whether it has changed."""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from raysgns.errors import InputError
 from raysgns.locations import Location, explaining
 
 _DIGEST_BYTES = 1 << 16
+_MOST_CHECKSUM_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,26 @@ class File:
     @cached_property
     def digest(self) -> str:
         """A hash of the size and of both ends. It stays the same when a file is copied or touched."""
+        return self.digest_of_first(self.size)
+
+    def digest_of_first(self, size: int) -> str:
+        """The digest that the file would have if it were cut to this size."""
         fs, path = self.location.fs, self.location.path
-        ends = [(0, min(self.size, _DIGEST_BYTES)), (max(_DIGEST_BYTES, self.size - _DIGEST_BYTES), self.size)]
+        ends = [(0, min(size, _DIGEST_BYTES)), (max(_DIGEST_BYTES, size - _DIGEST_BYTES), size)]
         with explaining(InputError, f"read {self.location}"):
             content = b"".join(fs.cat_file(path, start=start, end=stop) for start, stop in ends if start < stop)
-        return hashlib.sha256(b"%d " % self.size + content).hexdigest()[:32]
+        return hashlib.sha256(b"%d " % size + content).hexdigest()[:32]
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the whole content, where that is cheap to read, and otherwise empty."""
+        if not self.location.is_local or self.size > _MOST_CHECKSUM_BYTES:
+            return ""
+        crc = 0
+        with explaining(InputError, f"read {self.location}"), open(self.location.path, "rb") as stream:
+            while block := stream.read(1 << 20):
+                crc = zlib.crc32(block, crc)
+        return f"{crc:08x}"
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
