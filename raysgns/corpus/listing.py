@@ -5,12 +5,15 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fsspec.core import has_magic
 
 from raysgns.corpus.files import File
+from raysgns.corpus.lineage import Lineage
+from raysgns.corpus.table_formats import TableFinder
 from raysgns.errors import InputError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
 
@@ -20,8 +23,8 @@ class Listing:
     groups: list[list[File]]  # for each input, in path order
     ignored: int
     # A table format copies rows from file to file. These files are in no group.
-    rewritten: list[File] = field(default_factory=list)  # they hold only rows that the model has counted
-    changed: list[File] = field(default_factory=list)  # they mix such rows with others that cannot be told apart
+    rewritten: list[File] = field(default_factory=list)  # they hold rows that were counted, so are never to be read
+    changed: list[File] = field(default_factory=list)  # they mix such rows with others, and may be `rewritten` too
 
 
 def _is_hidden(relative_path: str) -> bool:
@@ -30,27 +33,37 @@ def _is_hidden(relative_path: str) -> bool:
     return any(n.startswith(".") or (n.startswith("_") and "=" not in n) or n.endswith("_$folder$") for n in names)
 
 
-def _expand(location: Location) -> tuple[str, dict[str, dict[str, Any]]]:
-    """Everything that a file, folder or glob stands for, and the root below which names may hide a file."""
+class _Found(NamedTuple):
+    root: str  # below which names may hide a file
+    matches: list[str]  # the files and folders that the input names
+    infos: dict[str, dict[str, Any]]  # of every file at or below those
+
+
+def _expand(location: Location) -> _Found:
+    """Everything that a file, folder or glob stands for."""
     fs, path = location.fs, location.path
     if fs.isfile(path):
-        return path, {path: fs.info(path)}
+        return _Found(path, [path], {path: fs.info(path)})
     is_glob = has_magic(path) and not fs.isdir(path)
     root = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if is_glob else path
     if location.is_local:  # fsspec neither follows links to folders nor tells of folders that it may not read
-        matches = glob.glob(path if is_glob else glob.escape(path), recursive=True, include_hidden=True)
-        return root, {
+        matches = list(
+            map(Path, glob.glob(path if is_glob else glob.escape(path), recursive=True, include_hidden=True))
+        )
+        infos = {
             name: {"size": 0} if _is_hidden(name[len(root) :]) else fs.info(name)
-            for match in map(Path, matches)
+            for match in matches
             if not _goes_in_a_circle(match.parent, root)
             for name in _local_files(match, root)
         }
+        return _Found(root, [match.as_posix() for match in matches], infos)
     if not is_glob:
-        return root, fs.find(path, detail=True)
-    found: dict[str, dict[str, Any]] = {}
+        return _Found(root, [path], fs.find(path, detail=True))
+    found = _Found(root, [], {})
     for match, info in fs.glob(path, detail=True).items():
-        found |= fs.find(match, detail=True) if info["type"] == "directory" else {match: info}
-    return root, found
+        found.matches.append(match.rstrip("/"))
+        found.infos.update(fs.find(match, detail=True) if info["type"] == "directory" else {match: info})
+    return found
 
 
 def _local_files(path: Path, root: str) -> Iterator[str]:
@@ -82,25 +95,38 @@ def list_files(
     `is_known` says whether the model has counted the rows of the file at a URL.
     """
     groups, ignored, seen = [], 0, set[str]()
+    rewritten: dict[str, File] = {}
+    changed: dict[str, File] = {}
+    finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, is_known))
     for url in inputs:
         location = Location.of(url, storage_options)
         with explaining(InputError, f"list {location}"):
-            root, found = _expand(location)
-        files = []
-        for path, info in sorted(found.items()):
-            file = File.from_info(Location(location.fs, path), info)
-            is_output = output is not None and str(file.location).startswith(f"{output}/")
-            if is_output or path.endswith("/") or _is_hidden(path[len(root) :]):
-                ignored += 1
-            else:
-                files.append(file)
-        if not files:
-            only_hidden = " but hidden ones, whose names start with '_' or '.'" if found else ""
-            hint = " A list of strings is a list of paths: give texts as iter(texts)." * (
-                " " in location.name and not found
-            )
-            raise InputError(f"There are no files at {location}{only_hidden}.{hint}")
-        groups.append([file for file in files if str(file.location) not in seen])
-        ignored += len(files) - len(groups[-1])
-        seen.update(str(file.location) for file in files)
-    return Listing(groups, ignored)
+            found = _expand(location)
+            files = _visible_files(location, found, output)
+            tables = finder.delta_tables(Location(location.fs, found.root), files)
+            files = {path: file for path, file in files.items() if path not in tables}
+            for table in dict.fromkeys(tables.values()):
+                choice = lineage_of(table).choose(found.matches)
+                files |= {file.location.path: file for file in choice.to_read}
+                rewritten |= {str(file.location): file for file in choice.rewritten}
+                changed |= {str(file.location): file for file in choice.changed}
+        groups.append([file for _, file in sorted(files.items()) if str(file.location) not in seen])
+        ignored += len(found.infos.keys() - {file.location.path for file in groups[-1]})
+        seen.update(str(file.location) for file in files.values())
+    return Listing(groups, ignored, list(rewritten.values()), list(changed.values()))
+
+
+def _visible_files(location: Location, found: _Found, output: Location | None) -> dict[str, File]:
+    files = {}
+    for path, info in found.infos.items():
+        file = File.from_info(Location(location.fs, path), info)
+        is_output = output is not None and str(file.location).startswith(f"{output}/")
+        if not (is_output or path.endswith("/") or _is_hidden(path[len(found.root) :])):
+            files[path] = file
+    if not files:
+        only_hidden = " but hidden ones, whose names start with '_' or '.'" if found.infos else ""
+        hint = " A list of strings is a list of paths: give texts as iter(texts)." * (
+            " " in location.name and not found.infos
+        )
+        raise InputError(f"There are no files at {location}{only_hidden}.{hint}")
+    return files

@@ -31,6 +31,7 @@ class ParquetSource(Source):
     def __init__(self, file: File, config: Config) -> None:
         self.file, self.name = file, str(file.location)
         with self._open() as parquet:
+            self._check_not_in_path(parquet.schema_arrow.names, config)
             columns, metadata = choose_columns(parquet.schema_arrow, config, self.name), parquet.metadata
             leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] == columns.column]
         self.column, self.id_column = columns.column, columns.id_column
@@ -71,6 +72,15 @@ class ParquetSource(Source):
                     row += len(batch)  # noqa: PLW2901
                     if row >= max(stops):
                         break
+
+    def _check_not_in_path(self, names: list[str], config: Config) -> None:
+        for wanted in filter(None, (config.column, config.id_column)):
+            if f"/{wanted.casefold()}=" in self.name.casefold() and wanted.casefold() not in map(str.casefold, names):
+                raise InputError(
+                    f"{wanted!r} is a partition column, which is in the path of {self.name} and not in the file. In "
+                    "Python, give raysgns pyarrow.dataset.dataset(path, partitioning='hive') in place of the path, or "
+                    "for a Delta table deltalake.DeltaTable(path).scan()."
+                )
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
