@@ -32,7 +32,7 @@ log = logging.getLogger("raysgns")
 
 def _integers(column: pa.ChunkedArray) -> Array:
     """Arrow's own to_numpy imports pandas, which would double the time that it takes to open a model."""
-    return np.asarray(column.combine_chunks().to_tensor())
+    return np.from_dlpack(column.combine_chunks())
 
 
 class Model:
