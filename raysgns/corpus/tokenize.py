@@ -1,5 +1,6 @@
 """From a column to tokens."""
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,16 +27,23 @@ class Tokens:
     null_tokens: int
 
 
+def _composed(texts: pa.Array) -> pa.Array:
+    """Unicode's form NFC, which Arrow gets wrong before version 26. Python takes all the rows as one string."""
+    lines = pa.LargeListArray.from_arrays([0, len(texts)], pc.replace_substring(texts.fill_null(""), "\n", " "))
+    whole = pc.binary_join(lines, pa.scalar("\n", STRING))[0].as_py()
+    return pc.split_pattern(pa.scalar(unicodedata.normalize("NFC", whole), STRING), "\n").values
+
+
 def _only_words(texts: pa.Array) -> pa.Array:
     """Lower-cased, composed words with nothing but spaces between them."""
     replace = pc.replace_substring_regex
     if not pc.string_is_ascii(texts).false_count:
         return replace(pc.ascii_lower(texts), "[^a-z0-9 ]+", " ")
-    texts = pc.utf8_normalize(replace(texts, _INVISIBLE, ""), "NFC")
+    texts = _composed(replace(texts, _INVISIBLE, ""))
     # Arrow lowers letter by letter, so it does not know that a sigma has another form at the end of a word.
     texts = pc.utf8_lower(replace(texts, r"(\pL\pM*)Σ($|[^\pL\pM])", r"\1ς\2"))
     # Arrow lowers İ to i, where other programs leave a second dot. Some letters compose only in lower case.
-    texts = pc.utf8_normalize(pc.replace_substring(texts, "i\u0307", "i"), "NFC")
+    texts = _composed(pc.replace_substring(texts, "i\u0307", "i"))
     texts = replace(texts, rf"[^\pL\pM\pN{_JOINERS} ]+", " ")
     # No word starts with a mark or a joiner: those belonged to a symbol. A non-joiner at its end does nothing.
     return replace(replace(texts, rf"(^| )[\pM{_JOINERS}]+", " "), r"\x{200C}+( |$)", " ")
