@@ -66,7 +66,9 @@ def test_a_pipe_or_broken_link_is_named(tmp_path, make):
 
 
 def test_every_layout_of_strings_gives_the_same_counts(tmp_path):
-    columns = [pa.array(TEXTS, kind) for kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary())]
+    columns = [pa.array(TEXTS, kind) for kind in (pa.string(), pa.large_string(), pa.binary())]
+    if pa.cpp_version_info.major >= 21:  # the first that writes views
+        columns += [pa.array(TEXTS, pa.string_view())]
     columns += [pa.array(TEXTS).dictionary_encode()]
     columns += [
         pa.array(LISTS, kind) for kind in (pa.list_(pa.string()), pa.large_list(pa.binary()), pa.list_(pa.string(), 2))
