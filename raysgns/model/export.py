@@ -1,8 +1,10 @@
 """Writing a table of vectors in the formats that other programs read."""
 
+import io
+import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +25,9 @@ _ROW_GROUP_BYTES = 32 << 20
 # What ends a key for the readers of a format. They split bytes, so white space beyond ASCII is safe.
 _WORD2VEC_BREAKS = " \t\n\r\v\f\0"
 _TSV_BREAKS = "\t\n\r"
+# fsspec knows these only if other packages are installed, or not at all.
+_ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".gzip": "gzip", ".br": "brotli"}
+_OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz", ".z")
 
 
 class Exported(NamedTuple):
@@ -82,6 +87,7 @@ def write_parquet(target: Location, schema: pa.Schema, tables: Iterable[pa.Table
 @contextmanager
 def _creating(target: Location) -> Iterator[IO[bytes]]:
     with explaining(ModelError, f"write {target}"):
+        target.check_writable()
         if target.fs.exists(target.path) and not target.fs.isfile(target.path):
             raise ModelError(f"{target} exists and is not a file. Give the name of a file to write.")
         with target.replacing() as file:
@@ -115,10 +121,34 @@ def _as_text(vectors: Array, separator: str) -> list[bytes]:
     return rows.cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
 
 
+class _Unclosed(io.RawIOBase):
+    """Arrow closes the stream that it compresses into, which would publish an upload that has failed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, content: Any) -> int:
+        self._file.write(content)
+        return len(content)
+
+    def writable(self) -> bool:
+        return True
+
+
+def _compressing(raw: IO[bytes], target: Location) -> Any:
+    """gensim goes by the name too, and would fail on plain text in a file called .gz."""
+    extension = posixpath.splitext(target.name.lower())[1]
+    if extension in _ARROW_CODECS:
+        return pa.CompressedOutputStream(pa.PythonFile(_Unclosed(raw), "w"), _ARROW_CODECS[extension])
+    if compression := infer_compression(target.name):
+        return compr[compression](raw, mode="w")
+    if extension in _OTHER_PACKINGS:
+        raise ConfigError(f"Cannot write {target} as {extension}. End its name with .gz, .bz2, .xz, .zst or .lz4.")
+    return nullcontext(raw)
+
+
 def _write_word2vec(table: Exported, target: Location, format: str) -> None:
-    # gensim goes by the name too, and would fail on plain text in a file called .gz.
-    compression = infer_compression(target.name)
-    with _creating(target) as raw, compr[compression](raw, mode="w") if compression else nullcontext(raw) as file:
+    with _creating(target) as raw, _compressing(raw, target) as file:
         if format != "glove":
             file.write(b"%d %d\n" % (len(table.keys), table.stored.vector_size))
         for keys, _, vectors in table.pieces():

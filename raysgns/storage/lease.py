@@ -50,6 +50,7 @@ class RemoteLease:
         self._folder, self._file = folder, folder / LEASE
         self._owner = uuid.uuid4().hex.encode()
         self._released = threading.Event()
+        self._renewing = threading.Lock()  # where there are real files, one that is being rewritten reads as empty
         if (seen := self._read()) is not None and self._expires(seen):
             self._file.fs.pipe_file(self._file.path, self._owner)  # of two that take over at once, one fails `check`
         else:
@@ -58,8 +59,9 @@ class RemoteLease:
         self._renewer.start()
 
     def check(self) -> None:
-        if not self._is_held():
-            raise ModelError(f"Another process took over {self._folder} while this one was not responding.")
+        with self._renewing:
+            if not self._is_held():
+                raise ModelError(f"Another process took over {self._folder} while this one was not responding.")
 
     def release(self) -> None:
         self._released.set()
@@ -71,7 +73,7 @@ class RemoteLease:
     def _create(self) -> None:
         try:
             self._file.fs.pipe_file(self._file.path, self._owner, mode="create")
-        except OSError:
+        except (OSError, TypeError):
             # Stores differ in how they say that the file exists, and some have no conditional write at all.
             if self._read() not in (None, self._owner):
                 raise _busy(self._folder) from None
@@ -79,7 +81,7 @@ class RemoteLease:
 
     def _read(self) -> bytes | None:
         try:  # for a whole file, s3fs would first consult its cached listing
-            return bytes(self._file.fs.cat_file(self._file.path, start=0, end=_MOST_BYTES))
+            return self._file.read(0, _MOST_BYTES)
         except FileNotFoundError:
             return None
 
@@ -100,6 +102,6 @@ class RemoteLease:
 
     def _renew(self) -> None:
         while not self._released.wait(RENEW_SECONDS):
-            with suppress(Exception):  # the next renewal may get through, and `check` guards every save
+            with self._renewing, suppress(Exception):  # the next renewal may get through, and `check` guards every save
                 if self._is_held():
                     self._file.fs.pipe_file(self._file.path, self._owner + b" %d" % time.time_ns())

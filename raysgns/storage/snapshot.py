@@ -72,9 +72,13 @@ class Snapshot:
         self.model_folder, self.version = model_folder, version
         self.folder = model_folder / version.folder
         with self._reading(""):
-            self.folder.fs.invalidate_cache()
-            found = self.folder.fs.find(self.folder.path, detail=True)
-        sizes = {path.rpartition("/")[2]: info["size"] for path, info in found.items()}
+            fs = self.folder.fs
+            fs.invalidate_cache()
+            if self.folder.speaks("http"):  # a web server need not list its folders
+                sizes = {name: fs.size((self.folder / name).path) for name in version.files}
+            else:
+                found = fs.find(self.folder.path, detail=True)
+                sizes = {path.rpartition("/")[2]: info["size"] for path, info in found.items()}
         self._mapped: dict[str, Array] = {}
         for name, size in version.files.items():
             if name not in sizes:

@@ -11,6 +11,7 @@ from raysgns.locations import Location, explaining
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
 from raysgns.storage.snapshot import Snapshot
+from raysgns.storage.switch import Switch
 
 # What a killed writer can leave behind. Nothing else in the folder is ever removed.
 _LEFTOVER = re.compile(rf"{VERSION_FOLDER}|\.{MANIFEST}\.[0-9a-f]{{8}}\.tmp")
@@ -25,16 +26,16 @@ class Writer:
     def __enter__(self) -> Self:
         fs, path = self.folder.fs, self.folder.path
         with explaining(ModelError, f"write to {self.folder}"):
+            self.folder.check_writable()
             if fs.isfile(path):
                 raise ModelError(f"{self.folder} is a file. A model is a folder: choose another output.")
             self._existed = fs.exists(path)
             if not self._existed and self.folder.lacks_bucket():
                 raise ModelError(f"Cannot write to {self.folder}: its bucket does not exist. Create it first.")
-            others = [name for name in self._names() if name != LEASE and not _LEFTOVER.fullmatch(name)]
+            others = [name for name in self.folder.names() if name != LEASE and not _LEFTOVER.fullmatch(name)]
             if others and find_manifest(self.folder) is None:
                 raise ModelError(f"{self.folder} holds {others[0]!r} and is not a model. Choose a new or empty folder.")
-            if self.folder.is_local:
-                fs.makedirs(path, exist_ok=True)
+            self.folder.make_folder()
             self._lease = LocalLease(self.folder) if self.folder.is_local else RemoteLease(self.folder)
         try:
             self.manifest = find_manifest(self.folder) or Manifest()
@@ -48,11 +49,12 @@ class Writer:
     ) -> None:
         is_empty = False
         with suppress(Exception):  # tidying must not hide why the block ended
+            names = self.folder.names()
             self._check_unchanged()
-            self._sweep()
             is_empty = not self.manifest.model and not self.manifest.checkpoint
             if is_empty and self.manifest.generation:
                 self.folder.fs.rm_file((self.folder / MANIFEST).path)
+            self._sweep(names)
         self._lease.release()
         if is_empty and self.folder.is_local:
             with suppress(OSError):
@@ -63,18 +65,19 @@ class Writer:
 
     def new_version(self) -> Location:
         folder = self.folder / f"v{self.manifest.generation + 1}-{uuid.uuid4().hex[:8]}"
-        if folder.is_local:
-            folder.fs.makedirs(folder.path)
+        with explaining(ModelError, f"write to {self.folder}"):
+            folder.make_folder()
         return folder
 
     def commit(self, model: Version | None, checkpoint: Checkpoint | None) -> None:
         with explaining(ModelError, f"write to {self.folder}"):
+            names, switch = self.folder.names(), Switch(self.folder / MANIFEST)
             self._check_unchanged()
             manifest = Manifest(generation=self.manifest.generation + 1, model=model, checkpoint=checkpoint)
-            with (self.folder / MANIFEST).replacing() as file:
-                file.write(manifest.model_dump_json(indent=1).encode())
+            if not switch.to(manifest.model_dump_json(indent=1).encode()):
+                raise self._overtaken()
             self.manifest = manifest.model_copy(deep=True)
-            self._sweep()
+            self._sweep(names)
 
     def check_replaceable(self, overwrite: bool) -> None:
         """A model's updates may be months of work, which `train` in place of `update` must not end."""
@@ -89,20 +92,16 @@ class Writer:
     def _check_unchanged(self) -> None:
         self._lease.check()
         if (find_manifest(self.folder) or Manifest()).generation != self.manifest.generation:
-            raise ModelError(f"Another process changed {self.folder} during this run, so this run was not saved.")
+            raise self._overtaken()
 
-    def _names(self) -> list[str]:
-        self.folder.fs.invalidate_cache()
-        try:
-            paths = self.folder.fs.ls(self.folder.path, detail=False)
-        except FileNotFoundError:
-            return []
-        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths if path.rstrip("/") != self.folder.path)
+    def _overtaken(self) -> ModelError:
+        return ModelError(f"Another process changed {self.folder} during this run, so this run was not saved.")
 
-    def _sweep(self) -> None:
+    def _sweep(self, names: list[str]) -> None:
+        """The names were listed before this writer last found itself in charge, so none is a successor's."""
         checkpoint = self.manifest.checkpoint
         named = {version.folder for version in (self.manifest.model, checkpoint and checkpoint.version) if version}
-        for name in self._names():
+        for name in names:
             if _LEFTOVER.fullmatch(name) and name not in named:
                 with suppress(OSError):  # the next save tries again
                     self.folder.fs.rm((self.folder / name).path, recursive=True)

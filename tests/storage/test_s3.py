@@ -1,5 +1,6 @@
 """Input, models, checkpoints and exports on a real S3 server."""
 
+import errno
 import io
 import json
 import logging
@@ -28,6 +29,7 @@ from raysgns.locations import Location
 from raysgns.storage import lease
 from raysgns.storage.writer import Writer
 from tests.s3 import BUCKET, READER, s3_server
+from tests.stores import overtake_after_checks
 from tests.support import counts, fingerprint, run_cli, topic_table, train, update
 
 
@@ -353,3 +355,29 @@ with writer.Writer(Location.of(sys.argv[1], json.loads(sys.argv[2]))):
             with pytest.raises(ModelError, match="Another process is writing"):
                 lease.RemoteLease(folder)
             winner.commit(None, None)
+
+    @pytest.mark.parametrize("has_manifest", [False, True])
+    def test_a_writer_that_stalls_after_its_checks_cannot_save(self, options, root, corpus, has_manifest, monkeypatch):
+        overtake_after_checks(f"{root}/model", options, corpus, has_manifest, monkeypatch)
+
+    def test_a_writer_that_stalls_after_its_switch_spares_its_successors_files(
+        self, options, root, corpus, monkeypatch
+    ):
+        monkeypatch.setattr(lease.RemoteLease, "_renew", lambda self: None)
+        monkeypatch.setattr(lease, "EXPIRY_SECONDS", 0)
+        with Writer(Location.of(root, options)) as stalled:
+            sweep = stalled._sweep
+            stalled._sweep = lambda *names: (train(corpus, root, storage_options=options), sweep(*names))
+            stalled.commit(None, None)
+        assert fingerprint(raysgns.load(root, storage_options=options)) == fingerprint(train(corpus))
+
+    def test_a_store_that_takes_no_condition_is_written_without_one(self, options, root, corpus, monkeypatch):
+        call = S3FileSystem._call_s3
+
+        async def refusing(fs, method, *arguments, **keywords):
+            if {"IfMatch", "IfNoneMatch"} & set(keywords):
+                raise OSError(errno.ENOSYS, "A header you provided implies functionality that is not implemented")
+            return await call(fs, method, *arguments, **keywords)
+
+        monkeypatch.setattr(S3FileSystem, "_call_s3", refusing)
+        assert fingerprint(train(corpus, root, storage_options=options)) == fingerprint(train(corpus))

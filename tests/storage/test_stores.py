@@ -1,0 +1,107 @@
+"""A model's whole life on each file system that the docs name, but for S3 and those that can only be read."""
+
+import base64
+import shutil
+import uuid
+
+import pyarrow.parquet as pq
+import pytest
+
+import raysgns
+from raysgns.locations import Location
+from tests import stores
+from tests.support import fingerprint, topic_table, train, update
+
+
+@pytest.fixture(scope="module", params=["sftp", "ftp", "webdav", "azure", "gcs", "arrow"])
+def store(request, tmp_path_factory):
+    with getattr(stores, request.param)(tmp_path_factory.mktemp(request.param)) as store:
+        yield store
+
+
+@pytest.fixture
+def root(store):
+    return f"{store.url}/{uuid.uuid4().hex[:8]}"
+
+
+def put(url, options, content):
+    with Location.of(url, options).replacing() as file:
+        file.write(content)
+
+
+def get(url, options):
+    location = Location.of(url, options)
+    return location.fs.cat_file(location.path)
+
+
+class StopError(Exception):
+    pass
+
+
+def stop_in_second_epoch(progress):
+    if progress.epoch == 2:
+        raise StopError
+
+
+def test_a_run_is_stopped_resumed_and_updated_as_on_disk(store, root, corpus, tmp_path):
+    options, on_disk = store.options, shutil.copytree(corpus, tmp_path / "text")
+    for path in on_disk.iterdir():
+        put(f"{root}/text/{path.name}", options, path.read_bytes())
+    settings = {"num_workers": 2, "storage_options": options}
+    with pytest.raises(StopError):
+        train(f"{root}/text", f"{root}/model", checkpoint_seconds=0, on_round=stop_in_second_epoch, **settings)
+    manifest = get(f"{root}/model/manifest.json", options).decode()
+    assert f"{root}/text/part-0.parquet" in manifest
+    assert stores.PASSWORD not in manifest
+    assert base64.b64encode(stores.PASSWORD.encode()).decode() not in manifest
+
+    resumed = raysgns.resume(f"{root}/model", storage_options=options)
+    assert fingerprint(resumed) == fingerprint(train(on_disk, tmp_path / "model", num_workers=2))
+
+    pq.write_table(topic_table(100, seed=1, first_id=600), on_disk / "part-2.parquet")
+    put(f"{root}/text/part-2.parquet", options, (on_disk / "part-2.parquet").read_bytes())
+    updated = update(f"{root}/model", f"{root}/text/*.parquet", storage_options=options, replay=1)
+    assert (updated.report.rows_read, updated.report.tokens_replayed > 0) == (100, True)
+    assert fingerprint(updated) == fingerprint(update(tmp_path / "model", on_disk, replay=1))
+    assert [name[0] for name in Location.of(f"{root}/model", options).names()] == ["m", "v"]
+
+
+def test_many_files_of_text_are_read_at_once(store, root, tmp_path):
+    for number in range(12):
+        name = f"{number:02}.csv"
+        (tmp_path / name).write_text("\n".join(["text", *topic_table(20, seed=number)["text"].to_pylist()]))
+        put(f"{root}/{name}", store.options, (tmp_path / name).read_bytes())
+    assert fingerprint(train(root, storage_options=store.options)) == fingerprint(train(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["out.txt", "out.txt.gz", "out.txt.zst"])
+def test_an_export_that_fails_midway_leaves_the_earlier_file(store, root, corpus, name, monkeypatch):
+    model = train(corpus)
+    model.export(f"{root}/{name}", "word2vec", storage_options=store.options)
+    earlier = get(f"{root}/{name}", store.options)
+
+    def fail(*_):
+        raise StopError
+
+    monkeypatch.setattr("raysgns.model.export._as_text", fail)  # after the first line has been written
+    with pytest.raises(StopError):
+        model.export(f"{root}/{name}", "word2vec", storage_options=store.options)
+
+    assert len(earlier) > 1_000
+    assert get(f"{root}/{name}", store.options) == earlier
+    assert Location.of(root, store.options).names() == [name]
+
+
+def test_a_large_upload_that_fails_leaves_the_earlier_file(store, root):
+    put(f"{root}/out", store.options, b"earlier")
+    with pytest.raises(StopError), Location.of(f"{root}/out", store.options).replacing() as file:
+        file.write(bytes(getattr(file, "blocksize", None) or 1 << 20))  # which is sent at once
+        raise StopError
+    del file
+    assert get(f"{root}/out", store.options) == b"earlier"
+
+
+@pytest.mark.parametrize("store", ["azure"], indirect=True)  # the emulator of GCS ignores conditions
+@pytest.mark.parametrize("has_manifest", [False, True])
+def test_a_writer_that_stalls_after_its_checks_cannot_save(store, root, corpus, has_manifest, monkeypatch):
+    stores.overtake_after_checks(root, store.options, corpus, has_manifest, monkeypatch)
