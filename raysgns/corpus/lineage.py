@@ -31,7 +31,7 @@ class Lineage:
 
     def __init__(self, folder: Location, is_known: Callable[[str], bool]) -> None:
         self._folder, self._table = folder, read_delta(folder)
-        self._is_known: Callable[[str], bool] = lambda path: is_known(str(Location(folder.fs, path)))
+        self._is_known: Callable[[str], bool] = lambda path: is_known(str(folder.at(path)))
         self._stored = folder.fs.find(folder.path, detail=True)  # after the log, so that no live file is newer
         self._originals: dict[str, frozenset[str]] = {}  # of each copy
         self._mixed: set[str] = set()  # copies that may hold rows which have no original
@@ -85,7 +85,7 @@ class Lineage:
         return choice
 
     def _file(self, path: str) -> File:
-        location = Location(self._folder.fs, path)
+        location = self._folder.at(path)
         if path not in self._stored:
             raise InputError(f"{location} is missing from its Delta table. Put it back, or run FSCK REPAIR TABLE.")
         return File.from_info(location, self._stored[path])

@@ -103,7 +103,7 @@ def list_files(
         with explaining(InputError, f"list {location}"):
             found = _expand(location)
             files = _visible_files(location, found, output)
-            tables = finder.delta_tables(Location(location.fs, found.root), files)
+            tables = finder.delta_tables(location.at(found.root), files)
             files = {path: file for path, file in files.items() if path not in tables}
             for table in dict.fromkeys(tables.values()):
                 choice = lineage_of(table).choose(found.matches)
@@ -119,7 +119,7 @@ def list_files(
 def _visible_files(location: Location, found: _Found, output: Location | None) -> dict[str, File]:
     files = {}
     for path, info in found.infos.items():
-        file = File.from_info(Location(location.fs, path), info)
+        file = File.from_info(location.at(path), info)
         is_output = output is not None and str(file.location).startswith(f"{output}/")
         if not (is_output or path.endswith("/") or _is_hidden(path[len(found.root) :])):
             files[path] = file

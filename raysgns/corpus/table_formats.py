@@ -50,7 +50,7 @@ class TableFinder:
         """The Delta table of each file in one, among those at or below `root`. Any other table is refused."""
         if "http" in root.fs.protocol:  # a web server has pages, and no folders
             return {}
-        files = [Location(root.fs, path) for path in paths if path != root.path or _PART.fullmatch(root.name)]
+        files = [root.at(path) for path in paths if path != root.path or _PART.fullmatch(root.name)]
         folders = list(dict.fromkeys(file.parent for file in files))
         with ThreadPoolExecutor(16) as pool:
             tables = dict(zip(folders, pool.map(lambda folder: self._table_at(folder, root), folders), strict=True))
