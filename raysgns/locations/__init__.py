@@ -188,13 +188,21 @@ class Location:
         try:
             with draft.writing() as file:
                 yield file
-            (os.replace if self.is_local else self.fs.mv)(draft.path, self.path)
-            if self.fs.exists(draft.path):  # WebHDFS declines without a word
-                raise OSError(0, "this file system does not rename a file over another.")
+            self._take_from(draft)
         except BaseException:
             with suppress(Exception):
                 self.fs.rm_file(draft.path)
             raise
+
+    def _take_from(self, draft: "Location") -> None:
+        if self.is_local:
+            os.replace(draft.path, self.path)
+        elif self.speaks("webdav"):
+            self.fs.client.move(draft.path, self.path, overwrite=True)
+        else:
+            self.fs.mv(draft.path, self.path)
+            if self.fs.exists(draft.path):  # WebHDFS declines without a word
+                raise OSError(0, "this file system does not rename a file over another.")
 
     def _without_query(self) -> tuple[str, str]:
         path, mark, query = self.path.partition("?") if self.speaks("http") else (self.path, "", "")

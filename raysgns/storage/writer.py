@@ -98,10 +98,10 @@ class Writer:
         return ModelError(f"Another process changed {self.folder} during this run, so this run was not saved.")
 
     def _sweep(self, names: list[str]) -> None:
-        """The names were listed before this writer last found itself in charge, so none is a successor's."""
+        """Only `names` may go. They were listed before the last check of the lease, so none is a successor's."""
         checkpoint = self.manifest.checkpoint
         named = {version.folder for version in (self.manifest.model, checkpoint and checkpoint.version) if version}
-        for name in names:
-            if _LEFTOVER.fullmatch(name) and name not in named:
+        for name in self.folder.names():
+            if _LEFTOVER.fullmatch(name) and name in names and name not in named:
                 with suppress(OSError):  # the next save tries again
                     self.folder.fs.rm((self.folder / name).path, recursive=True)
