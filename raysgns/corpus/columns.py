@@ -30,7 +30,7 @@ def scalar_key_type(kind: pa.DataType) -> pa.DataType | None:
     """The type that values of this kind have as keys; the null type for nulls; None if they cannot be keys."""
     if pa.types.is_dictionary(kind):
         return scalar_key_type(kind.value_type)
-    if pa.types.is_integer(kind):
+    if pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):  # as warehouses write integers
         return INTEGER
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
         return STRING
@@ -46,6 +46,7 @@ def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
+            + ". Store larger integers as strings." * (key_type == INTEGER)
         ) from None
 
 
@@ -80,15 +81,17 @@ def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
 
 def _offer(usable: list[str], option: str) -> str:
     if not usable:
-        return "None of its columns would do."
+        return "No other column would do."
     return f"Set {option} to one that would do: {', '.join(map(repr, usable))}."
 
 
 def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
     """Finds and checks the columns that the options ask for, in the table called `name`."""
     id_column, id_type = None, None
+    wanted = DEFAULT_COLUMN if config.column is None else config.column
     if config.id_column is not None:
         usable = [field.name for field in schema if scalar_key_type(field.type) is not None]
+        usable = [column for column in usable if not _spellings([column], wanted)]
         id_column = _find(schema, config.id_column, name)
         if id_column is None:
             hint = did_you_mean(config.id_column, usable)
@@ -96,12 +99,12 @@ def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
         if (id_type := scalar_key_type(schema.field(id_column).type)) is None:
             kind = schema.field(id_column).type
             raise InputError(
-                f"Column {id_column!r} of {name} holds {kind}, not strings or integers. {_offer(usable, 'id_column')}"
+                f"Column {id_column!r} of {name} holds {kind}. Ids must be strings or integers, so cast it to one of "
+                f"those. {_offer(usable, 'id_column')}"
             )
 
     usable = [field.name for field in schema if _token_type(field.type) is not None and field.name != id_column]
     usable = [column for column in usable if schema.types[schema.names.index(column)] != pa.null()] or usable
-    wanted = DEFAULT_COLUMN if config.column is None else config.column
     column = _find(schema, wanted, name)
     if column is None and config.column is None and len(usable) == 1:
         column = usable[0]

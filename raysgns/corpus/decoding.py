@@ -4,6 +4,7 @@ import io
 import lzma
 import posixpath
 import re
+import sys
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -12,12 +13,16 @@ from dataclasses import dataclass
 from typing import IO, Any
 
 import pyarrow as pa
-from fsspec.core import OpenFile
 
 from raysgns.corpus.files import File
 from raysgns.corpus.source import CHUNK_BYTES
 from raysgns.errors import InputError
 from raysgns.locations import Location, explaining
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 COMPRESSIONS = {
     ".gz": "gzip",
@@ -27,7 +32,9 @@ COMPRESSIONS = {
     ".zstd": "zstd",
     ".lz4": "lz4",
     ".xz": "xz",
+    ".lzma": "xz",
 }
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zstd.ZstdError)
 # Enough to check a file by, and little enough to fetch from each of thousands of files.
 HEAD_BYTES = 1 << 16
 _TYPICAL_COMPRESSION = 3
@@ -48,7 +55,7 @@ class TextFile:
 
     @property
     def compression(self) -> str | None:
-        return COMPRESSIONS.get(posixpath.splitext(self.file.location.name.lower())[1])
+        return COMPRESSIONS.get(_extension(self.file.location))
 
     @property
     def weight(self) -> int:
@@ -108,7 +115,7 @@ class TextFile:
             try:
                 with io.TextIOWrapper(raw, self.encoding, errors) as text:
                     yield text
-            except (OSError, EOFError, lzma.LZMAError) as error:
+            except _DAMAGE as error:
                 if not compression:
                     raise
                 raise InputError(
@@ -135,15 +142,36 @@ class TextFile:
 def decompressed(location: Location) -> Iterator[IO[bytes]]:
     """A file that is read once, from the start. Unlike a corpus it may be a zip, as published vectors often are."""
     with explaining(InputError, f"read {location}"):
+        stored = location.fs.open(location.path, "rb")
         try:
             # An object store's file would copy a whole block for each line that it is asked for.
-            with OpenFile(location.fs, location.path, compression="infer") as raw, io.BufferedReader(raw) as file:
+            with stored, io.BufferedReader(_unpacked(stored, location)) as file:
                 yield file
-        except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (*_DAMAGE, zlib.error, zipfile.BadZipFile) as error:
+            if _extension(location) not in (*COMPRESSIONS, ".zip"):
+                raise
             raise InputError(f"{location} is cut off or damaged: {error}. Fetch it again.") from None
 
 
+def _extension(location: Location) -> str:
+    return posixpath.splitext(location.name.lower())[1]
+
+
+def _unpacked(stored: IO[bytes], location: Location) -> Any:
+    if (extension := _extension(location)) != ".zip":
+        return _decompressing(stored, COMPRESSIONS[extension]) if extension in COMPRESSIONS else stored
+    archive = zipfile.ZipFile(stored)
+    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
+    if len(names) != 1:
+        raise InputError(
+            f"{location} is an archive of {len(names)} files ({', '.join(names[:10])}). Unpack it, and name one."
+        )
+    return archive.open(names[0])
+
+
 def _decompressing(stream: IO[bytes], compression: str) -> Any:
+    if compression == "zstd":  # Arrow refuses the window of `zstd --long=31`, in which large dumps are published
+        return zstd.ZstdFile(stream, options={zstd.DecompressionParameter.window_log_max: 31})
     return lzma.LZMAFile(stream) if compression == "xz" else pa.CompressedInputStream(stream, compression)
 
 

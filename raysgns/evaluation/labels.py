@@ -61,6 +61,7 @@ def _texts(column: pa.Array, file: File) -> list[str | None]:
 
 def _read(file: File, config: Config) -> Iterator[Rows]:
     if _TEXT_TABLE.search(file.location.name):
+        config = config.replacing(tokenizer="words")  # a label may look like a printed list
         return ((piece.chunk.ids, piece.chunk.texts) for piece in stream(open_sources([file], config)))
     return _read_parquet(file, config)
 

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +22,9 @@ _OPEN_QUOTE = '"[^"]*(?:""[^"]*)*'
 _QUOTED = _OPEN_QUOTE + '"'
 # Past this many characters, a quote is taken to be unclosed, so that it cannot pull a whole file into memory.
 _LONGEST_QUOTE = 1 << 27
-_PRINTED_LIST = r"""^\[(['"].*['"]|-?\d+(,? +-?\d+|,-?\d+)+)\]$"""
+# Quoted as Spark does it, and in no other way.
+_BACKSLASHED = r'^"([^"\\]|\\[^"])*\\"([^"\\]|\\.)*"$'
+_ESCAPING = 'If quotes inside a field are written as \\", as by Spark, set escape_character to a backslash.'
 _LAYOUT = "The first line must be the header, with no title above it. For another separator than {!r}, set delimiter."
 
 
@@ -36,6 +38,12 @@ class CsvSource(LineSource):
     def __init__(self, file: File, config: Config) -> None:
         super().__init__(file, config)
         self._delimiter = config.delimiter or self.default_delimiter
+        self._escape, self._open_quote = config.escape_character, _OPEN_QUOTE
+        if self._escape == self._delimiter:
+            raise InputError(f"The separator of {self.name} is {self._escape!r}. Set another escape_character.")
+        if self._escape:
+            escape = re.escape(self._escape)
+            self._open_quote = rf'"[^"{escape}]*(?:(?:""|{escape}[\s\S])[^"{escape}]*)*'
         self._names: list[str] = []
         self._has_quoting = True
         header = self._first_line()
@@ -46,12 +54,7 @@ class CsvSource(LineSource):
         self._names = self._read(header).column_names
         self._has_quoting = self._may_quote_separators()
         self.use(self._choose(config))
-        texts = next((texts for texts, _ in self.parse(self.text.blocks(HEAD_BYTES)) if len(texts)), None)
-        if texts is not None and pc.match_substring_regex(texts, _PRINTED_LIST).true_count > len(texts) / 2:
-            raise InputError(
-                f"Column {self.column!r} of {self.name} holds printed lists, such as {texts[0].as_py()!s:.40}. "
-                "Join the tokens with spaces, or save the lists as Parquet or JSON Lines."
-            )
+        self.check_first_rows(config)
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         if self.column is None:
@@ -81,7 +84,7 @@ class CsvSource(LineSource):
         delimiter = re.escape(self._delimiter)
         plain = rf"[^{delimiter}\n]*"
         spaces = "" if self._delimiter == " " else " *"
-        return f'(?:{_QUOTED}|(?!{spaces}"){plain})' if self._has_quoting else plain
+        return f'(?:{self._open_quote}"|(?!{spaces}"){plain})' if self._has_quoting else plain
 
     def _record_pattern(self, repeats: str) -> str:
         return rf"(?:{self._field_pattern()}{re.escape(self._delimiter)}){repeats}{self._field_pattern()}\n"
@@ -111,7 +114,7 @@ class CsvSource(LineSource):
         """The blocks, cut again so that no quoted field is divided, and checked."""
         record = self._record_pattern(f"{{{len(self._names) - 1}}}")
         records = re.compile(f"(?:{record}|{self._blank_pattern()})*")
-        unfinished = re.compile(rf"(?:{self._field_pattern()}{re.escape(self._delimiter)})*{_OPEN_QUOTE}")
+        unfinished = re.compile(rf"(?:{self._field_pattern()}{re.escape(self._delimiter)})*{self._open_quote}")
         rest, line = "", 1
         for block in blocks:
             is_still_quoted = rest and '"' not in block
@@ -131,7 +134,7 @@ class CsvSource(LineSource):
 
     def _read(self, records: str, names: list[str] | None = None) -> pa.Table:
         # Arrow reads ahead on a thread, which would abort the process by letting go of Python's memory at exit.
-        content = pa.scalar(records, STRING).as_buffer()
+        content = pa.scalar(self._with_doubled_quotes(records), STRING).as_buffer()
         numbers = [str(number) for number in range(len(names or ()))]
         return pyarrow.csv.read_csv(
             pa.BufferReader(content),
@@ -149,21 +152,32 @@ class CsvSource(LineSource):
             ),
         )
 
+    def _with_doubled_quotes(self, records: str) -> str:
+        r"""Arrow's own escape_char would also act outside quotes, where Spark writes C:\dir as it is."""
+        if not self._escape or self._escape not in records:
+            return records
+        escape = re.escape(self._escape)
+        parts = re.split(rf'((?<![^\n{re.escape(self._delimiter)}]){self._open_quote}")', records)
+        parts[1::2] = map(partial(re.compile(f'{escape}(?:({escape})|("))').sub, r"\1\2\2"), parts[1::2])
+        return "".join(parts)
+
     def _check_no_header_among(self, fields: list[pa.Array]) -> None:
         matches = [pc.equal(field, name) for field, name in zip(fields, self._names, strict=True) if name]
         if len(matches) > 1 and reduce(pc.and_, matches).true_count:
             raise InputError(f"{self.name} repeats its header among the rows. Remove all but the first.")
 
     def _malformed(self, rest: str, line: int) -> InputError:
+        escaping = f" {_ESCAPING}" * (self._escape is None)
         if record := re.match(self._record_pattern("*"), rest):
+            escaping *= '\\"' in record[0]
             width = self._read(record[0]).num_columns
             return InputError(
                 f"{self.name}, line {line} has {width} field(s), but the header has {len(self._names)}. "
-                f"{self._quoting_advice()} {_LAYOUT.format(self._delimiter)}"
+                f"{self._quoting_advice()}{escaping} {_LAYOUT.format(self._delimiter)}"
             )
         return InputError(
             f"{self.name}, line {line} has a stray or unclosed quote. A quoted field must start and end at a "
-            "separator, with each quote inside it doubled. For a document a line, set input_format to text."
+            f"separator, with each quote inside it doubled.{escaping} For a document a line, set input_format to text."
         )
 
     def _quoting_advice(self) -> str:
@@ -176,11 +190,15 @@ class TsvSource(CsvSource):
     default_delimiter = "\t"
 
     def _may_quote_separators(self) -> bool:
-        return len(self._names) == 1  # where no count of fields would reveal a quoted line break
+        # With one column, no count of fields would reveal a quoted line break.
+        return len(self._names) == 1 or self._escape is not None
 
     def _unquoted(self, field: pa.Array) -> pa.Array:
-        if self._has_quoting or not (quoted := pc.match_substring_regex(field, f"^{_QUOTED}$")).true_count:
+        if self._has_quoting or not pc.starts_with(field, '"').true_count:
             return field
+        quoted = pc.match_substring_regex(field, f"^{_QUOTED}$")
+        if pc.and_not(pc.match_substring_regex(field, _BACKSLASHED), quoted).true_count:
+            raise InputError(f"{self.name} has a quoted field with stray quotes inside it. {_ESCAPING}")
         return pc.if_else(quoted, pc.replace_substring(pc.utf8_slice_codeunits(field, 1, -1), '""', '"'), field)
 
     def _quoting_advice(self) -> str:

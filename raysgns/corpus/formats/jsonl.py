@@ -27,6 +27,23 @@ def _type_of(value: Any) -> pa.DataType:
     return _SCALAR_TYPES.get(type(value), pa.null())
 
 
+def _fault(value: Any, kind: pa.DataType) -> str | None:
+    """What keeps a value out of a column of this type. Arrow would take a text for a list of letters."""
+    if isinstance(value, list) == pa.types.is_list(kind):
+        try:
+            pa.scalar(value, kind)
+        except UnicodeError:
+            return r"holds half a character, such as \ud83d. Remove that, or the line."
+        except OverflowError:
+            return "holds an integer of more than 64 bits. Write the field's integers as strings."
+        except (pa.ArrowException, TypeError):
+            pass
+        else:
+            if _type_of(value) in (kind, *_UNTYPED):
+                return None
+    return f"is {json.dumps(value):.40}. A field must keep the type of its first value, with null for NaN."
+
+
 class JsonLinesSource(LineSource):
     options = LineSource.options | {"column", "id_column"}
 
@@ -46,27 +63,39 @@ class JsonLinesSource(LineSource):
         if count:
             self.use(choose_columns(pa.schema(types), config, self.name))
         self._schema = pa.schema({name: types[name] for name in (self.column, self.id_column) if name is not None})
+        if count:
+            self.check_first_rows(config)
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         for block in blocks:
             if len(lines := lines_of(block)):
                 try:
                     table = self._read(lines)
-                except pa.ArrowInvalid as error:
-                    raise self._blame(lines, error) from None
+                except pa.ArrowInvalid:
+                    # Arrow refuses a long line, and NaN or half a character in any field. Nor does it say where.
+                    table = pa.Table.from_pylist(list(map(self._wanted_fields, lines.to_pylist())), self._schema)
                 ids = None if self.id_column is None else table[self.id_column].combine_chunks()
                 yield table[self.column].combine_chunks(), ids
 
     def _records(self) -> Iterator[dict[str, Any]]:
         for block in self.text.blocks(HEAD_BYTES):
-            for line in lines_of(block).to_pylist():
-                try:
-                    record = json.loads(line)
-                except (ValueError, RecursionError) as error:
-                    raise self._malformed(line, getattr(error, "msg", str(error))) from None
-                if not isinstance(record, dict):
-                    raise self._malformed(line, "it is not an object")
-                yield record
+            yield from map(self._record, lines_of(block).to_pylist())
+
+    def _record(self, line: str) -> dict[str, Any]:
+        try:
+            record = json.loads(line, strict=False)
+        except (ValueError, RecursionError) as error:
+            raise self._malformed(line, getattr(error, "msg", str(error))) from None
+        if not isinstance(record, dict):
+            raise self._malformed(line, "it is not an object")
+        return record
+
+    def _wanted_fields(self, line: str) -> dict[str, Any]:
+        record = self._record(line)
+        for field in self._schema:
+            if (value := record.get(field.name)) is not None and (fault := _fault(value, field.type)):
+                raise InputError(f"{self.text.place_of(line.__eq__)} is not a valid record: {field.name!r} {fault}")
+        return record
 
     def _read(self, lines: pa.Array) -> pa.Table:
         whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
@@ -80,23 +109,8 @@ class JsonLinesSource(LineSource):
             raise pa.ArrowInvalid("it is not exactly one object")
         return table
 
-    def _blame(self, lines: pa.Array, error: Exception) -> InputError:
-        """Finds the first bad line by halving, since Arrow does not always say which it is."""
-        while True:
-            half = lines[: (len(lines) + 1) // 2]
-            try:
-                self._read(half)
-            except pa.ArrowInvalid as narrower:
-                if len(half) == 1:
-                    return self._malformed(half[0].as_py(), str(narrower).removesuffix(" in row 0"))
-                lines, error = half, narrower
-            else:
-                if len(lines) == 1:
-                    return InputError(f"Cannot read {self.name} as JSON Lines: {error}")
-                lines = lines[len(half) :]
-
     def _malformed(self, line: str, reason: str) -> InputError:
-        remedy = "Each line must be one whole JSON object, with null for NaN, and a field must keep its type."
+        remedy = "Each line must be one whole JSON object."
         if line.lstrip().startswith("["):
             remedy = "This is a JSON array. Write an object a line instead, as `jq -c '.[]'` does."
         return InputError(f"{self.text.place_of(line.__eq__)} is not a valid record: {reason.rstrip('. ')}. {remedy}")

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from raysgns.config import Config
 from raysgns.corpus.columns import choose_columns
 from raysgns.corpus.files import File
+from raysgns.corpus.printed import check_not_printed
 from raysgns.corpus.source import CHUNK_BYTES, Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError
 
@@ -36,6 +37,7 @@ class ParquetSource(Source):
             leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] == columns.column]
         self.column, self.id_column = columns.column, columns.id_column
         self.key_type, self.id_type = columns.key_type, columns.id_type
+        self._tokenizer = config.tokenizer
         self._groups: list[RowGroup] = []
         self.row_count = 0
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
@@ -67,6 +69,8 @@ class ParquetSource(Source):
                     continue
                 size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * rows // max(weight, 1)))
                 for batch in parquet.iter_batches(size, [index], names, use_threads=False):
+                    if not row:  # here, since opening a file fetches none of its rows
+                        check_not_printed(batch[self.column], self._tokenizer, f"Column {self.column!r} of {self.name}")
                     ids = None if self.id_column is None else batch[self.id_column]
                     yield Chunk(Span(number, 0, row, row + len(batch)), batch[self.column], ids)
                     row += len(batch)  # noqa: PLW2901

@@ -10,14 +10,16 @@ import pyarrow.compute as pc
 
 from raysgns.config import Config
 from raysgns.corpus.columns import STRING, Columns
-from raysgns.corpus.decoding import TextFile
+from raysgns.corpus.decoding import HEAD_BYTES, TextFile
 from raysgns.corpus.files import File
+from raysgns.corpus.printed import check_not_printed
 from raysgns.corpus.source import CHUNK_BYTES, TO_THE_END, Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError
 
 _RANGE_BYTES = 2 * CHUNK_BYTES
 # Every stripe decodes the whole file, so a stripe is as heavy as this many ordinary splits.
 _SPLITS_A_STRIPE = 16
+_JSON_OBJECT = r'^\s*\[?\{\s*"[^"]*"\s*:.*\}[,\]]?\s*$'
 
 Rows = tuple[pa.Array, pa.Array | None]  # texts and ids
 
@@ -53,6 +55,11 @@ class LineSource(Source):
         self.column, self.id_column = columns.column, columns.id_column
         self.key_type, self.id_type = columns.key_type, columns.id_type
 
+    def check_first_rows(self, config: Config) -> None:
+        for texts, _ in self.parse(self.text.blocks(HEAD_BYTES)):
+            if len(texts):
+                return check_not_printed(texts, config.tokenizer, f"Column {self.column!r} of {self.name}")
+
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         if self.has_a_row_a_line and self.text.is_seekable:
             size = self.text.file.size
@@ -83,6 +90,15 @@ class TextSource(LineSource):
                 "position, or set input_format to jsonl, csv or tsv."
             )
         self.key_type = STRING
+        head = next(self.text.blocks(HEAD_BYTES), "")
+        lines = lines_of(head)
+        if config.input_format is None and pc.match_substring_regex(lines, _JSON_OBJECT).true_count > len(lines) / 2:
+            raise InputError(
+                f"{self.name} holds JSON objects, but its name makes it plain text. Set input_format to jsonl, or to "
+                "text to train on the lines as they are."
+            )
+        # NumPy wraps a long list, and indents the rest of it.
+        check_not_printed(lines_of(head.replace("\n ", " ") + "\n"), config.tokenizer, self.name)
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         return ((lines_of(block), None) for block in blocks)

@@ -1,4 +1,5 @@
 import os
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -107,6 +108,18 @@ def test_large_integers_and_nulls(tmp_path):
     assert sorted(model.dv.index_to_key) == ["w", "z"]
 
 
+def test_whole_decimals_are_integers(tmp_path):
+    kind, large = pa.decimal128(38, 0), 2**53 + 1
+    items = pa.array([[Decimal(large), Decimal(-1), None]], pa.list_(kind))
+    path = write_parquet(tmp_path / "a.parquet", {"id": pa.array([Decimal(large)], kind), "text": items})
+    for data in (path, pq.read_table(path)):
+        model = train(data, objective="spherical", id_column="id")
+        assert (counts(model), model.dv.index_to_key) == ({large: 1, -1: 1}, [large])
+    write_parquet(path, {"id": pa.array([Decimal(2**70)], kind), "text": items})
+    with pytest.raises(InputError, match="Store larger integers as strings"):
+        train(path, objective="spherical", id_column="id")
+
+
 def test_missing_and_empty_row_groups(tmp_path):
     table = pa.table({"text": TEXTS})
     pq.ParquetWriter(tmp_path / "none.parquet", table.schema).close()
@@ -132,15 +145,15 @@ def test_one_large_row_group_is_streamed_and_shared(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"column": "bdy"}, "no column 'bdy'. Did you mean 'body'"),
-        ({}, "no column 'text'"),
-        ({"column": "score"}, "holds double"),
-        ({"column": "body", "id_column": "score"}, "holds double"),
+        ({"column": "bdy"}, "no column 'bdy'. Did you mean 'body'.*would do: 'title', 'body'"),
+        ({}, "no column 'text'.*would do: 'title', 'body'"),
+        ({"column": "score"}, "holds double.*would do: 'title', 'body'"),
+        ({"column": "body", "id_column": "score"}, r"holds double.*would do: 'title'\."),
     ],
 )
 def test_an_unusable_column_lists_the_usable(tmp_path, options, message):
     path = write_parquet(tmp_path / "a.parquet", {"title": ["a"], "body": ["b"], "score": [0.5]})
-    with pytest.raises(InputError, match=f"{message}.*would do: 'title', 'body'"):
+    with pytest.raises(InputError, match=message):
         sources_of(path, **options)
 
 

@@ -8,12 +8,14 @@ import lzma
 import pickle
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from raysgns.config import gather_options
+from raysgns.corpus.decoding import zstd
 from raysgns.corpus.source import CHUNK_BYTES, Split
 from raysgns.errors import ConfigError, InputError
 from tests.reading import rows_of, shards_of, sources_of, texts_of
@@ -175,6 +177,12 @@ def test_another_encoding_needs_the_option(tmp_path, kind, encoding):
             ("a.jsonl", '{"text": "a"}\n\n' * 200 + f'{bad}\n{{"text": "b"}}\n', "line 401 is not a valid record")
             for bad in ('{"text": "a', '{"text": 7}', '{"text": ["a"]}', "null", '{"text": "a"} {"text": "b"}')
         ],
+        ("a.jsonl", '{"text": ["a"]}\n' * 200 + '{"text": "ab"}\n', "line 201 .*'text' is \"ab\""),
+        ("a.jsonl", '{"text": [1]}\n{"text": [true]}\n', "line 2 .*must keep the type"),
+        ("a.jsonl", f'{{"text": [{2**64}]}}\n', "line 1 .*more than 64 bits"),
+        ("a.jsonl", '{"text": "a"}\n{"text": NaN}\n', "line 2 .*null for NaN"),
+        ("a.jsonl", '{"text": "a \\ud83d"}\n', "line 1 .*half a character"),
+        ("a.csv", 'id,text\n1,"5\\", nail"\n', "line 2 has 3 field.*escape_character"),
         ("a.csv", "id;text\n1;a\n", "set delimiter"),
         ("a.tsv", "id,text\n1,a\n", "set delimiter"),
         ("a.csv", "Export,\nid,text\n1,a\n", "no title above"),
@@ -206,6 +214,67 @@ def test_options_overrule_the_name(tmp_path):
     assert rows_of(path, input_format="csv", delimiter=";", id_column="n") == [("1", "a,b"), (None, "c")]
     with pytest.raises(InputError, match="plain text, which has no id_column"):
         rows_of(path, id_column="n")
+
+
+@pytest.mark.parametrize("name", ["wiki_00", "RC_2020.zst", "a.txt"])
+def test_json_lines_are_not_taken_for_plain_text(tmp_path, name):
+    path = save(tmp_path / name, render("jsonl", ROWS))
+    with pytest.raises(InputError, match=f"{name} holds JSON objects.*input_format to jsonl"):
+        rows_of(path, column="text")
+    assert rows_of(path, input_format="jsonl", id_column="id") == ROWS
+    assert texts_of(path, input_format="text") == render("jsonl", ROWS).splitlines()
+
+
+def test_json_that_arrow_refuses_is_read(tmp_path):
+    long, unused = "word " * CHUNK_BYTES, ["NaN", "-Infinity", "1e999", '"\\ud83d"']
+    lines = [f'{{"text": "a\\n\\u00e9", "id": {number}, "x": {value}}}' for number, value in enumerate(unused)]
+    path = save(tmp_path / "a.jsonl", "\n".join([*lines, "{}", json.dumps({"text": long, "id": 9})]))
+    assert rows_of(path, 2, id_column="id") == [*enumerate(["a\né"] * 4), (None, None), (9, long)]
+
+
+@pytest.mark.parametrize(("kind", "separator"), [("csv", ","), ("tsv", "\t")])
+def test_quotes_as_spark_escapes_them(tmp_path, kind, separator):
+    fields = {
+        r'"say \"hi\", ok"': 'say "hi", ok',
+        r"C:\dir\x": r"C:\dir\x",
+        "ends\\": "ends\\",
+        r'"a,ends\\"': "a,ends\\",
+        r'"q\\\"x"': r"q\"x",
+        r'"\"\""': '""',
+        '""': None,
+        '"line\nand\ttab"': "line\nand\ttab",
+    }
+    path = save(tmp_path / f"a.{kind}", "".join(f"id{separator}{field}\n" for field in ["text", *fields]))
+    assert texts_of(path, 2, escape_character="\\") == list(fields.values())
+    save(path, "".join(f"id{separator}{field}\n" for field in ["text", next(iter(fields))]))
+    with pytest.raises(InputError, match="set escape_character to a backslash"):
+        texts_of(path)
+
+
+def test_zstd_with_the_longest_window(tmp_path):
+    content = bytearray(zstd.compress(b"a b\n"))
+    content[4:6] = [0, (31 - 10) << 3]  # in place of the content's size, the frame declares a window of 2^31 bytes
+    assert zstd.get_frame_info(content).decompressed_size is None
+    (tmp_path / "a.txt.zst").write_bytes(content)
+    assert texts_of(tmp_path / "a.txt.zst") == ["a b"]
+
+
+def save_texts(folder, kind, texts):
+    if kind == "parquet":
+        return write_parquet(folder / "a.parquet", texts)
+    return save_rows(folder, f"a.{kind}", list(enumerate(texts)))
+
+
+@pytest.mark.parametrize("kind", ["txt", "jsonl", "csv", "parquet"])
+def test_printed_lists_are_refused_and_prose_is_not(tmp_path, kind):
+    numpy = [str(np.arange(2000)), str(np.arange(90)), str(np.array(["some word"] * 30)), str(list(np.arange(2)))]
+    for text in ["[red, green, blue]", "['a']", '["a","b"]', "[1, 2]", "{a,b}", "('a', 'b')", *numpy]:
+        with pytest.raises(InputError, match=rf"a\.{kind} holds printed lists"):
+            texts_of(save_texts(tmp_path, kind, ["[]", "[red]", "[blue]", text]), 3)
+    for text in ["[Music]", "[door slams]", "[1] See this, and that [2]", "(well, no)", "[12:01, 3 May] Ann: hi"]:
+        texts = [text, text, "a b", "c d", "[laughs, sighs]"]
+        assert texts_of(save_texts(tmp_path, kind, texts), 3) == texts
+    assert counts(train(save_texts(tmp_path, kind, ["[red, green]"]), tokenizer="words")) == {"red": 1, "green": 1}
 
 
 def test_json_keeps_its_own_types_however_late_they_show(tmp_path):
