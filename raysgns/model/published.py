@@ -21,6 +21,9 @@ _FLOATS_A_PIECE = 1 << 20
 _SAMPLE_BYTES = 1 << 18
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,18})\s*")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_INTEGER = re.compile(rb"[-+]?\d{1,30}")
+_WORD = re.compile(rb"[^\x00-\x20]{0,200} ")
+_LOOKAHEAD_BYTES = 4_096
 _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f-\xff]")
 
 # Where it is in the file, such as "line 3"; its key; its numbers.
@@ -34,25 +37,46 @@ def read_published(
 ) -> Iterator[tuple[pa.Array, Array]]:
     """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression."""
     with decompressed(location) as file:
-        records = _Reader(file, str(location), vector_size, warn).records()
+        records = _usable(_Reader(file, str(location), vector_size, warn).records(), key_type, str(location), warn)
         while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
-            yield _checked(piece, key_type, str(location))
+            places, keys, numbers = zip(*piece, strict=True)
+            with np.errstate(over="ignore"):
+                vectors = np.array(numbers, np.float32)
+            if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
+                raise InputError(
+                    f"{location}, {places[bad[0]]}: the vector holds NaN or infinity. Take it out of the file."
+                )
+            yield pa.array(keys, key_type), vectors
 
 
-def _checked(piece: list[Record], key_type: pa.DataType, name: str) -> tuple[pa.Array, Array]:
-    with np.errstate(over="ignore"):
-        vectors = np.array([numbers for _, _, numbers in piece], np.float32)
-    if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
-        raise InputError(f"{name}, {piece[bad[0]][0]}: the vector holds NaN or infinity. Take it out of the file.")
-    keys: list[str | np.int64] = []
+def _usable(
+    records: Iterable[Record], key_type: pa.DataType, name: str, warn: Callable[[str], None]
+) -> Iterator[tuple[str, str | int, Array]]:
+    """Published files have the odd key that no input could hold, such as `</s>` among ids."""
     are_integers = pa.types.is_integer(key_type)
-    for where, key, _ in piece:
-        try:
-            keys.append(np.int64(int(key)) if are_integers else key.decode())
-        except (ValueError, OverflowError):
-            wanted = "a 64-bit integer, as the input's keys are" if are_integers else "UTF-8. Save the file as UTF-8"
-            raise InputError(f"{name}, {where}: the key {_shown(key)} is not {wanted}.") from None
-    return pa.array(keys, key_type), vectors
+    total, skipped, first = 0, 0, ""
+    for where, spelling, numbers in records:
+        total += 1
+        if (key := _key(spelling, are_integers)) is None:
+            skipped, first = skipped + 1, first or f"{_shown(spelling)}, {where}"
+        else:
+            yield where, key, numbers
+    fault = "not 64-bit integers, as the input's keys are" if are_integers else "blank or not UTF-8"
+    finding = f"In {name}, {skipped:,} of {total:,} keys are {fault}. The first is {first}."
+    if 2 * skipped > total:
+        remedy = "Give vectors of the same items." if are_integers else "Save the file as UTF-8."
+        raise InputError(f"{finding} {remedy}")
+    if skipped:
+        warn(f"{finding} They are skipped.")
+
+
+def _key(spelling: bytes, is_integer: bool) -> str | int | None:
+    if is_integer:
+        return int(spelling) if _INTEGER.fullmatch(spelling) and -(2**63) <= int(spelling) < 2**63 else None
+    try:
+        return spelling.decode() if spelling.strip() else None
+    except UnicodeError:
+        return None
 
 
 def _shown(field: bytes) -> str:
@@ -94,7 +118,7 @@ class _Reader:
     def _is_binary(self, sample: bytes) -> bool:
         """Whether the first key is followed by raw floats. Those can hold a line break, and look like anything."""
         fields = sample.lstrip().partition(b"\n")[0].split()
-        if len(fields) > self._size and all(map(_NUMBER.fullmatch, fields[-self._size :])):
+        if len(fields) >= self._size and all(map(_NUMBER.fullmatch, fields[-self._size :])):
             return False
         return bool(_NOT_TEXT.search(sample.lstrip().partition(b" ")[2][: 4 * self._size]))
 
@@ -113,6 +137,8 @@ class _Reader:
         if b"\r" in line.strip():
             raise self._error(where, "lines end with a carriage return alone. Save the file with LF or CRLF.")
         key, *numbers = line.strip().rsplit(None, self._size)
+        if line[:1].isspace() and len(numbers) == self._size - 1 and _NUMBER.fullmatch(key):
+            key, numbers = b"", [key, *numbers]
         # Some of GloVe's keys hold spaces. A number among their words means that the vector is longer.
         surplus = sum(1 for field in key.split()[1:] if _NUMBER.fullmatch(field))
         try:
@@ -125,28 +151,49 @@ class _Reader:
         if not numbers:
             raise self._error(where, f"a line must be a key and {self._size} numbers, with spaces between them.")
         if surplus or len(numbers) != self._size:
-            raise self._other_size(where, len(numbers) + surplus)
+            spaced = f" If the key is {_shown(key)}, write underscores for its spaces." * (0 < surplus < 4)
+            raise self._other_size(where, len(numbers) + surplus, spaced)
         return key, vector
 
     def _binary(self, content: bytes) -> Iterator[Record]:
-        start = 0
+        start, more = 0, content
         for number in itertools.count(1):
             where = f"vector {number}"
-            while (space := content.find(b" ", start)) < 0 or len(content) <= space + 4 * self._size:
-                if not (more := self._file.read(_SAMPLE_BYTES)):
-                    if content[start:].strip():
-                        raise self._error(where, "the file is cut off inside this vector. Fetch it again.")
-                    return
+            while (space := content.find(b" ", start)) < 0 or len(content) <= space + 4 * self._size + _LOOKAHEAD_BYTES:
+                if not (more := more and self._file.read(_SAMPLE_BYTES)):
+                    break
                 content, start = content[start:] + more, 0
+            if space < 0 or len(content) <= space + 4 * self._size:
+                if content[start:].strip():
+                    raise self._error(where, "the file is cut off inside this vector. Fetch it again.")
+                return
+            first = self._start_of_vector(content, space + 1)
             # The original program ends each record with a line break, and gensim does not.
-            yield where, content[start:space].lstrip(b"\n"), np.frombuffer(content, "<f4", self._size, space + 1)
-            start = space + 1 + 4 * self._size
+            yield where, content[start : first - 1].lstrip(b"\n"), np.frombuffer(content, "<f4", self._size, first)
+            start = first + 4 * self._size
 
-    def _other_size(self, where: str, size: int) -> InputError:
+    def _start_of_vector(self, content: bytes, first: int) -> int:
+        """The format does not say which space ends a key such as "vitamin c", and floats can look like words."""
+        starts = [first]
+        while (word := _WORD.match(content, starts[-1])) and word.end() + 4 * self._size <= len(content):
+            starts.append(word.end())
+        return first if len(starts) == 1 else min(starts, key=lambda start: self._oddness(content, start))
+
+    def _oddness(self, content: bytes, start: int) -> tuple[int, bool]:
+        """Read from the wrong byte, floats have wild exponents, and the next key begins with a piece of one."""
+        with np.errstate(invalid="ignore"):
+            sizes = np.abs(np.frombuffer(content, "<f4", self._size, start))
+            wild = np.count_nonzero((sizes != 0) & ~((sizes > 1e-12) & (sizes < 1e6)))
+        end = start + 4 * self._size
+        after = content[end : end + _LOOKAHEAD_BYTES].lstrip(b"\n")
+        word = _WORD.match(after)
+        return int(wild), bool(after) and not (word and _key(word[0], is_integer=False))
+
+    def _other_size(self, where: str, size: int, hint: str = "") -> InputError:
         return self._error(
             where,
             f"the vector size is {size}, but vector_size is {self._size}. "
-            f"If the file is whole and all its vectors are like this, set vector_size to {size}.",
+            f"If the file is whole and all its vectors are like this, set vector_size to {size}.{hint}",
         )
 
     def _error(self, where: str, problem: str) -> InputError:

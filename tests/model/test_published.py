@@ -1,4 +1,5 @@
 import gzip
+import zipfile
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,8 @@ ONE_TWO = np.array([1, 2], "<f4").tobytes()
 STRING = pa.large_string()
 
 
-def read(path, size, key_type=STRING):
-    pieces = list(published.read_published(Location.of(path), key_type, size))
+def read(path, size, key_type=STRING, warn=print):
+    pieces = list(published.read_published(Location.of(path), key_type, size, warn))
     assert {(keys.type, vectors.dtype.name) for keys, vectors in pieces} == {(key_type, "float32")}
     return [key for keys, _ in pieces for key in keys.to_pylist()], np.concatenate([rows for _, rows in pieces])
 
@@ -27,7 +28,7 @@ def saved(folder, content, name="vectors"):
     return folder / name
 
 
-@pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2"])
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2", "vectors.xz", "vectors.zst"])
 @pytest.mark.parametrize("options", [{}, {"binary": True}, {"write_header": False}])
 def test_reads_what_gensim_writes(tmp_path, monkeypatch, name, options):
     monkeypatch.setattr(published, "_FLOATS_A_PIECE", 64)
@@ -58,8 +59,46 @@ def test_reads_files_as_other_programs_and_editors_leave_them(tmp_path, content)
 def test_keys_may_hold_spaces_or_be_integers(tmp_path):
     assert read(saved(tmp_path, b"1990 1 2\n. . . 3 4\n"), 2)[0] == ["1990", ". . ."]
     assert read(saved(tmp_path, b"-1 1 2\n9007199254740993 3 4\n"), 2, pa.int64())[0] == [-1, 2**53 + 1]
-    with pytest.raises(raysgns.InputError, match="line 2: the key '</s>' is not a 64-bit integer"):
-        read(saved(tmp_path, b"1 1 2\n</s> 3 4\n"), 2, pa.int64())
+
+
+@pytest.mark.parametrize("ending", [b"", b"\n"])
+@pytest.mark.parametrize("size", [10, 100])
+def test_binary_keys_may_hold_spaces(tmp_path, ending, size):
+    forms = ["vitamin c{}", "{} c", "{} b12", "new york {}", "café au lait {}", "word{}", "word{}s"]
+    keys = [form.format(number) for number in range(300) for form in forms][::-1]
+    vectors = np.random.default_rng(0).normal(size=(len(keys), size)).astype("<f4")
+    records = [key.encode() + b" " + vector.tobytes() + ending for key, vector in zip(keys, vectors, strict=True)]
+    found, numbers = read(saved(tmp_path, b"%d %d\n" % vectors.shape + b"".join(records)), size)
+    assert found == keys
+    assert np.array_equal(numbers, vectors)
+
+
+@pytest.mark.parametrize(("header", "vector"), [(b"", b"1.0 2\n"), (b"5 2\n", b"1 2\n"), (b"5 2\n", ONE_TWO)])
+@pytest.mark.parametrize(
+    ("odd", "key_type"), [(b"", STRING), (b" ", STRING), (b"caf\xc3", STRING), (b"</s>", pa.int64())]
+)
+def test_odd_keys_are_skipped_and_counted(tmp_path, header, vector, odd, key_type):
+    content, warnings = header + b"".join(key + b" " + vector for key in (odd, b"1", odd, b"2", b"3")), []
+    keys, vectors = read(saved(tmp_path, content), 2, key_type, warnings.append)
+    assert (list(map(str, keys)), vectors.tolist()) == (["1", "2", "3"], [[1, 2]] * 3)
+    assert ["2 of 5 keys" in warning for warning in warnings] == [True]
+
+
+def test_vectors_of_words_are_no_start_for_items(tmp_path):
+    with pytest.raises(raysgns.InputError, match=r"2 of 3 keys are not 64-bit integers.*'a', line 1"):
+        read(saved(tmp_path, b"a 1 2\n1990 1 2\nb 1 2\n"), 2, pa.int64())
+
+
+def test_a_zip_is_read_if_it_holds_one_file(tmp_path):
+    with zipfile.ZipFile(tmp_path / "glove.zip", "w") as archive:
+        archive.mkdir("glove")
+        archive.writestr("__MACOSX/glove/._2d.txt", "\0")
+        archive.writestr("glove/2d.txt", "a 1 2\n")
+    assert read(tmp_path / "glove.zip", 2)[0] == ["a"]
+    with zipfile.ZipFile(tmp_path / "glove.zip", "a") as archive:
+        archive.writestr("glove/3d.txt", "a 1 2 3\n")
+    with pytest.raises(raysgns.InputError, match=r"2 files \(glove/2d.txt, glove/3d.txt\). Unpack it"):
+        read(tmp_path / "glove.zip", 2)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +115,8 @@ def test_keys_may_hold_spaces_or_be_integers(tmp_path):
         (b"2 2\na 1,5 2\nb 1 2\n", "line 2: '1,5' is not a number"),
         (b"a 1 2\n\nb nan 2\n", "line 3: the vector holds NaN"),
         (b"a 1e99 2\n", "line 1: the vector holds NaN or infinity"),
-        (b"a 1 2\n\xe9 1 2\n", "line 2: the key .* is not UTF-8"),
+        (b"a 1 2\n\xe9 1 2\n\xe8 1 2\n", "2 of 3 keys are blank or not UTF-8.*line 2"),
+        (b"a 1 2\nwindows 7 1 2\n", "line 2: .*If the key is 'windows 7'"),
         ("a 1 2\n".encode("utf-16"), "line 1: this is neither UTF-8"),
         (b"2 2\na " + ONE_TWO + b"b " + ONE_TWO[:-1], "vector 2: the file is cut off"),
         (b"1 2\na " + np.array([1, np.nan], "<f4").tobytes(), "vector 1: the vector holds NaN"),
