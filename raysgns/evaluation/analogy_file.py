@@ -16,7 +16,7 @@ class Analogy(NamedTuple):
 
 
 def read_analogies(file: Location, encoding: str) -> list[Analogy]:
-    lines = read_lines(file, encoding, lambda fields: len(_words(fields)) == 4)
+    lines = read_lines(file, encoding, lambda fields: len(_words(fields)) >= 4)
     has_sections = any(map(_is_section, lines))
     analogies: list[Analogy] = []
     titles: list[Line] = []
@@ -34,13 +34,22 @@ def read_analogies(file: Location, encoding: str) -> list[Analogy]:
                 "these four words are above the first section. Put ': name' above a question, or '# ' before a title.",
             )
         elif len(words) != 4:
-            raise line.error(file, f"an analogy has 4 words, and this line has {len(words)}. Mend it or take it out.")
+            raise _wrong_length(file, line)
         else:
             analogies.append(Analogy(section or "", words))
+    too_long = [line for line in titles if len(_words(line.fields)) > 4]
+    if len(too_long) > 2 * len(analogies):  # too many to be titles
+        raise _wrong_length(file, too_long[-1])
     if not analogies:
         raise InputError(f"{file} has no analogy. A line needs four words, such as 'athens greece oslo norway'.")
     skip_titles(file, titles)
     return analogies
+
+
+def _wrong_length(file: Location, line: Line) -> InputError:
+    count = len(_words(line.fields))
+    others = " Remove any other column, such as an index or a category." * (count > 4)
+    return line.error(file, f"an analogy has 4 words, and this line has {count}. Mend it or take it out.{others}")
 
 
 def _words(fields: list[str]) -> list[str]:

@@ -40,7 +40,13 @@ def read_lines(file: Location, encoding: str, fits: Callable[[list[str]], bool])
         raise InputError(f"{file} is not a list of words: {error}.") from None
     fitting = [sum(fits(line.fields) for line in lines) for lines in readings]
     best = next(lines for lines, count in zip(readings, fitting, strict=True) if 2 * count >= max(fitting))
-    return [line for line in best if any(line.fields)]
+    # Some lines may end in a separator, and others not.
+    width = max((n for line in best for n, field in enumerate(line.fields, 1) if field), default=1)
+    return [
+        line if any(line.fields[width:]) else line._replace(fields=line.fields[:width])
+        for line in best
+        if any(line.fields)
+    ]
 
 
 def skip_titles(file: Location, titles: Sequence[Line]) -> None:

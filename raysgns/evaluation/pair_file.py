@@ -40,7 +40,7 @@ def read_pairs(file: Location, encoding: str) -> RatedPairs:
     header = next((line for line in lines[:start] if len(line.fields) == width and _is_header(line)), None)
     start = lines.index(header) + 1 if header else start
     names = _names(header) if header else [""] * width
-    first, second = _word_columns(file, names, filled, numeric)
+    first, second = _word_columns(file, names, filled, numeric, likely)
     rating = _rating_column(file, names, [column for column in numeric if column not in (first, second)])
 
     def is_damaged_pair(line: Line) -> bool:
@@ -80,17 +80,24 @@ def _is_header(line: Line) -> bool:
     return any(_WORD_NAME.fullmatch(name) or _SCORE_NAME.fullmatch(name) for name in _names(line))
 
 
-def _word_columns(file: Location, names: list[str], filled: list[int], numeric: list[int]) -> list[int]:
+def _word_columns(
+    file: Location, names: list[str], filled: list[int], numeric: list[int], pairs: list[list[str]]
+) -> list[int]:
     named = [column for column, name in enumerate(names) if _WORD_NAME.fullmatch(name)]
     textual = [column for column in filled if column not in numeric]
     if len(named) == 2:
         return named
-    if not named and len(textual) >= 2:
+    kinds = [len({fields[column] for fields in pairs}) for column in textual]
+    # A column of "--", or of parts of speech, has far fewer values than a column of words.
+    if not named and len(textual) >= 2 and not any(min(kinds[:2]) <= max(1, kind / 4) for kind in kinds[2:]):
         return textual[:2]
     unrated = [column for column in filled if not _SCORE_NAME.fullmatch(names[column])]
     if not named and len(filled) == 3 and len(unrated) >= 2:  # the keys are integers
         return unrated[:2]
-    raise InputError(f"Cannot tell which columns of {file} hold the words. Name them word1 and word2 in a header.")
+    raise InputError(
+        f"Cannot tell which columns of {file} hold the words, in a line such as {' '.join(pairs[0])[:80]!r}. "
+        f"Name them word1 and word2 in a header that has a name for each of its {len(names)} columns."
+    )
 
 
 def _rating_column(file: Location, names: list[str], numeric: list[int]) -> int:

@@ -123,6 +123,31 @@ def test_pairs_are_read_in_any_layout(tmp_path, content):
     assert read_pairs(Location.of(saved(tmp_path, content)), "utf-8") == expected
 
 
+@pytest.mark.parametrize("ends", ["\t\t\t\t", "\t\n\n\n", "\n\t\t\t", "\n\t\n\t"])
+def test_lines_of_pairs_may_end_in_a_separator(tmp_path, ends):
+    lines = ["Word 1\tWord 2\tHuman (mean)\t1\t2", "a\tb\t6.5\t6\t7", "c\td\t2\t1\t3", "e\tf\t4\t4\t4"]
+    (tmp_path / "set1.tab").write_text("".join(f"{line}{end}\n" for line, end in zip(lines, ends, strict=True)))
+    expected = RatedPairs([("a", "b"), ("c", "d"), ("e", "f")], [6.5, 2, 4])
+    assert read_pairs(Location.of(tmp_path / "set1.tab"), "utf-8") == expected
+
+
+@pytest.mark.parametrize("layout", ["{2} {0} -- {1}", "{2} {0} vs {1}", "{2} noun {0} {1}"])
+def test_a_column_that_holds_no_words_needs_a_header(tmp_path, layout):
+    file, lines = tmp_path / "pairs", [layout.format(*pair) for pair in (("cat", "dog", 3.9), ("car", "bus", 2))]
+    file.write_text("\n".join(lines))
+    with pytest.raises(raysgns.InputError, match=f"{lines[0]}.*word1 and word2.*each of its 4 columns"):
+        read_pairs(Location.of(file), "utf-8")
+    file.write_text("\n".join([layout.format("word1", "word2", "score"), *lines]))
+    assert read_pairs(Location.of(file), "utf-8") == RatedPairs([("cat", "dog"), ("car", "bus")], [3.9, 2])
+
+
+@pytest.mark.parametrize("header", ["", ",a,b,c,d\n", ",0,1,2,3\n", "id,w,x,y,z\n"])
+def test_an_index_beside_analogies_is_named(tmp_path, header):
+    (tmp_path / "a.csv").write_text(f"{header}0,athens,greece,oslo,norway\n")
+    with pytest.raises(raysgns.InputError, match=r"athens.*has 5.*such as an index"):
+        read_analogies(Location.of(tmp_path / "a.csv"), "utf-8")
+
+
 def test_keys_of_pairs_stay_whole(tmp_path):
     content = 'new york\t#tag\t1\n#tag\t"\t2\ncafé\ta\u2028b\t3\n'
     file = Location.of(saved(tmp_path, gzip.compress(content.encode("utf-16")), "pairs.tsv.gz"))
