@@ -134,7 +134,8 @@ class TextFile:
     def _not_text(self, reason: str, place: str | None = None) -> InputError:
         return InputError(
             f"{place or self.name} is not {self.encoding} text: {reason}. Set encoding to the file's own, such as "
-            "cp1252 or utf-16. If it is compressed, end its name with .gz, .bz2, .xz, .zst or .lz4; unpack an archive."
+            "cp1252 or utf-16. If it is compressed, end its name with .gz, .bz2, .xz, .zst or .lz4. "
+            "Unpack an archive, and save a spreadsheet as CSV or another kind of table as Parquet."
         )
 
 

@@ -1,7 +1,10 @@
 """Reading a label for each of a model's documents."""
 
+import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +16,11 @@ from raysgns.config import Config
 from raysgns.corpus.files import File
 from raysgns.corpus.formats import open_sources
 from raysgns.corpus.plan import stream
+from raysgns.corpus.source import Source
 from raysgns.errors import InputError
 from raysgns.model.vectors import KeyedVectors
+
+log = logging.getLogger("raysgns")
 
 _TEXT_TABLE = re.compile(r"\.(csv|tsv|tab|jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 
@@ -49,6 +55,11 @@ def read_labels(documents: KeyedVectors, groups: Sequence[Sequence[File]], confi
                         )
                     by_document[place] = number
                     matched += 1
+    spellings: dict[str, str] = {}
+    for label in numbers:
+        if (first := spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().strip(" ."), label)) != label:
+            log.warning("%a and %a are scored as two labels. If they are one, spell them alike.", first, label)
+            break
     return Labels(by_document, rows, matched)
 
 
@@ -61,9 +72,22 @@ def _texts(column: pa.Array, file: File) -> list[str | None]:
 
 def _read(file: File, config: Config) -> Iterator[Rows]:
     if _TEXT_TABLE.search(file.location.name):
-        config = config.replacing(tokenizer="words")  # a label may look like a printed list
-        return ((piece.chunk.ids, piece.chunk.texts) for piece in stream(open_sources([file], config)))
+        return ((piece.chunk.ids, piece.chunk.texts) for piece in stream(_open_text(file, config)))
     return _read_parquet(file, config)
+
+
+def _open_text(file: File, config: Config) -> list[Source]:
+    """The labels may be in the training files, with their delimiter, or in an ordinary file of their own."""
+    config = config.replacing(tokenizer="words")  # a label may look like a printed list
+    with suppress(InputError):
+        return open_sources([file], config.replacing(delimiter=None))
+    try:
+        return open_sources([file], config)
+    except InputError as error:
+        raise InputError(
+            f"{error} For labels, `column` is set by label_column, and the model fixes the other options. So save "
+            "them as plain CSV, with commas, and with the id_column that the model was trained with."
+        ) from None
 
 
 def _read_parquet(file: File, config: Config) -> Iterator[Rows]:

@@ -74,7 +74,8 @@ def evaluate(
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:
         documents, groups = model.dv, list_files(_listed(labels), storage_options, None).groups
-        found = read_labels(documents, groups, reading.replacing(column=label_column, id_column=trained.id_column))
+        as_trained = {name: getattr(trained, name) for name in ("id_column", "delimiter", "escape_character")}
+        found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
         config = trained.replacing(**reading.given(), column=column or trained.column, id_column=None)

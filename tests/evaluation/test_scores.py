@@ -261,6 +261,20 @@ def test_labels_in_csv_score_as_in_parquet(spherical, corpus, tmp_path):
     assert raysgns.evaluate(spherical, labels=path) == raysgns.evaluate(spherical, labels=corpus)
 
 
+def test_labels_are_read_with_commas_or_the_delimiter_of_training(spherical, tmp_path, monkeypatch):
+    said, file = [], tmp_path / "posts.csv"
+    monkeypatch.setattr("raysgns.evaluation.labels.log.warning", lambda text, *values: said.append(text % values))
+    content = "id;label;text\n" + "".join(f"{n};{label};a b\n" for n, label in enumerate(["x", "x", "y", "y", "X "]))
+    file.write_text(content)
+    model = train(file, objective="spherical", id_column="id", delimiter=";")
+    with pytest.raises(raysgns.InputError, match=r"its separator is ';'.*save them as plain CSV, with commas"):
+        raysgns.evaluate(spherical, labels=file)
+    for separator in ";,":
+        file.write_text(content.replace(";", separator))
+        assert raysgns.evaluate(model, labels=file)["documents"]["covered"] == 5
+    assert said == ["'x' and 'X ' are scored as two labels. If they are one, spell them alike."] * 2
+
+
 def test_documents_without_ids_are_matched_by_position_and_sampled(corpus, monkeypatch):
     monkeypatch.setattr(documents, "_MOST_DOCUMENTS", 200)
     scores = raysgns.evaluate(train(corpus, objective="spherical", epochs=8), labels=corpus)["documents"]

@@ -105,6 +105,11 @@ class CsvSource(LineSource):
         try:
             columns = choose_columns(pa.schema((name, STRING) for name in self._names if name), config, self.name)
         except InputError as error:
+            if len(self._names) == 1 and (other := re.search("[,;|\t]", self._names[0])):
+                raise InputError(
+                    f"The header of {self.name}, {self._names[0][:80]!r}, has no {self._delimiter!r} in it. "
+                    f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it."
+                ) from None
             raise InputError(f"{error} {_LAYOUT.format(self._delimiter)}") from None
         if config.column is None and columns.column.strip().casefold() != DEFAULT_COLUMN:
             log.warning("Taking %r as the name of the text in %s. Set column to confirm it.", columns.column, self.name)

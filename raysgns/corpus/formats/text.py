@@ -94,8 +94,8 @@ class TextSource(LineSource):
         lines = lines_of(head)
         if config.input_format is None and pc.match_substring_regex(lines, _JSON_OBJECT).true_count > len(lines) / 2:
             raise InputError(
-                f"{self.name} holds JSON objects, but its name makes it plain text. Set input_format to jsonl, or to "
-                "text to train on the lines as they are."
+                f"{self.name} holds JSON objects, but its name makes it plain text. Set input_format to jsonl, or "
+                "give it the extension .jsonl. To train on the lines as they are, set input_format to text."
             )
         # NumPy wraps a long list, and indents the rest of it.
         check_not_printed(lines_of(head.replace("\n ", " ") + "\n"), config.tokenizer, self.name)
