@@ -12,6 +12,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 ARG EXTRAS=s3,gcs
 COPY --from=build /dist /dist
 RUN pip install --no-cache-dir "ray[default]==2.61.0" "$(ls /dist/raysgns-*.whl)[$EXTRAS]"
+COPY cluster/finish.sh /opt/finish.sh
 RUN useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray

@@ -57,15 +57,22 @@ setup_commands:
   # A new machine may still be running its own first update.
   - cloud-init status --wait >/dev/null; sudo apt-get update -q
   - sudo apt-get -o DPkg::Lock::Timeout=600 install -qy python3-venv
-  - bash ~/raysgns-node/install.sh s3 boto3
-head_setup_commands: []
+  - bash ~/raysgns-node/install.sh s3
+head_setup_commands:
+  # s3fs has settled botocore's version. Asked for any boto3, pip would try one after another for minutes.
+  - >-
+    cd ~/raysgns-node/venv/bin &&
+    ./python -m pip install --quiet "boto3==$(./python -c 'import botocore; print(botocore.__version__)')"
 
+# `ray job stop` would allow a run only 3 s to write its checkpoint.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536;
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600;
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --metrics-export-port=8080
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  - >-
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600;
+    ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

@@ -67,12 +67,15 @@ setup_commands:
 head_setup_commands:
   - ~/raysgns-node/venv/bin/python -m pip install --quiet google-api-python-client cryptography
 
+# `ray job stop` would allow a run only 3 s to write its checkpoint.
 head_start_ray_commands:
   - ray stop
   - >-
-    ulimit -n 65536;
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600;
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --metrics-export-port=8080
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  - >-
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600;
+    ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

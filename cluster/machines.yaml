@@ -1,4 +1,4 @@
-# A Ray cluster on your own machines. Each needs sshd on port 22, rsync, and the same Python (3.11 or later) with venv.
+# A Ray cluster on your own machines. Each needs sshd on port 22, rsync, and the same Python (3.11 to 3.14) with venv.
 # `ray up` stops any Ray that is running on them. See docs/cluster.md.
 #
 # Fill in the values marked REPLACE. Then, from the root of the checkout:
@@ -21,13 +21,16 @@ file_mounts:
 setup_commands:
   - PYTHON=python3 bash ~/raysgns-node/install.sh s3
 
+# `ray job stop` would allow a run only 3 s to write its checkpoint.
 head_start_ray_commands:
   - ray stop
   # In Ray 2.61, version 2 of the autoscaler takes this provider's head for stopped, and never starts the others.
   - >-
-    ulimit -n 65536; export RAY_enable_autoscaler_v2=0;
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600 RAY_enable_autoscaler_v2=0;
     ray start --head --port=6379 --dashboard-host=127.0.0.1 --metrics-export-port=8080
     --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080
+  - >-
+    ulimit -n 65536; export RAY_JOB_STOP_WAIT_TIME_S=600;
+    ray start --address=$RAY_HEAD_IP:6379 --metrics-export-port=8080

@@ -1,5 +1,5 @@
 # One training run on Kubernetes, on a cluster that lives as long as the run. It needs KubeRay 1.6 or later.
-# This file has never been applied to a Kubernetes cluster. See docs/cluster.md.
+# This file validates against the RayJob CRD of KubeRay 1.6.0 and 1.7.0. See docs/cluster.md.
 #
 # Build and push cluster/Dockerfile, fill in the values marked REPLACE, then:
 #   kubectl apply -f cluster/rayjob.yaml
@@ -8,7 +8,9 @@ kind: RayJob
 metadata:
   name: raysgns
 spec:
-  entrypoint: raysgns train s3://REPLACE/text -o s3://REPLACE/model --num-workers 8 --threads 14
+  # Give each job a model folder of its own: one that holds a finished model is left as it is.
+  entrypoint: bash /opt/finish.sh s3://REPLACE/model s3://REPLACE/text --num-workers 8 --threads 14
+  backoffLimit: 5 # each retry gets a new cluster, and goes on from the last checkpoint
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 300
   rayClusterSpec:
@@ -23,10 +25,22 @@ spec:
       template:
         spec:
           restartPolicy: Never
+          terminationGracePeriodSeconds: 600
           nodeSelector: {REPLACE: REPLACE} # a pool of machines that are not spot
           containers:
             - name: ray
               image: &image REPLACE
+              env:
+                - {name: RAY_JOB_STOP_WAIT_TIME_S, value: "600"} # `ray job stop` would allow a checkpoint only 3 s
+              lifecycle:
+                preStop: # on an eviction, the run writes its checkpoint before Ray is told to stop
+                  exec:
+                    command:
+                      - bash
+                      - -c
+                      - >-
+                        run=$(cat "${TMPDIR:-/tmp}/raysgns.pid") && kill "$run" &&
+                        while kill -0 "$run"; do sleep 1; done; true
               envFrom: &credentials
                 - secretRef: {name: raysgns-storage} # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
               resources:

@@ -1,21 +1,31 @@
 """The files in cluster/, checked offline. tests/launcher.sh runs the one for one's own machines."""
 
+import importlib.metadata
+import itertools
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
+import jsonschema
 import pytest
 import yaml
 from packaging.requirements import Requirement
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
+import raysgns
 from raysgns.cli import program
+from raysgns.locations import Location
 from raysgns.runtime.capacity import MARKET_LABEL
+from raysgns.storage.manifest import find_manifest
+from tests.clusters import eventually
+from tests.scenarios import flags
+from tests.support import fingerprint, train
 
 ROOT = Path(__file__).parents[1]
 CLUSTER = ROOT / "cluster"
@@ -109,14 +119,14 @@ def test_rays_autoscaler_finds_room_for_the_rayjobs_run(rayjob):
     cluster = {"metadata": {"name": "test", "namespace": "test"}, "spec": rayjob["spec"]["rayClusterSpec"]}
     config = _derive_autoscaling_config_from_ray_cr(cluster)
     head, workers = (config["available_node_types"][name] for name in (config["head_node_type"], "workers"))
-    name, command, *arguments = shlex.split(rayjob["spec"]["entrypoint"])
-    flags = program.commands[command].make_context(command, arguments).params
+    _, script, model, *arguments = shlex.split(rayjob["spec"]["entrypoint"])
+    given = program.commands["train"].make_context("train", ["-o", model, *arguments]).params
 
-    assert name in PROJECT["scripts"]
+    assert f"COPY cluster/finish.sh {script}\n" in (CLUSTER / "Dockerfile").read_text()
     assert (head["labels"][MARKET_LABEL], workers["labels"][MARKET_LABEL]) == ("on-demand", "spot")
     assert head["resources"]["CPU"] == workers["min_workers"] == 0
-    assert workers["resources"]["CPU"] >= int(flags["threads"])
-    assert workers["max_workers"] >= int(flags["num_workers"])
+    assert workers["resources"]["CPU"] >= int(given["threads"])
+    assert workers["max_workers"] >= int(given["num_workers"])
 
 
 def test_the_rayjob_is_private_and_pinned(rayjob):
@@ -125,6 +135,78 @@ def test_the_rayjob_is_private_and_pinned(rayjob):
     assert cluster["authOptions"] == {"mode": "token"}
     assert cluster["headGroupSpec"]["serviceType"] == "ClusterIP"
     assert not cluster["headGroupSpec"].get("enableIngress")
+
+
+def strictly(schema):
+    """As Kubernetes reads it: an object has only the fields that are listed."""
+    if not isinstance(schema, dict):
+        return schema
+    closed = {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else {}
+    return closed | {name: strictly(part) for name, part in schema.items()}
+
+
+@pytest.mark.skipif("RAYJOB_CRD" not in os.environ, reason="RAYJOB_CRD must name KubeRay's ray.io_rayjobs.yaml")
+def test_the_rayjob_validates_against_kuberays_crd(rayjob):
+    versions = yaml.safe_load(Path(os.environ["RAYJOB_CRD"]).read_text())["spec"]["versions"]
+    (version,) = [version for version in versions if f"ray.io/{version['name']}" == rayjob["apiVersion"]]
+    validator = jsonschema.Draft4Validator(strictly(version["schema"]["openAPIV3Schema"]))
+    validator.validate(rayjob)
+    rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"][0]["misspelt"] = 1
+    assert not validator.is_valid(rayjob)
+
+
+def test_every_node_that_may_run_a_job_gives_it_time_for_a_checkpoint(rayjob):
+    from ray.dashboard.modules.job import job_supervisor
+
+    variable = "RAY_JOB_STOP_WAIT_TIME_S"
+    assert f'"{variable}"' in Path(job_supervisor.__file__).read_text()
+    for config, role in itertools.product(map(launcher_config, LAUNCHER_FILES), ("head", "worker")):
+        assert re.search(rf"export {variable}=600\b.*; ray start", config[f"{role}_start_ray_commands"][-1])
+    pod = rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
+    assert pod["containers"][0]["env"] == [{"name": variable, "value": str(pod["terminationGracePeriodSeconds"])}]
+
+
+def test_aws_asks_for_the_boto3_of_the_botocore_that_s3fs_brought(tmp_path):
+    """Its Python is the real one, but for pip."""
+    config, python = launcher_config("aws.yaml"), tmp_path / "raysgns-node/venv/bin/python"
+    assert "boto3" not in " ".join(config["worker_setup_commands"])
+    python.parent.mkdir(parents=True)
+    python.write_text(f'#!/bin/sh\n[ "$2" = pip ] && echo "$@" || exec {sys.executable} "$@"\n')
+    python.chmod(0o755)
+    (line,) = [line for line in config["head_setup_commands"] if "boto3" in line]
+    asked = subprocess.check_output(["bash", "-c", line], env=os.environ | {"HOME": str(tmp_path)}, text=True)
+    assert asked.split()[-1] == f"boto3=={importlib.metadata.version('botocore')}"
+
+
+def test_retries_of_the_rayjob_finish_an_evicted_run(rayjob, corpus, tmp_path):
+    model, options = tmp_path / "model", {"epochs": 100}
+    environment = os.environ | {"TMPDIR": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    entrypoint = ["bash", CLUSTER / "finish.sh", model, corpus, *flags(**options)]
+    (container,) = rayjob["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]["containers"]
+
+    def attempt():
+        return subprocess.run(entrypoint, env=environment, capture_output=True, text=True, check=False, timeout=300)
+
+    def rounds_saved():
+        manifest = find_manifest(Location.of(model))
+        return manifest and manifest.checkpoint and manifest.checkpoint.run.report.rounds
+
+    with subprocess.Popen([*entrypoint, "--checkpoint-seconds=0"], env=environment) as first:
+        eventually(rounds_saved, "a checkpoint")
+        with subprocess.Popen(container["lifecycle"]["preStop"]["exec"]["command"], env=environment):
+            assert first.wait(300) == 128 + signal.SIGTERM  # a failure, which KubeRay retries
+
+    # An attempt that cannot resume must not start afresh.
+    saved, manifest = rounds_saved(), (model / "manifest.json").read_bytes()
+    (model / "manifest.json").write_bytes(manifest[:20])
+    assert attempt().returncode == 2
+    assert (model / "manifest.json").read_bytes() == manifest[:20]
+    (model / "manifest.json").write_bytes(manifest)
+
+    entrypoint[3] = tmp_path / "no such input"  # which only `train` would look at
+    assert attempt().returncode == 0
+    assert 0 < saved < raysgns.load(model).report.rounds
+    assert fingerprint(raysgns.load(model)) == fingerprint(train(corpus, **options))
 
 
 def test_the_submit_script_is_the_command_line():
