@@ -25,6 +25,11 @@ class Call:
     def run(self):
         if self._has_run:
             return
+        while self.actor.queue and (earlier := self.actor.queue.pop(0)) is not self:
+            earlier._run()
+        self._run()
+
+    def _run(self):
         actor, self._has_run = self.actor, True
         try:
             if actor.is_dead:
@@ -51,7 +56,7 @@ class Actor(Client):
     def __init__(self, cluster, target):
         self.cluster, self.target, self.is_server = cluster, target, not isinstance(target, ShardWorker)
         self.is_dead = self.is_known_dead = False
-        self.frozen_until = 0
+        self.frozen_until, self.queue = 0, []  # a worker takes its calls in order
 
     def send(self, method, arguments):
         call = Call(self, method, arguments)
@@ -61,6 +66,8 @@ class Actor(Client):
             raise WorkerLostError("It was killed between two of its calls.")
         if self.is_server:
             call.run()
+        else:
+            self.queue.append(call)
         return call
 
 

@@ -4,7 +4,7 @@ import logging
 import math
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic
@@ -65,6 +65,7 @@ class Dispatcher:
         self._homes: dict[int, Client[Worker]] = {}
         self._informed: set[tuple[Client[Worker], int]] = set()  # who has which shard's current plan
         self._holding: set[tuple[Client[Worker], int]] = set()
+        self._tried: defaultdict[int, set[Client[Worker]]] = defaultdict(set)  # who may have some of each shard
         self._running: dict[Reply[Any], _Attempt] = {}  # outlives a stage: an overtaken straggler is still busy
         self._paces: dict[object, dict[int, float]] = {}  # by method: those of its latest stage that has any
         self._build_seconds: dict[int, float] = {}  # that a worker needs to take a shard over
@@ -145,6 +146,7 @@ class Dispatcher:
         attempt = _Attempt(worker, stage, shard, time.monotonic(), is_rebuilding)
         reply = worker.submit(stage.method, assignment, *stage.jobs[shard].arguments)
         self._running[reply] = attempt
+        self._tried[shard].add(worker)
 
     def _collect(self, reply: Reply[Any], stage: _Stage) -> None:
         attempt = self._running.pop(reply)
@@ -172,12 +174,22 @@ class Dispatcher:
         self._homes[shard] = worker
         self._informed.add((worker, shard))
         self._holding.add((worker, shard))
+        self._release_elsewhere(shard, worker)
         if shard in self._unbuilt:
             self._unbuilt.remove(shard)
             self._build_seconds[shard] = self._build_seconds.get(shard, 0) + seconds
         if not attempt.is_rebuilding:
             stage.paces[shard] = seconds / max(stage.jobs[shard].weight, 1)
             self._paces[stage.method] = stage.paces
+
+    def _release_elsewhere(self, shard: int, home: Client[Worker]) -> None:
+        """A worker takes calls in order, so this follows any job that it still has, and nothing need wait for it."""
+        for worker in self._tried[shard] - {home}:
+            self._informed.discard((worker, shard))
+            self._holding.discard((worker, shard))
+            if worker in self._workers:
+                worker.submit(Worker.release, shard)
+        self._tried[shard] = {home}
 
     def _judge_delays(self, stage: _Stage) -> None:
         for reply, attempt in list(self._running.items()):

@@ -25,6 +25,9 @@ class Worker(Protocol):
     def connect(self, hosts: ModelHosts) -> None:
         """Follows the model to new servers."""
 
+    def release(self, shard: int) -> None:
+        """Frees a shard that has moved to another worker."""
+
     def read(self, assignment: Assignment) -> ShardReport: ...
 
     def count(self, assignment: Assignment) -> None:

@@ -30,8 +30,9 @@ _SCRATCH = "write a worker's scratch files (TMPDIR says where they go)"
 
 
 class ShardWorker(Worker):
-    def __init__(self, settings: Settings, hosts: ModelHosts) -> None:
-        self._settings, self._objective = settings, settings.make_objective()
+    def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None) -> None:
+        """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
+        self._settings, self._objective, self._threads = settings, settings.make_objective(), cpus or settings.threads
         self._private = private_slots(settings.threads)
         self._serial, self._ingests = -1, dict[int, Ingest]()
         self.connect(hosts)
@@ -39,8 +40,11 @@ class ShardWorker(Worker):
     def connect(self, hosts: ModelHosts) -> None:
         self._catalogue, self._servers = Catalogues(hosts.catalogues, self._settings), hosts.servers
 
+    def release(self, shard: int) -> None:
+        self._ingests.pop(shard, None)
+
     def read(self, assignment: Assignment) -> ShardReport:
-        self._ingests.pop(assignment.shard, None)
+        self.release(assignment.shard)
         return self._ingest(assignment).report
 
     def count(self, assignment: Assignment) -> None:
@@ -134,7 +138,7 @@ class ShardWorker(Worker):
 
     def _run(self, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block) -> BlockResult:
         started = time.perf_counter()
-        loss, terms = train_block(self._objective, tables, epoch, slots, frequent, block, self._settings.threads)
+        loss, terms = train_block(self._objective, tables, epoch, slots, frequent, block, self._threads)
         if not math.isfinite(loss):
             raise TrainingError(DIVERGED)
         return BlockResult(loss, terms, time.perf_counter() - started)

@@ -149,6 +149,33 @@ def test_newcomers_take_an_equal_share(tmp_path, corpus, monkeypatch):
     last_round = [call.actor for call in blocks(cluster)[-6:]]
     assert [last_round.count(worker) for worker in cluster.alive] == [2, 2, 2]
     assert sum(call.arguments[0].plan is not None for call in blocks(cluster)) == 4  # no other shard ever moved
+    assert sorted(shard for worker in cluster.alive for shard in worker.target._ingests) == list(range(6))
+
+
+def test_a_shard_that_was_released_can_come_back(tmp_path, corpus, monkeypatch):
+    scenario, cluster = Scenario(tmp_path, corpus, "sgns", "train", num_workers=2), SimulatedCluster(monkeypatch, 1)
+    held = []
+
+    def come_and_go(progress):
+        held.append(len(cluster.alive[0].target._ingests))
+        if progress.round == 1:
+            cluster.room = 2
+        if progress.round == 3:
+            cluster.room, cluster.alive[1].is_dead = 1, True
+
+    scenario.check(scenario.run(use_ray=True, on_round=come_and_go))
+    assert (held[0], held[2], held[-1]) == (2, 1, 2)
+
+
+def test_counts_that_are_lost_while_their_worker_lives_are_counted_again(scenario, monkeypatch):
+    def lose_counts(call):
+        if call.method == "count_keys" and cluster.count("count_keys") == 2:
+            call.actor.is_dead = True
+
+    cluster = SimulatedCluster(monkeypatch, 1, lose_counts)
+    model = scenario.run(use_ray=True)
+    scenario.check(model)
+    assert (model.report.workers_lost, model.report.servers_lost) == (0, 1)
 
 
 @pytest.mark.parametrize(
