@@ -23,8 +23,8 @@ import raysgns
 from benchmarks.harness import REPEATABLE, parquet_files
 from benchmarks.output import print_table
 from raysgns.driver.schedule import next_fraction
-from raysgns.parallel import usable_cpus
 from raysgns.protocol.messages import Block
+from raysgns.runtime.allowance import usable_cpus
 from raysgns.worker.itinerary import divide
 
 _MIN_COUNT = raysgns.Config().min_count

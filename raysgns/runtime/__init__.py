@@ -7,8 +7,9 @@ from typing import Any
 
 from raysgns.config import Config
 from raysgns.corpus.source import Source
-from raysgns.parallel import map_on_threads, usable_cpus
+from raysgns.parallel import map_on_threads
 from raysgns.protocol.runtime import Demand, Runtime
+from raysgns.runtime.allowance import usable_cpus
 from raysgns.runtime.need import needs_ray
 from raysgns.runtime.warming import compiling_ahead
 

@@ -14,7 +14,14 @@ from raysgns.settings import Settings
 class _Process:
     """Kernels are imported here and never sent: a pickled Numba function loses its cache."""
 
-    def __init__(self, settings: Settings, server: int | None, catalogue: int | None, hosts: ModelHosts | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        server: int | None,
+        catalogue: int | None,
+        hosts: ModelHosts | None,
+        cpus: int | None = None,
+    ) -> None:
         from raysgns.vocab.index import KeyIndex
 
         self._roles: dict[Role, object] = {}
@@ -32,7 +39,7 @@ class _Process:
             from raysgns.worker.threads import load_kernels
             from raysgns.worker.worker import ShardWorker
 
-            self._roles["worker"] = ShardWorker(settings, hosts)
+            self._roles["worker"] = ShardWorker(settings, hosts, cpus)
         # A first kernel call is slow. Here all actors make theirs at once, and not one after another.
         KeyIndex.of(pa.array([0]))
         if hosts is not None:  # they load while the worker reads
@@ -65,5 +72,5 @@ class RaysgnsCatalogue(_Host):
 
 @ray.remote
 class RaysgnsWorker(_Process):
-    def __init__(self, settings: Settings, hosts: ModelHosts) -> None:
-        super().__init__(settings, None, None, hosts)
+    def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int) -> None:
+        super().__init__(settings, None, None, hosts, cpus)

@@ -4,10 +4,13 @@ import json
 import re
 from typing import Any
 
+import ray
 from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
 from ray.experimental import internal_kv
 
+# From this version on, both the scheduler and the autoscaler follow an actor's `label_selector`.
+HAS_LABEL_SELECTORS = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 49)
 # Version 1 of the autoscaler does not say what it cannot do, but these node types show a fixed set of machines:
 # the one that it makes up for each node when it only reports, and the launcher's for one's own machines.
 _FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
@@ -15,6 +18,8 @@ _FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
 
 def may_add_node(cpus: int, avoided_label: str | None) -> bool:
     """For a pending actor that fits on no node. False only if there is no autoscaler, or it has said no."""
+    if avoided_label and not HAS_LABEL_SELECTORS:
+        return False
     client = internal_kv.internal_kv_get_gcs_client()
     if client is None:  # through Ray Client there is no telling
         return True
@@ -31,5 +36,6 @@ def may_add_node(cpus: int, avoided_label: str | None) -> bool:
 
 
 def _asks_for(request: Any, cpus: int, avoided_label: str | None) -> bool:
-    labels = [rule.label_key for selector in request.label_selectors for rule in selector.label_constraints]
+    selectors = request.label_selectors if HAS_LABEL_SELECTORS else ()
+    labels = [rule.label_key for selector in selectors for rule in selector.label_constraints]
     return bool(request.resources_bundle.get("CPU", 0) == cpus and labels == ([avoided_label] if avoided_label else []))

@@ -3,15 +3,12 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
 from typing import Any
 
 import ray
 
-from raysgns.config import MOST_SERVERS, Config
 from raysgns.errors import TrainingError
 from raysgns.runtime.autoscaler import may_add_node
-from raysgns.settings import Settings
 
 log = logging.getLogger("raysgns")
 
@@ -21,36 +18,25 @@ MARKET_LABEL = "ray.io/market-type"
 PATIENCE_SECONDS = 15.0
 NOTICE_SECONDS = 20.0
 _LOOK_SECONDS = 1.0
-# A smaller share of a model is not worth a server, which costs calls and is one more thing to lose.
-_LEAST_SERVER_BYTES = 16 << 20
-# A server needs this many times its rows' bytes, if a round moves all of them.
-_MEMORY_FACTOR = 4
 
 
 def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
-def _node_cpus() -> list[int]:
+def lasting_nodes() -> list[dict[str, Any]]:
+    return [node for node in live_nodes() if node["Labels"].get(MARKET_LABEL) != "spot"]
+
+
+def node_cpus() -> list[int]:
     return [cpus for node in live_nodes() if (cpus := int(node["Resources"].get("CPU", 0)))]
 
 
-def settle_machines(config: Config, most_rows: float) -> Settings:
-    """One worker a node, and each node's CPUs shared among its workers; 1 and 1 when no node has any yet."""
-    cpus = _node_cpus() or [1]
-    workers = config.num_workers or len(cpus)
-    threads = config.threads or max(1, min(cpus) // math.ceil(workers / len(cpus)))
-    lasting = [
-        node["Resources"].get("memory", 0) for node in live_nodes() if node["Labels"].get(MARKET_LABEL) != "spot"
-    ]
-    return Settings.of(config, workers, threads, default_servers(workers, 4 * config.vector_size * most_rows, lasting))
-
-
-def default_servers(workers: int, model_bytes: float, node_memories: Sequence[float]) -> int:
-    """With a server for each worker, no link is busier than another. Two on one node would share its link."""
-    for_links = min(workers, model_bytes / _LEAST_SERVER_BYTES)
-    for_memory = _MEMORY_FACTOR * model_bytes / max(min(node_memories, default=1), 1)
-    return max(1, math.ceil(min(max(for_links, for_memory), len(node_memories), MOST_SERVERS)))
+def has_free_cpu_soon() -> bool:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (is_free := ray.available_resources().get("CPU", 0) >= 1) and time.monotonic() < deadline:
+        time.sleep(_LOOK_SECONDS)
+    return bool(is_free)
 
 
 class _Wait:
@@ -80,7 +66,7 @@ class Capacity:
         self._threads = threads
         self._for_worker = _Wait(f"a node with {self._threads} free CPU(s) for a worker")
         self._for_server = _Wait("a node that is not a spot machine, for a server")
-        self._looked = -math.inf
+        self._looked, self._worker_seen = -math.inf, time.monotonic()
 
     def watch_workers(self, alive: int) -> None:
         """Cheap enough to call at every turn of a loop."""
@@ -89,7 +75,7 @@ class Capacity:
             return
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
-        self._looked, largest = time.monotonic(), max(_node_cpus(), default=0)
+        self._looked, largest = time.monotonic(), max(node_cpus(), default=0)
         if self._for_worker.goes_on(largest >= self._threads or may_add_node(self._threads, None)):
             return
         if largest:
@@ -103,9 +89,14 @@ class Capacity:
             f"{advice} such a node or node type, or use --no-ray."
         )
 
+    def is_overdue(self, alive: int) -> bool:
+        """Whether there has been no worker for long. It is for a run that need not wait for one."""
+        self._worker_seen = time.monotonic() if alive else self._worker_seen
+        return time.monotonic() - self._worker_seen >= PATIENCE_SECONDS
+
     def await_server_node(self) -> None:
         """Call it once the servers have been asked for, so that an autoscaler sees them."""
-        while all(node["Labels"].get(MARKET_LABEL) == "spot" for node in live_nodes()):
+        while not lasting_nodes():
             if not self._for_server.goes_on(may_add_node(0, MARKET_LABEL)):
                 raise TrainingError(
                     f"Every node is labelled {MARKET_LABEL}=spot, and no autoscaler can add another kind. "

@@ -15,25 +15,21 @@ from raysgns.errors import TrainingError
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import WorkerLostError
 from raysgns.protocol.runtime import Demand, Metrics, Runtime
+from raysgns.runtime import placing
 from raysgns.runtime.actors import RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker
-from raysgns.runtime.capacity import MARKET_LABEL, Capacity, live_nodes, settle_machines
+from raysgns.runtime.allowance import holding
+from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
+from raysgns.runtime.capacity import Capacity, live_nodes
 from raysgns.runtime.clients import RayClient, RayReply, Role
 from raysgns.runtime.connection import connected
 from raysgns.runtime.datasets import are_whole
 from raysgns.runtime.metrics import MetricsBoard
 from raysgns.runtime.shelter import sheltered
+from raysgns.runtime.sizing import settle_machines
 from raysgns.runtime.watchdog import Watchdog
 
 log = logging.getLogger("raysgns")
 
-# A server takes no CPU, so that it fits beside a worker that takes them all, and on a head with
-# none. It asks for a little memory so that the autoscaler does not take its node for idle.
-_SERVER_OPTIONS = {
-    "num_cpus": 0,
-    "memory": 1 << 20,
-    "label_selector": {MARKET_LABEL: "!spot"},
-    "scheduling_strategy": "SPREAD",
-}
 # Ray sends a value of over 100 KB through both nodes' object stores. A leg's rows are used once, by one
 # actor, and cost far less CPU inside the call itself.
 _DIRECT_CALLS = {"RAY_max_direct_call_object_size": str(16 << 20), "RAY_task_rpc_inlined_bytes_limit": str(64 << 20)}
@@ -45,7 +41,9 @@ class RayRuntime(Runtime):
     """Asks for one actor a shard. Those that do not fit stay pending, which is what makes an autoscaler add nodes."""
 
     def __init__(self, config: Config, demand: Demand) -> None:
-        self.settings = settle_machines(config, demand.most_rows)
+        self._held = holding()
+        self._own_worker: RayClient[Worker] | None = None  # the one on the caller's CPUs
+        self.settings = settle_machines(config, demand.most_rows, self._held)
         self._sources, self._input_seen = demand.sources, time.monotonic()
         self._name, self._started = f"raysgns-{uuid.uuid4().hex[:8]}", 0
         self._servers: list[RayClient[Any]] = []
@@ -68,7 +66,8 @@ class RayRuntime(Runtime):
             self._welcome(client)
         if self._input_is_whole():
             self._request_workers()
-        self._capacity.watch_workers(len(self._workers))
+        if self._held is None:
+            self._capacity.watch_workers(len(self._workers))
         return self._workers
 
     def dismiss(self, worker: Any) -> None:
@@ -90,16 +89,18 @@ class RayRuntime(Runtime):
     def restart_hosts(self) -> None:
         """Actors are never restarted by Ray, so an empty server can never be mistaken for the one that died."""
         self._end_hosts()
+        if not HAS_LABEL_SELECTORS:  # their nodes are then chosen here, among those that are up
+            self._capacity.await_server_node()
         # On one machine a process of its own would add nothing but its start and its memory.
         shares, numbers = len(live_nodes()) == 1, range(len(self.settings.parts_by_catalogue))
         self._servers = [
-            self._create(RaysgnsServer, "server", _SERVER_OPTIONS, number, shares and number in numbers)
+            self._create(RaysgnsServer, "server", placing.for_host(number), number, shares and number in numbers)
             for number in range(self.settings.num_servers)
         ]
         catalogues: list[RayClient[Any]] = [
             RayClient(self._servers[number].actor, "catalogue")
             if shares
-            else self._create(RaysgnsCatalogue, "catalogue", _SERVER_OPTIONS, number)
+            else self._create(RaysgnsCatalogue, "catalogue", placing.for_host(number), number)
             for number in numbers
         ]
         self.hosts = ModelHosts(catalogues, self._servers, RayClient(catalogues[0].actor, "reader"))
@@ -153,17 +154,36 @@ class RayRuntime(Runtime):
 
     def _create(self, actor_class: Any, role: Role, options: dict[str, Any], *arguments: Any) -> RayClient[Any]:
         self._started += 1
-        if (
-            self.settings.num_workers > 1
-        ):  # a lone worker has no legs, and starts sooner in a process that Ray has ready
+        # A lone worker has no legs, and starts sooner in a process that Ray has ready.
+        if self.settings.num_workers > 1:
             options = options | {"runtime_env": {"env_vars": _DIRECT_CALLS}}
         named = actor_class.options(name=f"{self._name}-{role}-{self._started}", **options)
         return RayClient(named.remote(self.settings, *arguments), role)
 
     def _request_workers(self) -> None:
-        for _ in range(self.settings.num_workers - len(self._workers) - len(self._pending)):
-            worker = self._create(RaysgnsWorker, "worker", {"num_cpus": self.settings.threads}, self.hosts)
-            self._pending[worker] = worker.locate()
+        """A caller's own CPUs serve one worker. If they are too few, they serve only while no other worker comes."""
+        threads, held = self.settings.threads, self._held
+        options, has_enough = placing.for_worker(threads, held), held is not None and held.cpus >= threads
+        others = [client for client in (*self._workers, *self._pending) if client is not self._own_worker]
+        for _ in range(self.settings.num_workers - has_enough - len(others)) if options else ():
+            self._request_worker(options or {}, threads)
+        if held is None:
+            return
+        alive = sum(client is not self._own_worker for client in self._workers)
+        if not (has_enough or options is None or self._capacity.is_overdue(alive)):
+            self.dismiss(self._own_worker)
+        elif self._own_worker not in (*self._workers, *self._pending):
+            cpus = min(threads, max(held.cpus, 1))
+            if cpus < threads:
+                log.warning(
+                    "There is no room for a worker of %d CPUs, so one trains on the caller's %d.", threads, cpus
+                )
+            self._own_worker = self._request_worker(placing.beside_caller(), cpus)
+
+    def _request_worker(self, options: dict[str, Any], cpus: int) -> RayClient[Worker]:
+        worker = self._create(RaysgnsWorker, "worker", options, self.hosts, cpus)
+        self._pending[worker] = worker.locate()
+        return worker
 
     def _welcome(self, client: RayClient[Worker]) -> None:
         try:

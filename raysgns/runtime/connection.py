@@ -9,7 +9,10 @@ import ray
 
 from raysgns.errors import TrainingError
 from raysgns.locations import without_credentials
-from raysgns.runtime.need import knock
+from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.need import has_running_cluster, knock
+
+_TOKEN_ERROR = getattr(ray.exceptions, "AuthenticationError", ())  # Ray has had tokens since 2.52
 
 
 @contextmanager
@@ -21,9 +24,12 @@ def connected(address: str | None) -> Iterator[None]:
     named = address or os.environ.get("RAY_ADDRESS")
     where = without_credentials(named) if named else "its default address"
     try:
-        knock(named or "")
-        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-    except ray.exceptions.AuthenticationError:
+        target = named or (None if has_running_cluster() else "local")
+        # "auto" may lead to the address that a dead cluster left behind.
+        knock((ray._private.services.canonicalize_bootstrap_address(target) if target == "auto" else target) or "")
+        cpus = usable_cpus() if target == "local" else None
+        ray.init(target, num_cpus=cpus, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+    except _TOKEN_ERROR:
         raise TrainingError(
             f"Ray at {where} wants its cluster's token. Put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."
         ) from None

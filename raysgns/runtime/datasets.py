@@ -12,6 +12,9 @@ from raysgns.corpus.frames import with_needed_columns
 from raysgns.corpus.memory import NAME, table_pieces
 from raysgns.corpus.source import Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError, RaysgnsError
+from raysgns.parallel import map_on_threads
+from raysgns.runtime.allowance import holding
+from raysgns.runtime.capacity import has_free_cpu_soon
 
 
 class _Summary(NamedTuple):
@@ -59,14 +62,31 @@ class BlockSource(Source):
         return (piece.chunk for piece in table_pieces([table], self._config, self._first_row))
 
 
+def _computed(dataset: Any, config: Config) -> Any:
+    """For a caller that holds CPUs. An actor keeps them while it waits, so Ray Data needs others."""
+    if isinstance(dataset, ray.data.dataset.MaterializedDataset):
+        return dataset
+    if ray.get_runtime_context().get_actor_id() and not has_free_cpu_soon():
+        raise InputError(
+            "Ray needs a free CPU to compute the Dataset, and the caller and others hold them all. "
+            "Call its materialize() before this actor or trial starts, or train on files."
+        )
+    return with_needed_columns(dataset, config).materialize()
+
+
 def block_sources(dataset: Any, config: Config) -> list[Source]:
     """The dataset is computed now: once the workers hold every CPU, its tasks would wait for ever."""
     config = Config(column=config.column, id_column=config.id_column)
-    blocks, summarise = with_needed_columns(dataset, config).materialize().to_arrow_refs(), ray.remote(_summarise)
-    try:
-        summaries = ray.get([summarise.remote(block, config) for block in blocks])
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause if isinstance(error.cause, RaysgnsError) else error from None
+    if held := holding():  # the caller's CPUs may be the only ones, and Ray cannot run a task on those
+        blocks = _computed(dataset, config).to_arrow_refs()
+        summarised = map_on_threads(lambda block: _summarise(ray.get(block), config), blocks, max(held.cpus, 1))
+        summaries = [summary for _, summary in summarised]
+    else:
+        blocks, summarise = with_needed_columns(dataset, config).materialize().to_arrow_refs(), ray.remote(_summarise)
+        try:
+            summaries = ray.get([summarise.remote(block, config) for block in blocks])
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, RaysgnsError) else error from None
     sources, row = list[Source](), 0
     for block, summary in zip(blocks, summaries, strict=True):
         if summary.rows:

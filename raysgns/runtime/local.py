@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import psutil
-
 from raysgns.config import Config
-from raysgns.parallel import usable_cpus
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, LocalClient, Reply
 from raysgns.protocol.runtime import Metrics, Runtime
+from raysgns.runtime.allowance import usable_cpus, usable_memory
 from raysgns.server.catalogue import KeyCatalogue
 from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer
@@ -44,7 +42,7 @@ class LocalRuntime(Runtime):
         self.dismiss(None)
 
     def server_memory(self) -> int:
-        return int(psutil.virtual_memory().total) // self.settings.num_servers
+        return usable_memory() // self.settings.num_servers
 
     def publish(self, metrics: Metrics) -> None:
         """There is no one to collect them."""

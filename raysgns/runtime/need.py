@@ -7,31 +7,41 @@ import sys
 from pathlib import Path
 
 from raysgns.config import Config
+from raysgns.runtime.allowance import holding
 
 _HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")
-_KNOCK_SECONDS = 20
+_KNOCK_SECONDS, _LEFT_ADDRESS_SECONDS = 20, 5
+# What an HTTP/2 client says first. The answer is a frame whose fourth byte gives its type as "settings".
+_GREETING, _SETTINGS = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0", b"\4"
 
 
 def needs_ray(config: Config) -> bool:
     if config.use_ray is not None:
         return config.use_ray
+    if config.address or (config.num_workers or 1) > 1 or (config.num_servers or 1) > 1:
+        return True
+    if held := holding():  # the caller's CPUs are all on this machine
+        return bool(held.spare)
     is_connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    has_address = bool(config.address or os.environ.get("RAY_ADDRESS"))
-    has_many_actors = (config.num_workers or 1) > 1 or (config.num_servers or 1) > 1
-    return is_connected or has_address or has_many_actors or _has_running_cluster()
+    return is_connected or bool(os.environ.get("RAY_ADDRESS")) or has_running_cluster()
 
 
-def knock(address: str) -> None:
-    """Raises OSError if nothing listens there. Ray itself would go on trying for many minutes."""
+def knock(address: str, seconds: float = _KNOCK_SECONDS) -> None:
+    """Raises OSError if no head of a cluster answers there. Ray itself would go on trying for many minutes."""
     if parts := _HOST_AND_PORT.fullmatch(address):
-        socket.create_connection((parts[1], int(parts[2])), _KNOCK_SECONDS).close()
+        with socket.create_connection((parts[1], int(parts[2])), seconds) as head, head.makefile("rb") as answer:
+            if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+                head.sendall(_GREETING)
+                if answer.read(4)[3:] != _SETTINGS:
+                    raise OSError("what listens there is not the head of a cluster")
 
 
-def _has_running_cluster() -> bool:
+def has_running_cluster() -> bool:
     """`ray start` leaves its cluster's address in a file, which outlives a cluster that was killed."""
     temporary = os.environ.get("RAY_TMPDIR") or (sys.platform == "linux" and os.environ.get("TMPDIR")) or "/tmp"
     try:
-        knock(Path(temporary, "ray", "ray_current_cluster").read_text().strip())
+        address = Path(temporary, "ray", "ray_current_cluster").read_text().strip()
+        knock(address, _LEFT_ADDRESS_SECONDS)
     except OSError:
         return False
-    return True
+    return bool(address)

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 from raysgns.config import Config
 from raysgns.kernels.cache import source_folder
-from raysgns.parallel import usable_cpus
+from raysgns.runtime.allowance import usable_cpus
 from raysgns.settings import Settings, with_defaults
 
 

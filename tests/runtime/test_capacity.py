@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from raysgns.runtime.capacity import default_servers
+from raysgns.runtime.sizing import default_servers, default_workers
 
 
 @pytest.mark.parametrize(
@@ -11,3 +11,24 @@ from raysgns.runtime.capacity import default_servers
 )
 def test_the_default_number_of_servers(workers, gigabytes, nodes, servers):
     assert default_servers(workers, gigabytes * 1e9, [64e9] * nodes) == servers
+
+
+@pytest.mark.parametrize(
+    ("cpus", "given", "chosen"),
+    [
+        ([], (None, None), (1, 1)),
+        ([0, 0], (3, None), (3, 1)),
+        ([16] * 4, (None, None), (4, 16)),
+        ([16] * 4, (6, None), (6, 8)),
+        ([2, 64], (None, None), (1, 64)),
+        ([2, 64, 64, 64], (None, None), (3, 64)),
+        ([2, 64, 64], (2, None), (2, 64)),
+        ([2, 64, 64], (4, None), (4, 32)),
+        ([2, 64, 64], (None, 16), (2, 16)),
+        ([63, 64, 64, 64], (None, None), (4, 63)),
+        ([8, 16], (None, None), (3, 8)),
+        ([4] * 16 + [64], (None, None), (32, 4)),
+    ],
+)
+def test_the_default_workers_and_threads_use_most_of_the_cpus(cpus, given, chosen):
+    assert default_workers(cpus, *given) == chosen
