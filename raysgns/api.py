@@ -3,6 +3,7 @@
 import logging
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from raysgns import runtime
@@ -36,7 +37,7 @@ def train(
     given, caller = gather_options(config, options), _caller(on_round, on_epoch)
     if output is None:
         with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
-            run.train(data, Location.of(scratch), given, caller)
+            run.train(data, Location.of(scratch), given, replace(caller, keeps_output=False))
             return load(scratch)
     run.train(data, Location.of(output, given.storage_options), given, caller)
     return load(output, storage_options=given.storage_options)
@@ -95,7 +96,7 @@ def remove(
 ) -> Model:
     """Erases keys and documents from a stored model. Updates leave them out until they are restored."""
     folder = Location.of(model, storage_options)
-    run.edit_model(folder, "remove", keys, documents, runtime.open_runtime)
+    run.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
@@ -104,7 +105,7 @@ def restore(
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
     folder = Location.of(model, storage_options)
-    run.edit_model(folder, "restore", keys, documents, runtime.open_runtime)
+    run.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 

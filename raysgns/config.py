@@ -21,6 +21,25 @@ ONE_RUN_OPTIONS = frozenset({"initial_vectors", "overwrite"})
 # These may hold credentials.
 NEVER_STORED = frozenset({"storage_options"})
 
+# What gensim, fastText and Spark call things, as docs/migrating.md has it. A near spelling here would mislead.
+_ELSEWHERE = {
+    "workers thread": "Use threads. num_workers is something else: the number of shards, by default one a machine.",
+    "alpha minalpha lr stepsize": "Use learning_rate and schedule, and start from their defaults: the scale differs.",
+    "sg cbowmean": "Leave it out: the default objective is skip-gram, and there is no CBOW.",
+    "hs": "Leave it out: there is no hierarchical softmax.",
+    "dm dbowwords": "For document vectors, set objective to spherical.",
+    "size dim": "Use vector_size.",
+    "iter maxiter": "Use epochs.",
+    "ws windowsize": "Use window.",
+    "maxfinalvocab": "Use max_vocab_size.",
+    "computeloss": "Leave it out: the loss is always in the report.",
+    "callbacks": "Pass a function as on_round or on_epoch.",
+    "sentences corpusfile documents": "Give the input as the first argument.",
+    "inputcol": "Use column.",
+    "numpartitions": "Use num_workers.",
+    "maxsentencelength batchwords": "Leave it out: a row may have any length.",
+}
+
 _Path = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
 
 
@@ -90,6 +109,9 @@ class Config(BaseModel):
     incremental: bool = _option(False, "One pass in file order: count a mini-batch, train on it, go on.")
     batch_tokens: int = _option(1_000_000, "Rough size of an incremental mini-batch. A row is never divided.", ge=1)
     replay: float = _option(0, "In an update, earlier tokens read again for each new one.", ge=0)
+    strict: bool = _option(
+        False, "An update stops with an error at a trained file that has changed, and does not skip it."
+    )
     max_vocab_size: int | None = _option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
     decay: float = _option(1, "An update first multiplies the earlier counts by this.", gt=0, le=1)
     freeze: bool = _option(False, "Keep the existing vectors as they are, and train only new keys.")
@@ -130,7 +152,9 @@ class Config(BaseModel):
     )
     address: str | None = _chosen("the running cluster, or a new local one", "Address of the Ray cluster.")
     storage_options: dict[str, Any] | None = _option(None, "Options for fsspec. Never stored or shown.", repr=False)
-    overwrite: bool = _option(False, "Let a new model replace one that has been updated since it was trained.")
+    overwrite: bool = _option(
+        False, "Let a new model replace work that cannot be done again, such as updates or a stream."
+    )
 
     def __init__(self, **options: Any) -> None:
         try:
@@ -166,11 +190,22 @@ class Config(BaseModel):
         return type(self)(**(self.given() | options))
 
 
-def gather_options(config: Config | str | os.PathLike[str] | None, keywords: Mapping[str, Any]) -> Config:
-    """A Config or a YAML file, with keywords laid over it."""
+def gather_options(
+    config: Config | str | os.PathLike[str] | tuple[str, ...] | None, keywords: Mapping[str, Any]
+) -> Config:
+    """A Config or YAML files, of which the later win, with keywords laid over it."""
     if config is None or isinstance(config, Config):
         return (config or Config()).replacing(**keywords)
-    return Config(**(_read_yaml(os.fspath(config), keywords.get("storage_options") or {}) | dict(keywords)))
+    options: dict[str, Any] = {}
+    for path in config if isinstance(config, tuple | list) else [config]:
+        options |= _read_yaml(os.fspath(path), (options | dict(keywords)).get("storage_options") or {})
+    return Config(**options | dict(keywords))
+
+
+def advice_on(unknown: str) -> str:
+    """A sentence to append to the refusal of an option, or nothing."""
+    name = unknown.lower().replace("_", "").replace("-", "")
+    return next((f" {advice}" for names, advice in _ELSEWHERE.items() if name in names.split()), "")
 
 
 def allowed_values(field: FieldInfo) -> str:
@@ -193,7 +228,7 @@ def shown_default(field: FieldInfo) -> str:
 def _explain(problem: Any) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return f"There is no option {name!r}.{did_you_mean(name.lower(), Config.model_fields)}"
+        return f"There is no option {name!r}.{advice_on(name) or did_you_mean(name.lower(), Config.model_fields)}"
     if problem["type"].startswith(("greater_than", "less_than")):
         wanted = allowed_values(Config.model_fields[name])
     else:

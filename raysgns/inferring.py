@@ -18,6 +18,7 @@ from raysgns.corpus.formats import READING_OPTIONS, open_sources
 from raysgns.corpus.listing import list_files
 from raysgns.corpus.plan import stream
 from raysgns.corpus.source import MemorySource, common_type
+from raysgns.driver.options import asked_for, check_reading
 from raysgns.errors import InputError
 from raysgns.locations import Location, PathLike
 from raysgns.model.export import arrow_schema, arrow_table, write_parquet
@@ -40,6 +41,7 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
         raise InputError(f"The output {target} is also an input. Write it somewhere else.")
     config = _with_trained_columns(config, trained, groups[0][0])
     sources = [source for group in groups for source in open_sources(group, config)]
+    check_reading(asked_for(Config(**options), config, False), sources)
     common_type(sources, "key_type", inferrer.key_type, "key")
     id_type = common_type(sources, "id_type", None, "id") or INTEGER
     results = map_in_order(partial(inferrer.infer, config=config), stream(sources), config)

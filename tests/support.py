@@ -13,6 +13,10 @@ TOPICS, WORDS_A_TOPIC = 6, 30
 QUICK = {"use_ray": False, "threads": 1, "vector_size": 16, "min_count": 1, "sample": 0, "epochs": 2}
 
 
+class Crash(BaseException):
+    """Ends a run as a kill would: no checkpoint is written for it."""
+
+
 def topic_table(rows=600, length=30, seed=0, first_id=0):
     """Each row draws Zipf-like from one topic's words, which are named t<topic>w<number>."""
     random = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ import click
 
 from raysgns import RaysgnsError, __version__
 from raysgns.cli import demo, evaluation, inspection, training
+from raysgns.config import advice_on
 
 USERS_MISTAKE = 2
 
@@ -20,8 +21,12 @@ class _Program(click.Group):
         try:
             return super().invoke(ctx)
         except RaysgnsError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
             ctx.exit(USERS_MISTAKE)
+        except click.NoSuchOption as error:
+            if advice := advice_on(error.option_name):
+                raise click.UsageError(f"There is no option {error.option_name}.{advice}", error.ctx) from None
+            raise
         except KeyboardInterrupt as interrupt:
             click.echo(str(interrupt) or "Stopped.", err=True)
             ctx.exit(128 + getattr(interrupt, "signal_number", signal.SIGINT))

@@ -41,12 +41,21 @@ def _parse_json(context: click.Context, parameter: click.Parameter, text: str | 
     return parsed
 
 
+def _only_one(context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    """Inputs add up, so a user who repeats one of these does not mean to replace the first."""
+    if len(set(paths)) > 1:
+        raise click.BadParameter("it can be given only once.")
+    return paths[0] if paths else None
+
+
 def _flag(option: str) -> Decorator:
     """Values stay text here, so that Config checks a flag as it checks a keyword or a YAML key."""
     field, kinds = Config.model_fields[option], _kinds(option)
     settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
     if option == "storage_options":
         settings |= {"metavar": "JSON", "callback": _parse_json}
+    elif option in ("validation", "initial_vectors"):
+        settings |= {"metavar": "TEXT", "multiple": True, "callback": _only_one}
     elif choices(field.annotation):
         settings["metavar"] = "|".join(choices(field.annotation))
     elif bool not in kinds:

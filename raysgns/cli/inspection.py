@@ -22,7 +22,7 @@ def _describe(folder: Location) -> tuple[dict[str, Any], str]:
     """The facts of a model, and its last run's summary."""
     manifest = read_manifest(folder)
     checkpoint = manifest.checkpoint
-    if checkpoint and not (manifest.model or checkpoint.version):
+    if checkpoint and not (manifest.model or checkpoint.latest()):
         options, reports = checkpoint.run.settled, []
         facts = {"objective": options["objective"], "vector_size": options["vector_size"], "keys": 0, "documents": 0}
     else:

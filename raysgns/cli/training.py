@@ -11,7 +11,12 @@ from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
 from raysgns.storage.snapshot import open_snapshot
 
-_config = click.option("--config", metavar="FILE", help="A YAML file of options. Flags win over it.")
+_config = click.option(
+    "--config",
+    metavar="FILE",
+    multiple=True,
+    help="A YAML file of options. A later file wins over it, and flags win over all.",
+)
 _inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 
 

@@ -11,6 +11,7 @@ from raysgns.errors import InputError
 
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 Tables = Iterable[pa.Table | pa.RecordBatch]
+_ROWS_A_PART = 4_096
 
 
 def _is_a(data: Any, package: str, *names: str) -> bool:
@@ -43,6 +44,10 @@ def frame_as_tables(data: Any, config: Config) -> Tables | None:
         )
     if _is_a(data, "pyarrow", "Scanner"):
         return _batches(data)
+    if _is_a(data, "datasets", "Dataset", "IterableDataset"):  # Hugging Face's
+        chosen = data.select_columns(needed_columns(data.column_names, config)) if data.column_names else data
+        parts: Tables = chosen.with_format("arrow").iter(_ROWS_A_PART)
+        return parts
     if is_ray_dataset(data):
         blocks: Tables = with_needed_columns(data, config).iter_batches(batch_size=None, batch_format="pyarrow")
         return blocks
@@ -75,6 +80,9 @@ def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
             # Arrow would take a text among lists for a list of letters.
             if len({issubclass(kind, str | bytes) for kind in kinds}) > 1:
                 raise TypeError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
+            # Cells that `groupby` has made, such as categoricals, are lists to pandas but not to Arrow.
+            if any(kind.__module__.startswith("pandas") for kind in kinds):
+                series = series.map(list, na_action="ignore")
         return pa.array(series, from_pandas=True)
     except CONVERSION_ERRORS as error:
         raise InputError(

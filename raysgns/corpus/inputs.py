@@ -2,23 +2,23 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.config import Config
-from raysgns.corpus.files import File
-from raysgns.corpus.formats import open_sources
+from raysgns.corpus.feed import Feed, is_stream
 from raysgns.corpus.memory import read_memory
-from raysgns.corpus.plan import mini_batches, stream
+from raysgns.corpus.plan import mini_batches, read_whole
+from raysgns.corpus.rest import Rest, following
 from raysgns.corpus.scratch import ScratchArray, ScratchList
-from raysgns.corpus.source import Chunk, MemorySource, Source
-from raysgns.errors import ConfigError
-from raysgns.locations import PathLike
+from raysgns.corpus.source import Chunk, MemorySource, Source, Span, common_type
+from raysgns.errors import ConfigError, TrainingError
+from raysgns.locations import PathLike, explaining
 
 
 def as_paths(data: Any) -> Sequence[PathLike] | None:
@@ -31,15 +31,27 @@ def as_paths(data: Any) -> Sequence[PathLike] | None:
 
 
 @dataclass(frozen=True)
+class Mark:
+    """Where a batch starts, so that reading can go on there without what came before."""
+
+    batch: int = 0
+    source: int = 0  # those before it are read to their ends
+    unread: Span | None = None  # None at the source's start
+    rows: int = 0  # before the mark
+    total_rows: int | None = None
+
+
+@dataclass(frozen=True)
 class Batch:
     sources: Sequence[Source] | None  # None if the reader holds it
     progress: tuple[float, float] | None  # the shares of the run at its start and its end, if they are known
+    end: Mark = Mark()  # which stays at the start for input that can be read only once
 
 
 class SourceInput:
     """Input that any process can read, and read again."""
 
-    files: Sequence[File] = ()
+    feed = None
 
     def __init__(self, sources: Sequence[Source], config: Config) -> None:
         self._config, self.sources = config, sources
@@ -47,59 +59,72 @@ class SourceInput:
         if config.incremental and config.schedule == "linear" and not is_measured:
             raise _unknown_length()
 
-    def batches(self, start: int) -> Iterator[Batch]:
+    def batches(self, start: int, mark: Mark) -> Iterator[Batch]:
         if self._config.incremental:
-            return stream_batches(self.sources, self._config.batch_tokens, start)
-        return iter([Batch(self.sources, (0, 1))][start:])
+            return stream_batches(self.sources, self._config.batch_tokens, start, mark)
+        return _one_batch(self.sources, start)
 
     def release(self, start: int) -> None:
         """It keeps nothing."""
 
 
-class FileInput(SourceInput):
-    """Files, checked and ready to read. A span's `source` is its file's place in `files`."""
-
-    def __init__(self, groups: Iterable[list[File]], config: Config) -> None:
-        self.groups = [group for group in groups if group]
-        self.files = [file for group in self.groups for file in group]
-        super().__init__([source for group in self.groups for source in open_sources(group, config)], config)
-        with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda file: file.digest, self.files))  # taken now, to know later if a file has changed
+def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int, mark: Mark) -> Iterator[Batch]:
+    """From number `start` on. That is the mark's, except in a checkpoint of format 1, which has no mark."""
+    if not mark.batch and all(source.row_count is not None for source in sources):
+        mark = Mark(total_rows=sum(source.row_count or 0 for source in sources))
+    return itertools.islice(_batches_from(mark, sources, batch_tokens), start - mark.batch, None)
 
 
-def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int) -> Iterator[Batch]:
-    counts = [source.row_count for source in sources]
-    total = None if None in counts else sum(count or 0 for count in counts)
-    return itertools.islice(_measured(mini_batches(stream(sources), batch_tokens), total), start, None)
+def _batches_from(mark: Mark, sources: Sequence[Source], batch_tokens: int) -> Iterator[Batch]:
+    reading, last_span = mark.source, None
+
+    def pieces(unread: Span | None) -> Iterator[MemorySource]:
+        nonlocal reading, last_span
+        while reading < len(sources):
+            source = Rest(sources[reading], unread) if unread else sources[reading]
+            # One piece ahead, to know a file as finished when a batch ends with its last row.
+            for piece, after in itertools.pairwise(itertools.chain(read_whole(source, reading), [None])):
+                assert piece
+                last_span = None if after else piece.chunk.span
+                yield piece
+            reading, unread = reading + 1, None
+
+    for taken in mini_batches(pieces(mark.unread), batch_tokens):
+        span, rows, total = taken[-1].chunk.span, mark.rows + sum(len(piece.chunk) for piece in taken), mark.total_rows
+        progress = (mark.rows / total, rows / total) if total else None
+        mark = Mark(mark.batch + 1, reading, following(span), rows, total)
+        if reading == len(sources) or (last_span and following(last_span) == mark.unread):
+            mark = replace(mark, source=min(reading + 1, len(sources)), unread=None)
+        yield Batch(taken, progress, mark)
 
 
 class MemoryInput:
     """Input that can be read only once. It is kept on disk for as long as it might be needed again."""
 
-    files: Sequence[File] = ()
     sources: Sequence[Source] = ()
 
-    def __init__(self, data: Any, config: Config) -> None:
-        pieces = read_memory(data, config)
+    def __init__(self, data: Any, config: Config, check: Callable[[Source], None]) -> None:
+        """`check` sees the first rows, and may refuse them."""
+        self.feed = Feed() if config.incremental and is_stream(data) else None
+        pieces = _checked(read_memory(data, config, self.feed.pull if self.feed else iter), check)
         self._kept: ScratchList[tuple[int, Batch]] = ScratchList()
-        self._whole: list[Batch] | None = None
-        self._can_lose_servers = config.use_ray
-        if config.incremental:
-            if config.schedule == "linear":
-                raise _unknown_length()
-            self._batches = enumerate(_measured(map(_repacked, mini_batches(pieces, config.batch_tokens)), None))
-        else:
+        self._config = config
+        if not config.incremental:
             self.sources = _spooled(pieces)
-            self._whole = [Batch(self.sources, (0, 1))]
+        elif config.schedule == "linear":
+            raise _unknown_length()
+        else:
+            batches = mini_batches(self.feed.until_refused(pieces) if self.feed else pieces, config.batch_tokens)
+            self._batches = enumerate(Batch(_repacked(batch), None) for batch in batches)
 
-    def batches(self, start: int) -> Iterator[Batch]:
-        if self._whole is not None:
-            yield from self._whole[start:]
+    def batches(self, start: int, mark: Mark) -> Iterator[Batch]:
+        if not self._config.incremental:
+            yield from _one_batch(self.sources, start)
             return
         yield from (batch for number, batch in self._kept if number >= start)
         for number, batch in self._batches:
-            if self._can_lose_servers:
-                self._kept.append((number, batch))
+            if self._config.use_ray:  # where a server can be lost
+                self._keep(number, batch)
             yield batch
 
     def release(self, start: int) -> None:
@@ -107,7 +132,16 @@ class MemoryInput:
         earlier, self._kept = self._kept, ScratchList()
         for number, batch in earlier:
             if number >= start:  # after a lost server, many may still be waiting for their second turn
+                self._keep(number, batch)
+
+    def _keep(self, number: int, batch: Batch) -> None:
+        try:
+            with _writing_scratch():
                 self._kept.append((number, batch))
+        except TrainingError as error:
+            if not self.feed:
+                raise
+            self.feed.close(error)
 
 
 Input = SourceInput | MemoryInput
@@ -120,11 +154,22 @@ def _unknown_length() -> ConfigError:
     )
 
 
-def _measured(batches: Iterable[list[MemorySource]], total_rows: int | None) -> Iterator[Batch]:
-    rows = 0
-    for pieces in batches:
-        start, rows = rows, rows + sum(len(piece.chunk) for piece in pieces)
-        yield Batch(pieces, (start / total_rows, rows / total_rows) if total_rows else None)
+def _one_batch(sources: Sequence[Source], start: int) -> Iterator[Batch]:
+    if sources and not start:
+        yield Batch(sources, (0, 1), Mark(1, len(sources)))
+
+
+def _checked(pieces: Iterator[MemorySource], check: Callable[[Source], None]) -> Iterator[MemorySource]:
+    key_type = None
+    for number, piece in enumerate(pieces):
+        if not number:
+            check(piece)
+        key_type = common_type([piece], "key_type", key_type, "key")  # now, so that the rows before it are trained
+        yield piece
+
+
+def _writing_scratch() -> AbstractContextManager[None]:
+    return explaining(TrainingError, "keep the input in a scratch file (TMPDIR says where it goes)")
 
 
 def _repacked(pieces: list[MemorySource]) -> list[MemorySource]:
@@ -142,7 +187,9 @@ def _spooled(pieces: Iterable[MemorySource]) -> list[MemorySource]:
     spool, entries = ScratchArray(np.uint8), []
     for piece in pieces:
         start = len(spool)
-        spool.append(np.frombuffer(piece.chunk.to_stream(), np.uint8))
+        with _writing_scratch():
+            spool.append(np.frombuffer(piece.chunk.to_stream(), np.uint8))
         entries.append((piece.chunk.span, slice(start, len(spool)), (piece.name, piece.key_type, piece.id_type)))
-    mapped = spool.mapped()
+    with _writing_scratch():
+        mapped = spool.mapped()
     return [MemorySource(Chunk.from_stream(span, pa.py_buffer(mapped[place])), *rest) for span, place, rest in entries]

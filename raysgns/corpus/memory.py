@@ -1,7 +1,9 @@
 """Input that is already in the Python process."""
 
+import bisect
+import itertools
 import os
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -13,28 +15,46 @@ from raysgns.corpus.columns import DEFAULT_COLUMN, as_keys, choose_columns, is_l
 from raysgns.corpus.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
 from raysgns.corpus.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
 from raysgns.errors import InputError
+from raysgns.settings import has_documents
 
 NAME = "the input"
 _TOKENS_A_BATCH = 100_000
-_CHARACTERS_A_TOKEN = 6
 _MOST_ROWS_A_BATCH = 16_384
+_TAGS = "tags"
+_NO_IDS = "Plain rows have no id_column. Pass a table, or leave id_column out to key rows by position."
 _ROW_RULE = "Every row must be a text, or a list of strings or of 64-bit integers, and all alike"
 
 
-def read_memory(data: Any, config: Config) -> Iterator[MemorySource]:
-    """Reads `data` once, a chunk at a time. It may never end."""
+def read_memory(data: Any, config: Config, pull: Callable[[Any], Iterator[Any]] = iter) -> Iterator[MemorySource]:
+    """Reads `data` once, a chunk at a time. It may never end. Its rows or tables are taken through `pull`."""
     column = column_as_table(data)
     if column is None and (tables := frame_as_tables(data, config)) is not None:
-        return table_pieces(tables, config)
+        return table_pieces(pull(tables), config)
     if isinstance(data, Mapping | Set | bytes) or not isinstance(data, Iterable):
         raise InputError(
             f"Cannot read a {type(data).__name__}. Give a list of paths, a table or an iterable of token lists. "
             "pyarrow.table makes a table of a dict of columns."
         )
-    if config.id_column is not None:
-        raise InputError("Plain rows have no id_column. Pass a table, or leave id_column out to key rows by position.")
-    tables = _batches_of_rows(data, min(_TOKENS_A_BATCH, config.batch_tokens)) if column is None else [column]
-    return table_pieces(tables, config.replacing(column=None))
+    if column is not None and config.id_column is not None:
+        raise InputError(_NO_IDS)
+    return _unnamed(
+        _row_pieces(pull(data), config) if column is None else table_pieces([column], config.replacing(column=None))
+    )
+
+
+def _unnamed(pieces: Iterator[MemorySource]) -> Iterator[MemorySource]:
+    for piece in pieces:
+        piece.options -= {"column"}
+        yield piece
+
+
+def _row_pieces(rows: Iterator[Any], config: Config) -> Iterator[MemorySource]:
+    first = list(itertools.islice(rows, 1))
+    has_ids = bool(first) and _is_tagged(first[0]) and has_documents(config)
+    if config.id_column is not None and not has_ids:
+        raise InputError(_NO_IDS)
+    tables = _batches_of_rows(itertools.chain(first, rows), config.batch_tokens, has_ids)
+    yield from table_pieces(tables, config.replacing(column=None, id_column=_TAGS if has_ids else None))
 
 
 def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[MemorySource]:
@@ -72,25 +92,45 @@ def _plain(values: pa.Array, key_type: pa.DataType | None) -> pa.Array:
     return pa.LargeListArray.from_arrays(np.concatenate([[0], ends]), tokens, mask=values.is_null())
 
 
-def _batches_of_rows(rows: Iterable[Any], tokens_a_batch: int) -> Iterator[pa.Table]:
+def _batches_of_rows(rows: Iterable[Any], batch_tokens: int, has_ids: bool) -> Iterator[pa.Table]:
+    """A table ends where a mini-batch does, so that no row is taken from a stream before it is needed."""
     batch: list[Any] = []
-    tokens, are_texts = 0, None
-    for number, row in enumerate(rows):
-        if row is None:
-            batch.append(None)
-        else:
+    ids: list[Any] = []
+    tokens, room, are_texts = 0, batch_tokens, None
+    for number, given in enumerate(rows):
+        try:
+            row = given.words if _is_tagged(given) else given
             is_text = isinstance(row, str | bytes)
-            batch.append(row if is_text else _token_list(row, number))
-            tokens += len(batch[-1]) // (_CHARACTERS_A_TOKEN if is_text else 1)
-            if are_texts not in (None, is_text):  # Arrow would take a text among lists for a list of letters
-                raise InputError(f"{_ROW_RULE}: row {number} mixes texts with lists.")
-            are_texts = is_text
-        tokens += 1
-        if tokens >= tokens_a_batch:
-            yield _rows_as_table(batch)
-            batch, tokens = [], 0
-    if batch:
-        yield _rows_as_table(batch)
+            if row is not None:
+                row = row if is_text else _token_list(row, number)
+                if are_texts not in (None, is_text):  # Arrow would take a text among lists for a list of letters
+                    raise InputError(f"{_ROW_RULE}: row {number} mixes texts with lists.")
+                are_texts = is_text
+            if has_ids:
+                ids.append(_only_tag(given, number))
+        except InputError:
+            yield from _rows_as_tables(batch, ids)  # a stream cannot give them again
+            raise
+        batch.append(row)
+        size = row.count(" " if isinstance(row, str) else b" ") + 1 if is_text else len(row or ()) or 1
+        tokens, room = tokens + size, room - size
+        if tokens >= _TOKENS_A_BATCH or room <= 0:
+            yield from _rows_as_tables(batch, ids)
+            batch, ids, tokens, room = [], [], 0, room if room > 0 else batch_tokens
+    yield from _rows_as_tables(batch, ids)
+
+
+def _is_tagged(row: Any) -> bool:
+    """Whether it is like gensim's TaggedDocument."""
+    return hasattr(row, "words") and hasattr(row, _TAGS)
+
+
+def _only_tag(document: Any, number: int) -> Any:
+    tags = document.tags if _is_tagged(document) else ()
+    tags = [tags] if isinstance(tags, str | int) else list(tags)
+    if len(tags) != 1:
+        raise InputError(f"Row {number} has {len(tags)} tags. A document has one id, so give each exactly one tag.")
+    return tags[0]
 
 
 def _token_list(row: Any, number: int) -> list[Any]:
@@ -105,8 +145,17 @@ def _token_list(row: Any, number: int) -> list[Any]:
     raise InputError(f"{_ROW_RULE}: row {number} is a {type(row).__name__}. {advice}")
 
 
-def _rows_as_table(rows: list[Any]) -> pa.Table:
-    try:
-        return pa.table({DEFAULT_COLUMN: pa.array(rows)})
-    except CONVERSION_ERRORS as error:
-        raise InputError(f"{_ROW_RULE}: {error}") from None
+def _rows_as_tables(rows: list[Any], ids: list[Any]) -> Iterator[pa.Table]:
+    """One table, or none for no rows. The rows before one that cannot be converted come out before the error."""
+
+    def first(count: int) -> Any:
+        try:
+            return pa.table({DEFAULT_COLUMN: pa.array(rows[:count])} | ({_TAGS: pa.array(ids[:count])} if ids else {}))
+        except CONVERSION_ERRORS as error:
+            return InputError(f"{_ROW_RULE}: {error}")
+
+    if isinstance(whole := first(len(rows)), InputError):
+        yield first(bisect.bisect(range(len(rows)), False, key=lambda count: isinstance(first(count), InputError)) - 1)
+        raise whole
+    if rows:
+        yield whole

@@ -38,8 +38,12 @@ def deal(splits: Sequence[Split], workers: int, seed: int) -> list[list[Split]]:
 def stream(sources: Sequence[Source]) -> Iterator[MemorySource]:
     """Reads sources in order, in this process."""
     for number, source in enumerate(sources):
-        for chunk in source.read(source.cut(number, max(source.weight, 1), 1)):
-            yield MemorySource(chunk, source.name, source.key_type, source.id_type)
+        yield from read_whole(source, number)
+
+
+def read_whole(source: Source, number: int) -> Iterator[MemorySource]:
+    for chunk in source.read(source.cut(number, max(source.weight, 1), 1)):
+        yield MemorySource(chunk, source.name, source.key_type, source.id_type)
 
 
 def _estimate_tokens(column: pa.Array, name: str) -> Array:

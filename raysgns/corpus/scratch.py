@@ -4,6 +4,7 @@ import mmap
 import pickle
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -29,7 +30,8 @@ class ScratchArray:
         return self._length
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # a full disk has been reported already
+            self._file.close()
 
     def append(self, values: Array) -> None:
         self._file.write(np.ascontiguousarray(values, self._dtype).data)
@@ -59,7 +61,8 @@ class ScratchList(Generic[Item]):
         self._end = 0
 
     def __del__(self) -> None:
-        self._file.close()
+        with suppress(OSError):  # a full disk has been reported already
+            self._file.close()
 
     def append(self, item: Item) -> None:
         self._file.seek(self._end)

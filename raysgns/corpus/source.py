@@ -90,6 +90,7 @@ class Source(ABC):
     id_column: str | None = None
     row_count: int | None = None  # where it is known without reading
     file: File | None = None
+    options: frozenset[str] = frozenset({"column", "id_column"})  # the reading options that it uses
 
     def is_visible(self) -> bool:
         """Whether this process sees what the run was planned on. A local file may be on one machine alone."""

@@ -35,6 +35,7 @@ class Admission:
             reports = self.dispatcher.run(Worker.read, jobs)
         with ledger.timing("count"):
             if is_new:
+                ledger.is_whole = False
                 self._admit_keys(jobs)
             spans = [entry for report in reports for entry in report.spans]
             rows = sum(span.rows for span, _ in spans)
@@ -45,12 +46,14 @@ class Admission:
             bound = self.dispatcher.run(Worker.bind, {shard: Job((is_new,), job.weight) for shard, job in jobs.items()})
             if is_new and model.id_type is not None:
                 self._admit_documents()
+            self.planner.remember_files(batch.end.source, batch.end.source + (batch.end.unread is not None))
             if is_new:
                 for report in (*reports, *bound):
                     ledger.add(**report.tallies)
-                self.planner.remember(spans, origins)
+                self.planner.remember_spans(spans, origins)
         shard_tokens = [report.tokens for report in bound]
         ledger.end_counting(rows if is_new else 0, sum(shard_tokens))
+        ledger.is_whole = True
         return shard_tokens
 
     def _admit_keys(self, jobs: dict[int, Job[()]]) -> None:

@@ -1,85 +1,41 @@
-"""What a run trains on: which files are new, which shard gets which rows of a batch, and what is replayed."""
+"""What a run trains on: which shard gets which rows of a batch, and what is replayed."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from raysgns.arrays import derive_seed
-from raysgns.config import Config
-from raysgns.corpus.files import File
-from raysgns.corpus.inputs import Batch, FileInput, Input, SourceInput
-from raysgns.corpus.listing import Listing
+from raysgns.corpus.inputs import Batch, Input, SourceInput
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import Source, Span, common_type
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
-from raysgns.errors import InputError
-from raysgns.locations import Location, explaining
 from raysgns.protocol.actors import Reader
 from raysgns.protocol.messages import ShardPlan, deal_hands
 from raysgns.protocol.runtime import Runtime
 from raysgns.settings import Settings
-from raysgns.storage.history import History
-from raysgns.storage.manifest import InputFile
-from raysgns.storage.report import Report
+from raysgns.storage.manifest import Position
 
 log = logging.getLogger("raysgns")
 
 _DEALING, _REPLAYING, ADMITTING = range(3)
 
 
-def new_files(listing: Listing, history: History, config: Config, report: Report) -> FileInput:
-    report.files_ignored = listing.ignored
-    for file in itertools.chain.from_iterable(listing.groups):
-        if (trained := history.find(file)) is None:
-            continue
-        if trained.matches(file):
-            report.files_already_trained += 1
-        else:
-            report.files_changed.append(trained.url)
-            log.warning("%s has changed since it was trained, and is skipped. Put new rows in a new file.", trained.url)
-    return FileInput([[file for file in group if history.find(file) is None] for group in listing.groups], config)
-
-
-def record_files(given: FileInput) -> list[InputFile]:
-    """What a checkpoint keeps, for `recorded_files`."""
-    return [
-        InputFile(url=str(file.location), digest=file.digest, group=number)
-        for number, group in enumerate(given.groups)
-        for file in group
-    ]
-
-
-def recorded_files(records: Sequence[InputFile], config: Config) -> FileInput:
-    def find(record: InputFile) -> File:
-        with explaining(InputError, f"resume, because the run needs {record.url}"):
-            return File.at(Location.of(record.url, config.storage_options))
-
-    groups = itertools.groupby(records, lambda record: record.group)
-    found = FileInput([list(map(find, group)) for _, group in groups], config)
-    for before, now in zip(records, found.files, strict=True):
-        if before.digest != now.digest:
-            raise InputError(f"Cannot resume: {before.url} has changed since the run began. Start the run again.")
-    return found
-
-
-def read_batches(given: Input, runtime: Runtime, start: int) -> Iterator[Batch]:
+def read_batches(given: Input, runtime: Runtime, position: Position) -> Iterator[Batch]:
     """Mini-batches stay with the cluster's reader, unless only the driver can get at the input."""
     settings, reader = runtime.settings, runtime.hosts.reader
     is_streamed = settings.incremental and settings.use_ray and isinstance(given, SourceInput)
-    if is_streamed and reader.ask(Reader.open_stream, given.sources, start):
+    if is_streamed and reader.ask(Reader.open_stream, given.sources, position.batch, position.mark):
         while True:
             reply = reader.submit(Reader.advance)
             while not runtime.wait([reply], 1):
                 runtime.workers()  # which makes room for a dataset's lost blocks, if the reader waits for those
-            has_batch, progress = reply.result()
-            if not has_batch:
+            if (batch := reply.result()) is None:
                 return
-            yield Batch(None, progress)
+            yield batch
     if is_streamed:
         log.info("The cluster cannot see the input files, so their rows pass through this process.")
-    yield from given.batches(start)
+    yield from given.batches(position.batch, position.mark)
 
 
 @dataclass
@@ -113,7 +69,7 @@ class Planner:
         ledger, seed = self.ledger, derive_seed(self.seed(_REPLAYING), self.ledger.position.epoch)
         if not self.replays or not tokens:
             return [replace(plan, origins=origins) for plan in plans]
-        first_number = max(len(self.input.files), 1)
+        first_number = max(len(ledger.run.files or ()), 1)
         replay = ledger.history.sample(
             self.settings.replay * tokens, ledger.run.rows_before, first_number, self.settings, seed
         )
@@ -131,17 +87,22 @@ class Planner:
             for plan, splits in zip(plans, deal(replay.splits, len(plans), seed), strict=True)
         ]
 
-    def remember(self, spans: list[tuple[Span, int]], origins: dict[tuple[int, int], int]) -> None:
-        """Enters what a batch has read in the model's history."""
-        files, history, report = self.input.files, self.ledger.history, self.ledger.report
-        if not files:
-            return
-        # Files with no rows count as read once the reading has passed them.
-        reached = max((span.source + 1 for span, _ in spans), default=0) if self.settings.incremental else len(files)
-        for file in files[report.files_read : reached]:
-            history.add_file(file, self.settings)
+    def remember_files(self, whole: int, begun: int = 0) -> None:
+        """Enters the run's first `whole` files in the model's history, and those up to `begun` as partly counted."""
+        files, report = self.ledger.run.files or [], self.ledger.report
+        reached = min(max(whole, begun), len(files))
+        for number in range(max(report.files_read - 1, 0), reached):
+            self.ledger.history.enter(files[number], number < whole)
         report.files_read = max(report.files_read, reached)
-        history.add_spans(
-            (span._replace(source=history.number_of(files[span.source])), origins[span.source, span.first_byte], tokens)
-            for span, tokens in spans
-        )
+
+    def remember_spans(self, spans: list[tuple[Span, int]], origins: dict[tuple[int, int], int]) -> None:
+        if files := self.ledger.run.files:
+            history = self.ledger.history
+            history.add_spans(
+                (
+                    span._replace(source=history.number_of(files[span.source])),
+                    origins[span.source, span.first_byte],
+                    tokens,
+                )
+                for span, tokens in spans
+            )

@@ -1,7 +1,6 @@
 """Taking keys and documents out of a stored model, and letting them back in."""
 
 import logging
-from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +10,7 @@ from raysgns.errors import InputError, ModelError
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.runtime import Runtime
 from raysgns.storage.history import History
+from raysgns.storage.manifest import Version
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
@@ -18,10 +18,9 @@ from raysgns.storage.writer import Writer
 log = logging.getLogger("raysgns")
 
 
-def _as_array(keys: Iterable[Any], key_type: pa.DataType, what: str) -> pa.Array:
-    listed = [keys] if isinstance(keys, str | int) else list(keys)
+def _as_array(keys: list[Any], key_type: pa.DataType, what: str) -> pa.Array:
     try:
-        array = pa.array(listed, key_type)
+        array = pa.array(keys, key_type)
     except (pa.ArrowException, OverflowError):
         array = None
     if array is None or array.null_count:
@@ -31,12 +30,12 @@ def _as_array(keys: Iterable[Any], key_type: pa.DataType, what: str) -> pa.Array
 
 
 def edit(
-    runtime: Runtime, writer: Writer, snapshot: Snapshot, report: Report, keys: Iterable[Any], documents: Iterable[Any]
-) -> None:
-    """Removes or restores, as `report.kind` says. A checkpoint goes too, since it would bring removed rows back."""
+    runtime: Runtime, writer: Writer, snapshot: Snapshot, report: Report, keys: list[Any], documents: list[Any]
+) -> Version:
+    """Removes or restores, as `report.kind` says. The new version is not committed."""
     model = LiveModel.load(runtime, snapshot)
     key_array = _as_array(keys, model.key_type, "keys")
-    if model.id_type is None and list(documents):
+    if model.id_type is None and documents:
         raise ModelError("A skip-gram model has no documents. Only the objective 'spherical' has.")
     ids = _as_array(documents, model.id_type or pa.int64(), "document ids")
     given = len(key_array) + len(ids)
@@ -52,4 +51,4 @@ def edit(
     report.keys, report.documents, report.count_error, _ = model.sizes()
     state = snapshot.state()
     state.reports.append(report)
-    writer.commit(model.save(writer, lambda: state, History(snapshot).tables(), is_final=True), None)
+    return model.save(writer, lambda: state, History(snapshot).tables(), is_final=True)

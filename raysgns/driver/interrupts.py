@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
+from raysgns.corpus.feed import Feed
+
 log = logging.getLogger("raysgns")
 
 # Wrappers such as `timeout` and `uv run` pass on a signal that the process has had already.
 ECHO_SECONDS = 1.0
 # A stop that takes longer than this says what it is waiting for.
 _NOTICE_SECONDS = 3.0
+_STALL_SECONDS = 10.0
 
 
 class Interrupted(KeyboardInterrupt):
@@ -24,7 +27,9 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Interrupts:
-    def __init__(self) -> None:
+    def __init__(self, feed: Feed | None = None) -> None:
+        """A signal closes the `feed`, if there is one."""
+        self._feed = feed
         self.is_urgent = False  # there was a second signal, so nothing more is to be saved
         self._received: int | None = None
         self._received_at = 0.0
@@ -56,6 +61,11 @@ class Interrupts:
         if self._received is not None:
             raise Interrupted(self._received) from None
 
+    def check_stalled(self) -> None:
+        """For when no worker is making progress. A stream's last rows are worth a wait for one."""
+        if not self._feed or time.monotonic() - self._received_at > _STALL_SECONDS:
+            self.check()
+
     @contextmanager
     def allowed(self) -> Iterator[None]:
         """A block that does nothing worth saving, and so may be left at any moment."""
@@ -80,7 +90,9 @@ class Interrupts:
         if self._received is None:
             self._received, self._received_at = number, time.monotonic()
             self._news.put(None)
-            if self._is_safe:
+            if self._feed:
+                self._feed.close(Interrupted(number))
+            if self._is_safe or (self._feed and self._feed.is_waiting):
                 raise Interrupted(number)
         elif time.monotonic() - self._received_at >= ECHO_SECONDS:
             self.is_urgent = True

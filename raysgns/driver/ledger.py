@@ -7,11 +7,13 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from raysgns.corpus.inputs import Mark
 from raysgns.driver.drift import measure_drift, take_landmarks
 from raysgns.driver.live_model import LiveModel
 from raysgns.settings import Settings
+from raysgns.storage import custody
 from raysgns.storage.history import History
-from raysgns.storage.manifest import Checkpoint, Position, State
+from raysgns.storage.manifest import Position, State
 from raysgns.storage.report import HeldOutPoint
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
@@ -33,6 +35,9 @@ class Ledger:
         new = State(document_rate=settings.make_objective().document_rate())
         self.state = self.snapshot.state() if self.snapshot else new
         self.history = History(self.snapshot)
+        if not self.is_resumed:
+            self.history.amend(self.run.amended)
+        self.is_whole = False  # whether the model agrees with the ledger, so that a checkpoint can be written
         self._landmarks: pa.Table | None = None
         if self.snapshot and self.is_resumed:
             self.state.reports.pop()
@@ -59,8 +64,8 @@ class Ledger:
         self.add(rounds=1, tokens_trained=tokens)
         self._move(epoch=self.position.epoch + (fraction == 1), fraction=fraction % 1)
 
-    def end_batch(self) -> None:
-        self._move(batch=self.position.batch + 1, counted=False, epoch=0)
+    def end_batch(self, mark: Mark) -> None:
+        self._move(batch=self.position.batch + 1, mark=mark, counted=False, epoch=0)
 
     def add_held_out(self, loss: float) -> None:
         self.report.held_out.append(HeldOutPoint(tokens=self.report.tokens_trained, loss=loss))
@@ -101,9 +106,9 @@ class Ledger:
         if is_final:
             self._writer.commit(version, None)
         else:
-            self._writer.commit(self._writer.manifest.model, Checkpoint(run=self.run, version=version))
+            custody.keep(self._writer, self.run, version)
             log.debug("Wrote a checkpoint after round %d.", report.rounds)
         self._saved_position = self.position
 
-    def _move(self, **changes: float) -> None:
+    def _move(self, **changes: object) -> None:
         self.run.position = self.position.model_copy(update=changes)

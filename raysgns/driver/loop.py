@@ -4,7 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from raysgns.corpus.inputs import Batch, Input
@@ -14,7 +14,7 @@ from raysgns.driver.batches import Planner, read_batches
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.ledger import Ledger
-from raysgns.driver.progress import Observers
+from raysgns.driver.progress import Observers, Progress
 from raysgns.driver.rounds import Rounds
 from raysgns.driver.starting import start_model
 from raysgns.errors import InputError, TrainingError
@@ -42,27 +42,33 @@ class Loop:
     interrupts: Interrupts
 
     def __post_init__(self) -> None:
-        self._settings, self._dispatcher = self.runtime.settings, Dispatcher(self.runtime, self.interrupts.check)
+        self._settings, self._dispatcher = (
+            self.runtime.settings,
+            Dispatcher(self.runtime, self.interrupts.check_stalled),
+        )
         self._saved_at = time.monotonic()  # a restore leaves it, or frequent losses would put every checkpoint off
-        self._is_whole = False  # whether the model and the ledger agree, so that a checkpoint can be written
+        self._feed = self.input.feed
 
     def run(self, started: float) -> None:
         """`started` is when the runtime was asked for, on the performance counter."""
         restores = Counter[int]()
         while True:
-            self._ledger, self._is_whole = Ledger(self.writer, self.base, self._settings), False
+            self._ledger = Ledger(self.writer, self.base, self._settings)
             try:
                 self._attempt(started)
                 return
-            except Interrupted:
-                self._checkpoint_before_stopping()
-                raise
             except ServerLostError as error:
                 restores[self.writer.manifest.generation] += 1
                 if max(restores.values()) >= _MOST_RESTORES:
                     raise TrainingError(
                         f"Servers died {_MOST_RESTORES} times with no checkpoint between. The last one: {error}"
                     ) from None
+            except BaseException as error:
+                if isinstance(error, Interrupted) or (
+                    self._feed and (error is self._feed.failure or isinstance(error, InputError))
+                ):
+                    self._checkpoint_before_stopping()
+                raise
             log.warning("A server was lost. Going back to the last checkpoint.")
             self._dispatcher.events["servers_lost"] += 1
             started = time.perf_counter()
@@ -71,51 +77,77 @@ class Loop:
 
     def _attempt(self, started: float) -> None:
         ledger = self._ledger
-        batches = read_batches(self.input, self.runtime, ledger.position.batch)
-        with self.interrupts.allowed():
+        batches = read_batches(self.input, self.runtime, ledger.position)
+        with self._interruptible():
             batch = next(batches, None)
+            if batch is None and self._feed and self._feed.failure:
+                raise self._feed.failure
             self._model = start_model(self.runtime, ledger, self.input.sources or (batch and batch.sources) or ())
+        ledger.is_whole = True
         ledger.add_seconds("start", time.perf_counter() - started)
         planner = Planner(self._settings, self.input, self.validation, ledger)
         admission = Admission(planner, self._dispatcher, self._model, ledger)
-        while batch is not None and not ledger.report.stopped_early:
+        while batch is not None and self._goes_on:
             self._train(admission, batch)
-            if not ledger.report.stopped_early:
-                ledger.end_batch()
-                with self.interrupts.allowed(), ledger.timing("read"):
-                    batch = next(batches, None)
+            with self._interruptible(), ledger.timing("read"):
+                batch = next(batches, None) if self._goes_on else None
+        if self._feed and self._feed.failure:
+            raise self._feed.failure
+        if not ledger.report.stopped_early:
+            planner.remember_files(len(self.input.sources))  # the last ones may have had no rows
         self._check_trained()
         self._check_learnt()
         self._save(is_final=True)
 
+    @property
+    def _goes_on(self) -> bool:
+        """A stream is stopped by closing it, so that the rows which have been pulled from it are still trained."""
+        return self._feed is not None or not self._ledger.report.stopped_early
+
+    def _interruptible(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._feed else self.interrupts.allowed()
+
     def _prepare(self, admission: Admission, batch: Batch) -> Rounds:
-        self._is_whole = self._ledger.position.counted  # then reading it again changes nothing
         # A mini-batch is soon read, but a whole corpus may take too long to wait for.
         with nullcontext() if self._settings.incremental else self.interrupts.allowed():
             shard_tokens = admission.prepare(batch)
-        self._is_whole = True
         return Rounds(self.runtime, self._dispatcher, self._ledger, batch, shard_tokens)
 
     def _train(self, admission: Admission, batch: Batch) -> None:
         ledger, report, settings = self._ledger, self._ledger.report, self._settings
-        rounds, prepared_epoch = self._prepare(admission, batch), ledger.position.epoch
-        while not rounds.are_done and not report.stopped_early:
-            if admission.planner.replays and ledger.position.epoch != prepared_epoch:
+        rounds, prepared_epoch, number = self._prepare(admission, batch), ledger.position.epoch, ledger.position.batch
+        while ledger.position.batch == number and self._goes_on:
+            if rounds.are_done:
+                ledger.end_batch(batch.end)
+            elif admission.planner.replays and ledger.position.epoch != prepared_epoch:
                 rounds, prepared_epoch = self._prepare(admission, batch), ledger.position.epoch
-                continue
-            # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
-            self._is_whole = settings.patience is None
-            progress = rounds.train_one()
-            self._is_whole = True
-            is_stale = settings.patience is not None and ledger.position.losses_since_lowest >= settings.patience
-            report.stopped_early = self.observers.notify(progress, ends_epoch=ledger.position.fraction == 0) or is_stale
-            is_due = report.loss is not None and time.monotonic() - self._saved_at >= settings.checkpoint_seconds
-            if is_due and progress.done != 1 and not report.stopped_early:
-                self._checkpoint()
-            self.interrupts.check()
-        if report.stopped_early and settings.incremental and self.input.files:
-            file = self.input.files[report.files_read - 1]
-            log.warning("The run ended early, in %s. Updates will take that file as trained.", file.location)
+            else:
+                # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
+                ledger.is_whole = settings.patience is None
+                progress = rounds.train_one()
+                ledger.is_whole = True
+                if rounds.are_done:  # before any checkpoint, so that a resume does not need the batch again
+                    ledger.end_batch(batch.end)
+                self._notify(progress)
+                is_due = time.monotonic() - self._saved_at >= settings.checkpoint_seconds
+                if is_due and report.loss is not None and progress.done != 1 and not report.stopped_early:
+                    self._checkpoint()
+                if not self._feed or self.interrupts.is_urgent:
+                    self.interrupts.check()
+
+    def _notify(self, progress: Progress) -> None:
+        position, report, patience = self._ledger.position, self._ledger.report, self._settings.patience
+        if report.stopped_early or (self._feed and self._feed.failure):
+            return
+        is_stale = patience is not None and position.losses_since_lowest >= patience
+        try:
+            report.stopped_early = self.observers.notify(progress, ends_epoch=position.fraction == 0) or is_stale
+        except Exception as error:
+            if not self._feed:
+                raise
+            self._feed.close(error)
+        if report.stopped_early and self._feed:
+            self._feed.close()
 
     def _checkpoint(self) -> None:
         self._save(is_final=False)
@@ -123,8 +155,10 @@ class Loop:
         self.input.release(self._ledger.position.batch)
 
     def _checkpoint_before_stopping(self) -> None:
-        has_news = self._ledger.has_unsaved_work and self._ledger.report.loss is not None
-        if has_news and self._is_whole and not self.interrupts.is_urgent:
+        ledger = self._ledger
+        # Files can be counted again, but a stream's counts are all that is left of its rows.
+        has_news = ledger.has_unsaved_work and (ledger.report.loss is not None or self._feed is not None)
+        if has_news and ledger.is_whole and not self.interrupts.is_urgent:
             try:
                 self._checkpoint()
             except ServerLostError:

@@ -16,6 +16,7 @@ from raysgns.locations import Location, PathLike, StorageOptions, explaining
 from raysgns.model.export import export
 from raysgns.model.stored import StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
+from raysgns.storage.custody import check_replaceable
 from raysgns.storage.manifest import State, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, open_snapshot, part_name, write_bytes
@@ -112,12 +113,15 @@ class Model:
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
         if not self.finished:
-            raise ModelError("This is the checkpoint of an unfinished run. Finish it with resume, then save it.")
+            assert self._manifest.checkpoint
+            advice = self._manifest.checkpoint.way_on()
+            raise ModelError(f"Only a finished model can be saved, and this is a checkpoint. {advice}")
         with (
             Writer(Location.of(output, storage_options)) as writer,
             explaining(ModelError, f"write to {writer.folder}"),
         ):
-            writer.check_replaceable(overwrite or writer.manifest.model == self._snapshot.version)
+            if not overwrite:
+                check_replaceable(writer, storage_options, self._snapshot.version)
             folder = writer.new_version()
             for name in self._snapshot.version.files:
                 write_bytes(folder / name, self._snapshot.content(name).data)

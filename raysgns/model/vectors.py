@@ -153,6 +153,11 @@ class KeyedVectors:
         """
         if queries is not None and (positive is not None or negative is not None):
             raise ConfigError("Give queries, or positive and negative, not both. A query may hold (key, -1) terms.")
+        if not isinstance(restrict_vocab, int | np.integer | None):
+            raise ConfigError(
+                f"restrict_vocab is a number of the most frequent keys, not a {type(restrict_vocab).__name__}. "
+                "To search some keys alone, pass topn=None and pick their cosines by key_to_index."
+            )
         if restrict_vocab is not None and restrict_vocab < 0:
             raise ConfigError(f"restrict_vocab must be at least 0, not {restrict_vocab}.")
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]

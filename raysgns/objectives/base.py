@@ -34,6 +34,7 @@ class Objective(ABC):
     negatives_table: ClassVar[str]  # whose rows the negatives are
     on_sphere: ClassVar[bool]
     first_sum: ClassVar[float]
+    own_options: ClassVar[frozenset[str]]  # which mean nothing to the other objectives
     default_window: ClassVar[int]
     default_negative: ClassVar[int]
     defaults: ClassVar[Mapping[Kind, Defaults]]

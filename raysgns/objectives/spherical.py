@@ -20,6 +20,7 @@ _CURVATURE = 0.3
 class Spherical(Objective):
     tables = (*KEY_TABLES, "documents")
     negatives_table, on_sphere, first_sum = "words", True, 0.0
+    own_options = frozenset({"margin", "document_margin", "document_weight", "id_column"})
     default_window, default_negative = 10, 2
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(10, 0.025, "linear"),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.corpus.inputs import Batch, Mark
 from raysgns.corpus.source import Source
 from raysgns.locations import Location
 from raysgns.protocol import messages
@@ -143,11 +144,11 @@ class Catalogue(Protocol):
 class Reader(Protocol):
     """It reads input that has to be read in order, so that the driver need not."""
 
-    def open_stream(self, sources: Sequence[Source], start: int) -> bool:
+    def open_stream(self, sources: Sequence[Source], start: int, mark: Mark) -> bool:
         """Gets ready to read mini-batches from number `start` on. False if it cannot see the sources."""
 
-    def advance(self) -> tuple[bool, tuple[float, float] | None]:
-        """Reads the next mini-batch. Returns whether there was one, and its progress."""
+    def advance(self) -> Batch | None:
+        """Reads the next mini-batch. Returns it without its rows."""
 
     def deal(self, seed: int) -> list[messages.Hand]:
         """The last mini-batch, for each shard."""

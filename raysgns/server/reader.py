@@ -1,10 +1,11 @@
 """Reading, on the cluster, what has to be read in order: mini-batches of files, and published vectors."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from raysgns.corpus.inputs import stream_batches
+from raysgns.corpus.inputs import Batch, Mark, stream_batches
 from raysgns.corpus.source import Source
 from raysgns.locations import Location
 from raysgns.model.published import read_published
@@ -19,13 +20,13 @@ class InputReader(Reader):
     def __init__(self, settings: Settings, make_ref: MakeRef = Ref) -> None:
         self._settings, self._make_ref = settings, make_ref
 
-    def open_stream(self, sources: Sequence[Source], start: int) -> bool:
-        self._batches = stream_batches(sources, self._settings.batch_tokens, start)
+    def open_stream(self, sources: Sequence[Source], start: int, mark: Mark) -> bool:
+        self._batches = stream_batches(sources, self._settings.batch_tokens, start, mark)
         return all(source.is_visible() for source in sources)
 
-    def advance(self) -> tuple[bool, tuple[float, float] | None]:
+    def advance(self) -> Batch | None:
         self._batch = next(self._batches, None)
-        return self._batch is not None, self._batch.progress if self._batch else None
+        return self._batch and replace(self._batch, sources=None)
 
     def deal(self, seed: int) -> list[Hand]:
         assert self._batch and self._batch.sources is not None

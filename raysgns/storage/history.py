@@ -1,18 +1,22 @@
 """The files that a model has trained on: to skip them in an update, and to replay parts of them."""
 
+import itertools
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.config import Config
 from raysgns.corpus.files import File
-from raysgns.corpus.formats import READING_OPTIONS, open_sources
+from raysgns.corpus.formats import open_sources
+from raysgns.corpus.rest import following
 from raysgns.corpus.source import Source, Span, Split
 from raysgns.errors import InputError
 from raysgns.locations import Location, explaining
+from raysgns.storage.identity import holds
+from raysgns.storage.manifest import TrainedFile
 from raysgns.storage.snapshot import Snapshot
 
 # Neighbouring spans are recorded as one up to this size, which is about the least that is worth a read.
@@ -24,20 +28,8 @@ _FEWEST_TOKENS_A_PLACE = 2_000
 _FILES, _SPANS = "files.parquet", "spans.parquet"
 _SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
 _FILE_SCHEMA = pa.schema(
-    {"url": pa.string(), "size": pa.int64(), "stamp": pa.string(), "digest": pa.string(), "options": pa.string()}
+    dict.fromkeys(TrainedFile.model_fields, pa.string()) | {"size": pa.int64(), "is_whole": pa.bool_()}
 )
-
-
-@dataclass(frozen=True)
-class TrainedFile:
-    url: str
-    size: int
-    stamp: str
-    digest: str
-    options: str  # READING_OPTIONS, as JSON
-
-    def matches(self, file: File) -> bool:
-        return file.size == self.size and (file.stamp == self.stamp or file.digest == self.digest)
 
 
 @dataclass
@@ -52,25 +44,35 @@ class History:
     """A recorded span's `source` is its file's place in `files`."""
 
     def __init__(self, snapshot: Snapshot | None) -> None:
-        self.files = [TrainedFile(**row) for row in snapshot.table(_FILES).to_pylist()] if snapshot else []
-        self._numbers = {file.url: number for number, file in enumerate(self.files)}
+        self.files = _read_files(snapshot) if snapshot else []
         self._stored = np.zeros((0, len(_SPAN_COLUMNS)), np.int64)
         if snapshot:
             self._stored = np.column_stack([spans.to_numpy() for spans in snapshot.table(_SPANS, [*_SPAN_COLUMNS])])
         self._added: list[tuple[Span, int, int]] = []
+        self.amend(snapshot.version.amended if snapshot else {})
 
-    def find(self, file: File) -> TrainedFile | None:
-        number = self._numbers.get(str(file.location))
-        return None if number is None else self.files[number]
+    def amend(self, amended: Mapping[int, TrainedFile]) -> None:
+        """Numbers past the end add files."""
+        for number, file in sorted(amended.items()):
+            self.files[number : number + 1] = [file]
+        self._numbers = {_key(file): number for number, file in enumerate(self.files)}
 
-    def number_of(self, file: File) -> int:
-        return self._numbers[str(file.location)]
+    def with_rows(self) -> set[int]:
+        """The files of which the stored model has counted a row."""
+        return set(self._stored[:, 0].tolist())
 
-    def add_file(self, file: File, config: Config) -> None:
-        if (url := str(file.location)) not in self._numbers:
-            options = json.dumps({name: getattr(config, name) for name in READING_OPTIONS})
-            self._numbers[url] = len(self.files)
-            self.files.append(TrainedFile(url, file.size, file.stamp, file.digest, options))
+    def unread(self, number: int) -> Span:
+        """Where a file that is not whole goes on. An incremental run reads in order, so that is after its last span."""
+        return following(
+            max(Span(*row[: len(Span._fields)]) for row in self._stored[self._stored[:, 0] == number].tolist())
+        )
+
+    def number_of(self, file: TrainedFile) -> int:
+        return self._numbers[_key(file)]
+
+    def enter(self, file: TrainedFile, is_whole: bool) -> None:
+        number = self._numbers.setdefault(_key(file), len(self.files))
+        self.files[number : number + 1] = [TrainedFile.model_validate(file.model_dump() | {"is_whole": is_whole})]
 
     def add_spans(self, spans: Iterable[tuple[Span, int, int]]) -> None:
         """Records (span, origin, tokens) for each span of one batch."""
@@ -88,7 +90,7 @@ class History:
     def tables(self) -> dict[str, pa.Table]:
         added = np.array([(*span, origin, tokens) for span, origin, tokens in self._added], np.int64)
         spans = np.concatenate([self._stored, added.reshape(-1, len(_SPAN_COLUMNS))])
-        files = pa.Table.from_pylist([asdict(file) for file in self.files], _FILE_SCHEMA)
+        files = pa.Table.from_pylist([file.model_dump() for file in self.files], _FILE_SCHEMA)
         return {_FILES: files, _SPANS: pa.table(dict(zip(_SPAN_COLUMNS, spans.T, strict=True)))}
 
     def sample(self, tokens: float, before_row: int, first_number: int, config: Config, seed: int) -> Replay:
@@ -131,7 +133,21 @@ class History:
             except FileNotFoundError:
                 replay.gone.append(trained.url)
                 return None
-        if not trained.matches(file):
+        if not holds(file, trained):
             replay.changed.append(trained.url)
             return None
         return open_sources([file], config.replacing(**json.loads(trained.options)))[0]
+
+
+def _key(file: TrainedFile) -> tuple[str, str, str]:
+    return file.url, file.digest, file.checksum
+
+
+def _read_files(snapshot: Snapshot) -> list[TrainedFile]:
+    rows = snapshot.table(_FILES).to_pylist()
+    if rows and "is_whole" not in rows[0]:  # format 1, whose reports tell in which file a run ended early
+        reports = snapshot.state().reports
+        for report, end in zip(reports, itertools.accumulate(report.files_read for report in reports), strict=True):
+            if report.stopped_early and report.options["incremental"] and report.files_read:
+                rows[end - 1]["is_whole"] = False
+    return [TrainedFile(**row) for row in rows]

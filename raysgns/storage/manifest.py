@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
+from raysgns.corpus.inputs import Mark
+from raysgns.corpus.source import Span
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
 from raysgns.storage.report import Report
@@ -40,6 +42,18 @@ class PartFigures(BaseModel):
     count_error: int
 
 
+class TrainedFile(BaseModel, frozen=True):
+    """A file is known by its content. The URL says where that was last seen."""
+
+    url: str
+    size: int = 0
+    stamp: str = ""
+    digest: str
+    checksum: str = ""  # empty where it would have cost too much
+    options: str = ""  # READING_OPTIONS, as JSON
+    is_whole: bool = True  # False if a run ended with some of its rows still to be counted
+
+
 class Version(BaseModel):
     """One whole copy of a model, in a folder of its own."""
 
@@ -54,6 +68,7 @@ class Version(BaseModel):
     rows: dict[str, int]  # by table, counting rows that are free
     parts: int  # row r of a table is row r // parts of its part r % parts
     catalogue: list[PartFigures] = Field(min_length=1)
+    amended: dict[int, TrainedFile] = {}  # lines of files.parquet, as an update that had nothing to train found them
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +92,7 @@ class Position(BaseModel, frozen=True):
     """How far a run has come."""
 
     batch: int = 0
+    mark: Mark = Mark()
     counted: bool = False  # whether the batch's keys and documents are in the model already
     epoch: int = 0
     fraction: float = 0  # of the epoch
@@ -85,10 +101,11 @@ class Position(BaseModel, frozen=True):
     losses_since_lowest: int = 0
 
 
-class InputFile(BaseModel):
-    url: str
-    digest: str
+class InputFile(TrainedFile, frozen=True):
+    """Format 1 has only the URL, the digest and the group."""
+
     group: int  # which of the run's inputs it was found under
+    unread: Span | None = None  # where an earlier run left off
 
 
 class Run(BaseModel):
@@ -100,6 +117,7 @@ class Run(BaseModel):
     base: str | None = None  # the folder of the model that it updates
     base_version: str | None = None
     rows_before: int = 0
+    amended: dict[int, TrainedFile] = {}  # lines of that model's files.parquet
     position: Position = Position()
     report: Report
 
@@ -107,6 +125,19 @@ class Run(BaseModel):
 class Checkpoint(BaseModel):
     run: Run
     version: Version | None = None  # None until the first checkpoint is written
+    earlier: "Checkpoint | None" = None  # another run's, which this one goes on from or will replace
+
+    def latest(self) -> Version | None:
+        return self.version or (self.earlier.version if self.earlier else None)
+
+    def way_on(self) -> str:
+        """What a user can do about this run."""
+        if self.run.files is not None:
+            return "Finish the run with resume."
+        if self.version and self.run.settled["incremental"]:
+            return "Continue it with update."
+        again = "Run the update again." if self.run.base else "Start it again."
+        return f"Its input was in memory, so it cannot be resumed. {again}"
 
 
 class Manifest(BaseModel):
@@ -115,6 +146,12 @@ class Manifest(BaseModel):
     generation: int = 0
     model: Version | None = None
     checkpoint: Checkpoint | None = None
+
+    def versions(self) -> dict[str, Version]:
+        """Every version that it names, by folder."""
+        runs = (self.checkpoint, self.checkpoint and self.checkpoint.earlier)
+        named = (self.model, *(checkpoint.version for checkpoint in runs if checkpoint))
+        return {version.folder: version for version in named if version}
 
 
 def find_manifest(folder: Location) -> Manifest | None:

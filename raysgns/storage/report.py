@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 # A curve is thinned when it has this many points, so that an endless run's report stays small.
 _MOST_POINTS = 2_000
@@ -52,8 +52,9 @@ class Report(BaseModel):
     started: str  # ISO 8601, in UTC
     options: dict[str, Any] = {}  # as they were settled
 
+    from_stream: bool = False  # its input cannot be read again
     files_read: int = 0
-    files_ignored: int = 0  # hidden, or named twice
+    files_ignored: int = 0  # hidden, named twice, empty, or copies of others
     files_already_trained: int = 0
     files_changed: list[str] = []  # since they were trained; skipped
     files_gone: list[str] = []  # wanted for replay
@@ -95,6 +96,14 @@ class Report(BaseModel):
     servers_lost: int = 0
     blocks_reassigned: int = 0  # from a straggler
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_format_one(cls, fields: Any) -> Any:
+        """It does not tell a stream from a table, so every incremental run that read no file is taken for one."""
+        if not isinstance(fields, dict):
+            return fields
+        return {"from_stream": bool(fields.get("options", {}).get("incremental")) and not fields["files_read"]} | fields
+
     def thin(self) -> None:
         for points in (self.curve, self.held_out):
             if len(points) >= _MOST_POINTS:
@@ -113,7 +122,7 @@ class Report(BaseModel):
     def dropped(self) -> dict[str, int]:
         """What was left out, by reason, where anything was."""
         reasons = {
-            "files that are hidden or named twice": self.files_ignored,
+            "files that are hidden, empty or given twice": self.files_ignored,
             "files that were trained before": self.files_already_trained,
             "files that changed since they were trained": len(self.files_changed),
             "files to replay that are gone": len(self.files_gone),

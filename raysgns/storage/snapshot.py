@@ -144,12 +144,11 @@ def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest,
     """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
     while True:
         manifest = read_manifest(folder)
-        saved = manifest.checkpoint.version if manifest.checkpoint else None
+        saved = manifest.checkpoint.latest() if manifest.checkpoint else None
         version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
         if version is None:
-            raise ModelError(
-                f"The run at {folder} has written no checkpoint yet. If it has stopped, finish it with resume."
-            )
+            advice = f" If it has stopped: {manifest.checkpoint.way_on()}" if manifest.checkpoint else ""
+            raise ModelError(f"The run at {folder} has written no checkpoint yet.{advice}")
         try:
             return manifest, Snapshot(folder, version)
         except MissingFileError:

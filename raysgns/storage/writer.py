@@ -10,7 +10,6 @@ from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
-from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.switch import Switch
 
 # What a killed writer can leave behind. Nothing else in the folder is ever removed.
@@ -79,16 +78,6 @@ class Writer:
             self.manifest = manifest.model_copy(deep=True)
             self._sweep(names)
 
-    def check_replaceable(self, overwrite: bool) -> None:
-        """A model's updates may be months of work, which `train` in place of `update` must not end."""
-        if self.manifest.model and not overwrite:
-            runs = len(Snapshot(self.folder, self.manifest.model).state().reports)
-            if runs > 1:
-                raise ModelError(
-                    f"{self.folder} holds a model that has been updated since it was trained. "
-                    "Continue it with update, choose another output, or set overwrite to replace it."
-                )
-
     def _check_unchanged(self) -> None:
         self._lease.check()
         if (find_manifest(self.folder) or Manifest()).generation != self.manifest.generation:
@@ -99,8 +88,7 @@ class Writer:
 
     def _sweep(self, names: list[str]) -> None:
         """Only `names` may go. They were listed before the last check of the lease, so none is a successor's."""
-        checkpoint = self.manifest.checkpoint
-        named = {version.folder for version in (self.manifest.model, checkpoint and checkpoint.version) if version}
+        named = self.manifest.versions()
         for name in self.folder.names():
             if _LEFTOVER.fullmatch(name) and name in names and name not in named:
                 with suppress(OSError):  # the next save tries again

@@ -7,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.dataset as ds
 import pytest
+from gensim.models.doc2vec import TaggedDocument
 
 from raysgns.config import Config
 from raysgns.corpus.memory import read_memory
@@ -27,6 +28,7 @@ FRAMES = {
     "pandas with an index": lambda: TABLE.to_pandas().set_index("id"),
     "pandas categories": lambda: TABLE.to_pandas().astype("category"),
     "pandas lists": lambda: TABLE.to_pandas().assign(text=LISTS),
+    "tagged documents": lambda: (TaggedDocument(words, [f"doc-{i}"]) for i, words in enumerate(LISTS)),
     "polars": lambda: pl.from_arrow(TABLE),
     "polars lists": lambda: pl.from_arrow(TABLE).with_columns(pl.col("text").str.split(" ")),
     "lazy polars": lambda: pl.from_arrow(TABLE).lazy().with_columns(unused=pl.col("id").cast(pl.Int64)),
@@ -38,6 +40,7 @@ ROWS = {
     "array": lambda: np.array(LISTS),
     "texts": lambda: iter(TEXTS),
     "pandas series": lambda: pd.Series(TEXTS, name="body"),
+    "tagged documents": lambda: [TaggedDocument(words, []) for words in LISTS],
     "polars series": lambda: pl.Series(TEXTS),
     "arrow column": lambda: TABLE["text"],
 }
@@ -72,6 +75,28 @@ def test_a_ray_dataset(local_ray, parquet):
 
     assert counts(train(ray.data.from_arrow([TABLE[:25], TABLE[25:]]))) == counts(train(parquet))
     assert values(ray.data.from_numpy(np.array([[1, 2], [3, 4]])), incremental=True) == [[1, 2], [3, 4]]
+
+
+def test_a_hugging_face_dataset(parquet, documents):
+    datasets = pytest.importorskip("datasets")
+    backwards = datasets.Dataset(TABLE[::-1]).select(range(39, -1, -1))  # its table is not in its order
+    for dataset in (backwards, backwards.with_format("numpy"), backwards.to_iterable_dataset()):
+        assert fingerprint(train(dataset, objective="spherical", id_column="id")) == documents
+
+
+@pytest.mark.parametrize(
+    ("items", "kind"), [("aab", object), ("aab", "string"), ("aab", "category"), ([1, 1, 2], "Int64")]
+)
+def test_lists_that_pandas_has_grouped(items, kind):
+    events = pd.DataFrame({"session": [1, 1, 2], "item": pd.Series(list(items), dtype=kind)})
+    grouped = events.groupby("session")["item"].unique()
+    assert values(grouped) == values(grouped.reset_index()) == [[items[0]], [items[2]]]
+
+
+def test_a_tagged_documents_tag_is_its_id():
+    assert train([TaggedDocument(["a", "b"], [7])], objective="spherical").dv.index_to_key == [7]
+    with pytest.raises(InputError, match="Row 0 has 2 tags"):
+        train([TaggedDocument(["a", "b"], [7, 8])], objective="spherical")
 
 
 def test_missing_values_are_null_rows():

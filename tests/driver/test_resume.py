@@ -12,11 +12,7 @@ from raysgns.cli import program
 from raysgns.driver import interrupts
 from raysgns.protocol import shares
 from tests.scenarios import KINDS, OBJECTIVES, Scenario, assert_stopped_cleanly, flags, run_signalled
-from tests.support import fingerprint, topic_table, train, update, write_parquet
-
-
-class Crash(BaseException):
-    """Ends a run as a kill would: no checkpoint is written for it."""
+from tests.support import Crash, fingerprint, topic_table, train, update, write_parquet
 
 
 def signal_after(last_round, times=1):

@@ -128,7 +128,7 @@ def test_counts_stay_within_the_stated_error_when_keys_overflow_the_summary(work
         ([["a", "b"]], {"vector_size": 8}, ConfigError, "vector_size"),
         ([["a", "b"]], {"objective": "spherical"}, ConfigError, "objective"),
         ([[1, 2]], {}, InputError, "key type"),
-        (itertools.chain([["a", "b"]] * 9, [[1, 2]]), {"incremental": True, "batch_tokens": 2}, InputError, "key type"),
+        ([["a", "b"]] * 9 + [[1, 2]], {"incremental": True, "batch_tokens": 2}, InputError, "key type"),
         ([["a", "b"]], {"on_round": lambda progress: 1 / 0}, ZeroDivisionError, "zero"),
     ],
 )

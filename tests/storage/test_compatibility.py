@@ -34,6 +34,13 @@ def test_a_model_of_format_one_can_be_updated(tmp_path):
     assert model.report.files_gone == ["memory:///days/1.parquet"]
 
 
+def test_an_update_trains_the_rest_of_a_file_that_format_one_ended_in(tmp_path):
+    """The run stopped after four of these rows."""
+    folder = shutil.copytree(MODELS / "format-1-stopped", tmp_path / "m")
+    (tmp_path / "day.txt").write_text("".join(f"all row{number}\n" for number in range(10)))
+    assert counts(update(folder, tmp_path / "day.txt")) == {"all": 10} | {f"row{number}": 1 for number in range(10)}
+
+
 @pytest.fixture
 def resumed(tmp_path):
     """A skip-gram checkpoint of format 1, finished in tmp_path / "m"."""

@@ -49,12 +49,16 @@ def open_sources(files: Sequence[File], config: Config) -> list[Source]:
         return list(pool.map(lambda file, kind: _READERS[kind](file, config), files, formats))
 
 
-def _format_of(file: File) -> str:
-    stem, extension = posixpath.splitext(file.location.name.lower())
+def format_by_name(name: str) -> str | None:
+    stem, extension = posixpath.splitext(name.lower())
     if extension in COMPRESSIONS:
         extension = posixpath.splitext(stem)[1]
-    if extension in _EXTENSIONS:
-        return _EXTENSIONS[extension]
+    return _EXTENSIONS.get(extension)
+
+
+def _format_of(file: File) -> str:
+    if named := format_by_name(file.location.name):
+        return named
     with file.open() as stream:
         return "parquet" if stream.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC else "text"
 

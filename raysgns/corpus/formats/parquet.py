@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -26,7 +26,7 @@ class RowGroup(NamedTuple):
 
 
 class ParquetSource(Source):
-    options: ClassVar[frozenset[str]] = frozenset({"input_format", "column", "id_column"})
+    options = frozenset({"input_format", "column", "id_column"})
     file: File
 
     def __init__(self, file: File, config: Config) -> None:

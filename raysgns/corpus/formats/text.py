@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -38,7 +37,7 @@ def lines_of(block: str) -> pa.Array:
 class LineSource(Source):
     """It is cut into ranges of bytes where it can be, and otherwise into stripes."""
 
-    options: ClassVar[frozenset[str]] = frozenset({"input_format", "encoding"})  # the reading options that it uses
+    options = frozenset({"input_format", "encoding"})
     has_a_row_a_line = True
 
     def __init__(self, file: File, config: Config) -> None:

@@ -1,0 +1,87 @@
+"""Which options a run takes over from its model, and which cannot apply to it. None is ever ignored."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from raysgns.config import NEVER_STORED, Config
+from raysgns.corpus.columns import is_list
+from raysgns.corpus.formats import READING_OPTIONS
+from raysgns.corpus.plan import read_whole
+from raysgns.corpus.source import Source
+from raysgns.errors import ConfigError
+from raysgns.locations import Location, without_credentials
+from raysgns.objectives import OBJECTIVES
+from raysgns.settings import has_documents, with_defaults
+from raysgns.storage.manifest import State
+
+_FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset")
+_LOCATION_OPTIONS = ("validation", "initial_vectors")
+
+
+def inherit(state: State, config: Config) -> Config:
+    if config.initial_vectors:
+        raise ConfigError("initial_vectors starts a new model: give it to train, not to update.")
+    for name in _FIXED_FOR_LIFE:
+        if config.given().get(name) not in (None, state.settled[name]):
+            raise ConfigError(
+                f"An update cannot change {name}: the model has {state.settled[name]!r}, not {getattr(config, name)!r}."
+            )
+    fixed = {name: state.settled[name] for name in _FIXED_FOR_LIFE}
+    config = Config(**state.options | {"initial_norm": state.settled["initial_norm"]} | config.given() | fixed)
+    if has_documents(config) and (config.id_column is None) != (state.settled["id_column"] is None):
+        keyed_by = "position" if state.settled["id_column"] is None else "a column"
+        raise ConfigError(f"An update cannot add or drop id_column: the model's documents are keyed by {keyed_by}.")
+    return config
+
+
+def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
+    """Options as they may be written down: with absolute paths, and without credentials."""
+    kept = {name: value for name, value in options.items() if name not in NEVER_STORED}
+    for name in _LOCATION_OPTIONS:
+        if kept.get(name):
+            kept[name] = str(Location.of(kept[name], config.storage_options))
+    return kept | ({"address": without_credentials(kept["address"])} if kept.get("address") else {})
+
+
+def asked_for(given: Config, config: Config, is_update: bool) -> set[str]:
+    """The options that this call sets to something other than their defaults. Inherited ones were for earlier input."""
+    plain = with_defaults(Config(objective=config.objective, negative=config.negative), is_update)
+    return {name for name, value in given.given().items() if value not in (None, getattr(plain, name))}
+
+
+def check_options(asked: Collection[str], config: Config, is_update: bool) -> None:
+    if config.patience and not (config.holdout or config.validation):
+        raise ConfigError("patience needs a held-out loss to watch. Set holdout or validation.")
+    if config.freeze and not (is_update or config.initial_vectors):
+        raise ConfigError(
+            "freeze keeps existing vectors, and a new model has none. Use it with update or initial_vectors."
+        )
+    lacking = {
+        option: f"the objective {name}"
+        for name, objective in OBJECTIVES.items()
+        for option in objective.own_options - OBJECTIVES[config.objective].own_options
+    }
+    lacking |= {} if config.incremental else {"batch_tokens": "an incremental run"}
+    lacking |= {} if config.schedule == "inverse-time" else {"schedule_tokens": "the schedule inverse-time"}
+    lacking |= {} if config.use_ray else {"address": "a run on Ray"}
+    for option in sorted(lacking.keys() & asked):
+        raise ConfigError(f"{option} applies only to {lacking[option]}. Choose that, or leave {option} out.")
+
+
+def check_reading(asked: Collection[str], sources: Sequence[Source]) -> None:
+    """Inputs may differ in format, so it is enough that an option applies to one of them."""
+    for option in (option for option in READING_OPTIONS if option in asked):
+        if sources and not any(option in source.options for source in sources):
+            first = sources[0]
+            advice = "Set input_format to the file's real format, or leave" if first.file else "Leave"
+            raise ConfigError(
+                f"{option} cannot apply to {first.name}, which is read without it. {advice} {option} out."
+            )
+    if "tokenizer" in asked:
+        kinds = {(type(source), source.column, source.key_type): source for source in sources}.values()
+        firsts = [piece for source in kinds if (piece := next(read_whole(source, 0), None))]
+        if firsts and all(is_list(piece.chunk.texts.type) for piece in firsts):
+            raise ConfigError(
+                f"tokenizer cannot apply to {firsts[0].name}, whose rows are lists of tokens already. "
+                "Give it texts, or leave tokenizer out."
+            )
