@@ -8,6 +8,7 @@ import uuid
 import fsspec
 import pyarrow as pa
 import pyarrow.dataset
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -23,7 +24,7 @@ def rows(*numbers, day="a b/é"):
 
 def numbers_in(*inputs):
     files = [file for group in list_files(inputs, None, None).groups for file in group]
-    return sorted(n for file in files for n in pa.parquet.ParquetFile(file.location.path).read()["id"].to_pylist())
+    return sorted(n for file in files for n in pq.ParquetFile(file.location.path).read()["id"].to_pylist())
 
 
 @pytest.fixture
