@@ -77,8 +77,8 @@ class Objective(ABC):
     @abstractmethod
     def merge(self, rows: Rows, folded: Folded, count: int, curvature: Any, rate: float) -> None: ...
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
-        """What `merge` needs for each table, from one block's rows as it left them."""
+    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
+        """What `merge` needs for each table, from a block's trained rows and the keys' chances as negatives."""
         return {}
 
     def conform(self, vectors: Array) -> Array:

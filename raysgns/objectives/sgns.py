@@ -79,7 +79,7 @@ class SkipGram(Objective):
         # A quarter of the steepest curvature is just enough for late changes not to oscillate. This is half.
         return rate * max(eigenvalue, 0.5)
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
+    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
         # A row's loss curves as the second moment of the rows that it is scored against.
         return {
             "words": self._bowl(tables["context"], gains["context"]),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,9 @@ from raysgns.objectives.base import KEY_TABLES, Defaults, Kind, Objective, Stepp
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
 
-_CURVATURE = 0.3
+_CURVATURE, _MOST_CURVATURE = 0.3, 1.5
+# Among fewer keys than this, a row's few partners all move when it does, and the merge would overshoot.
+_MANY_KEYS = 750
 
 
 class Spherical(Objective):
@@ -61,8 +63,12 @@ class Spherical(Objective):
     def damping(self, rate: float, eigenvalue: float) -> float:
         return _CURVATURE
 
-    def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: None, rate: float) -> None:
-        kernels.merge.merge_on_sphere(rows, folded, count, _CURVATURE)
+    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
+        crowding = _MANY_KEYS * float(np.square(chances, dtype=np.float64).sum())  # the sum is 1 / n for n equal keys
+        return dict.fromkeys(KEY_TABLES, min(_CURVATURE * max(crowding, 1), _MOST_CURVATURE))
+
+    def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: float | None, rate: float) -> None:
+        kernels.merge.merge_on_sphere(rows, folded, count, curvature or _CURVATURE)
 
     def conform(self, vectors: Array) -> Array:
         # Racing threads can leave a row slightly off the sphere. The others must keep their very bits.

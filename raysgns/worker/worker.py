@@ -81,7 +81,7 @@ class ShardWorker(Worker):
             result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block)
         else:
             itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents)
-            result = self._travel(itinerary, epoch, block, assignment.shard)
+            result = self._travel(itinerary, epoch, block, shard.chances, assignment.shard)
             waiting = result.waiting_seconds + drawing
             result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
         packing = time.perf_counter() - started - result.kernel_seconds - result.waiting_seconds
@@ -97,7 +97,7 @@ class ShardWorker(Worker):
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
         itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32))
-        return self._travel(itinerary, epoch, block, None)
+        return self._travel(itinerary, epoch, block, shard.chances, None)
 
     def _ingest(self, assignment: Assignment) -> Ingest:
         serial, shard, plan = assignment
@@ -114,7 +114,9 @@ class ShardWorker(Worker):
         draws = int((block.stop - block.start) * self._objective.drawing.negatives)
         return min(max(draws, fewest), _MOST_NEGATIVES)
 
-    def _travel(self, itinerary: Itinerary, epoch: Epoch, block: Block, shard: int | None) -> BlockResult:
+    def _travel(
+        self, itinerary: Itinerary, epoch: Epoch, block: Block, chances: Array, shard: int | None
+    ) -> BlockResult:
         """Trains the legs on a copy of their rows. Without a shard, nothing is pushed."""
         by_id, (first, _), results = itinerary.by_id + self._private, places(epoch, block.start, block.stop), []
         with BlockCopy(self._servers, itinerary, self._settings) as copy:
@@ -124,7 +126,9 @@ class ShardWorker(Worker):
                 results.append(self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block))
                 if shard is not None:
                     copy.push(Ticket(block.round, shard, number))
-            curvature = self._objective.curvature(*copy.trained()) if block.measures_curvature and results else None
+            curvature = (
+                self._objective.curvature(*copy.trained(), chances) if block.measures_curvature and results else None
+            )
             copy.await_pushes()
         return BlockResult(
             loss=sum(result.loss for result in results),

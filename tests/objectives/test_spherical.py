@@ -4,7 +4,7 @@ import pytest
 
 import raysgns
 from raysgns import ConfigError, InputError, ModelError
-from tests.support import topic_table, train, update, write_parquet
+from tests.support import topic_precision, topic_table, train, update, write_parquet
 
 SPHERICAL = {"objective": "spherical", "id_column": "id"}
 
@@ -113,3 +113,8 @@ def test_an_update_cannot_change_how_documents_are_keyed(tmp_path):
         update(tmp_path / "m", pa.table({"id": [1], "text": ["a b"]}))
     with pytest.raises(ConfigError, match="id_column"):
         update(tmp_path / "m", topic_table(20), id_column=None)
+
+
+def test_many_workers_do_not_overshoot_in_a_small_vocabulary(corpus):
+    model = train(corpus, objective="spherical", vector_size=100, epochs=20, num_workers=32)
+    assert topic_precision(model.wv) > 0.98
