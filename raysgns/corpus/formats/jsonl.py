@@ -98,6 +98,8 @@ class JsonLinesSource(LineSource):
         return record
 
     def _read(self, lines: pa.Array) -> pa.Table:
+        if pc.match_substring_regex(lines, r"^\s*\{").false_count:  # an older Arrow takes `null` for a record
+            raise pa.ArrowInvalid("it is not an object")
         whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
         content = pc.binary_join(whole, pa.scalar("\n", STRING))[0].as_buffer()
         table = pyarrow.json.read_json(
