@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from raysgns.config import Config
 from raysgns.corpus.columns import DEFAULT_COLUMN, as_keys, choose_columns, is_list
 from raysgns.corpus.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
+from raysgns.corpus.printed import check_not_printed
 from raysgns.corpus.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
 from raysgns.errors import InputError
 from raysgns.settings import has_documents
@@ -65,6 +66,8 @@ def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[Memor
         table = _without_extensions(pa.table(table))  # noqa: PLW2901
         columns = choose_columns(table.schema, config, NAME)
         for batch in table.to_batches(_MOST_ROWS_A_BATCH):
+            if not row and len(batch) > 1:  # one text, as given to infer, shows too little
+                check_not_printed(batch[columns.column], config.tokenizer, NAME.capitalize())
             ids = None if columns.id_column is None else _plain(batch[columns.id_column], columns.id_type)
             chunk = Chunk(Span(0, 0, row, row + len(batch)), _plain(batch[columns.column], columns.key_type), ids)
             for start, stop in even_ranges(len(chunk), chunk.texts.nbytes / CHUNK_BYTES):

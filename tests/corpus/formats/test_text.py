@@ -9,6 +9,7 @@ import pickle
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -275,6 +276,13 @@ def test_printed_lists_are_refused_and_prose_is_not(tmp_path, kind):
         texts = [text, text, "a b", "c d", "[laughs, sighs]"]
         assert texts_of(save_texts(tmp_path, kind, texts), 3) == texts
     assert counts(train(save_texts(tmp_path, kind, ["[red, green]"]), tokenizer="words")) == {"red": 1, "green": 1}
+
+
+def test_printed_lists_are_refused_in_memory_too():
+    texts = ["[red, green]", "[green, blue]"]
+    for data in (pd.DataFrame({"text": texts}), pd.Series(texts, dtype="category"), pa.array(texts), iter(texts)):
+        with pytest.raises(InputError, match="The input holds printed lists"):
+            train(data)
 
 
 def test_json_keeps_its_own_types_however_late_they_show(tmp_path):
