@@ -1,7 +1,10 @@
 """Which files of a Delta table to read, so that a row counts once however often the table has copied it."""
 
 import logging
-from collections.abc import Callable, Iterable
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from raysgns.corpus.delta import SCAN, Commit, read_delta
@@ -11,6 +14,7 @@ from raysgns.locations import Location
 
 log = logging.getLogger("raysgns")
 
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _BY_HAND = "To train on the new rows, write them to a file outside the table, and update with that."
 
 
@@ -29,9 +33,8 @@ class Lineage:
     A copy is never read. Its other rows are read from its *originals*, the files that they were in before.
     """
 
-    def __init__(self, folder: Location, is_known: Callable[[str], bool]) -> None:
+    def __init__(self, folder: Location, known: Mapping[str, bool]) -> None:
         self._folder, self._table = folder, read_delta(folder)
-        self._is_known: Callable[[str], bool] = lambda path: is_known(str(folder.at(path)))
         self._stored = folder.fs.find(folder.path, detail=True)  # after the log, so that no live file is newer
         self._originals: dict[str, frozenset[str]] = {}  # of each copy
         self._mixed: set[str] = set()  # copies that may hold rows which have no original
@@ -39,17 +42,21 @@ class Lineage:
         self._removed: set[str] = set()
         commits = self._table.commits
         added = {path for commit in commits for path in commit.added}
-        every = {*self._table.live, *self._stored, *added, *(path for commit in commits for path in commit.removed)}
-        known = set(filter(self._is_known, every))
-        # Files from before the log's first commit may be copies, and so may what was made from them.
-        self._untraced = every - added - known if known else set()
+        named = {*self._table.live, *added, *(path for commit in commits for path in commit.removed)}
+        self._counted = self._among(known, {*named, *self._stored})
+        self._whole = {path for path, is_whole in self._counted.items() if is_whole}
+        # If a counted file left before the log's first commit, any file as old as that may be a copy of it.
+        has_gap = self._counted.keys() - named or any(
+            url.startswith(f"{folder}/") and folder.path + url.removeprefix(str(folder)) not in named for url in known
+        )
+        self._untraced = named - added - self._counted.keys() if has_gap else set()
         for commit in commits:
             self._follow(commit)
 
     def choose(self, matches: Iterable[str]) -> Choice:
         """What to do about the live files at or below these paths."""
         live, choice = self._table.live_within(matches), Choice()
-        unknown = {path for path in live if not self._is_known(path)}
+        unknown = {path for path in live if path not in self._counted}
         if untraced := unknown & self._untraced:
             raise InputError(
                 f"The log of the Delta table {self._folder} no longer says whether {min(untraced)} holds new rows, or "
@@ -58,10 +65,9 @@ class Lineage:
             )
         is_lost = {}
         for originals in {self._originals[path] for path in live if path in self._originals}:
-            # The known ones are offered too, since a run may have stopped in the middle of one.
-            readable = (originals - self._outdated) & self._stored.keys()
+            readable = (originals - self._whole - self._outdated) & self._stored.keys()
             choice.to_read += map(self._file, readable)
-            is_lost[originals] = not all(map(self._is_known, originals - readable))
+            is_lost[originals] = bool(originals - self._whole - readable)
         for path in live:
             is_copy = path in self._originals
             if is_copy and (path in self._mixed or is_lost[self._originals[path]]):
@@ -70,7 +76,7 @@ class Lineage:
                 choice.to_read.append(self._file(path))
             if is_copy and path in unknown:  # even a changed one, so that it is known when the log has forgotten it
                 choice.rewritten.append(self._file(path))
-        if any(file.location.path in self._table.masked and file.location.path in unknown for file in choice.to_read):
+        if (self._table.masked - self._whole).intersection(file.location.path for file in choice.to_read):
             raise InputError(
                 f"The Delta table {self._folder} hides deleted rows with deletion vectors. Write its files again "
                 f"without those rows, with `REORG TABLE ... APPLY (PURGE)`, or {SCAN}."
@@ -84,6 +90,18 @@ class Lineage:
             )
         return choice
 
+    def _among(self, known: Mapping[str, bool], paths: Iterable[str]) -> dict[str, bool]:
+        """`known` by this table's paths. A name with a UUID is the same file wherever the table was at the time."""
+        urls, found = defaultdict(list), {}
+        for url in known:
+            urls[posixpath.basename(url)].append(url)
+        for path in paths:
+            name, inside = posixpath.basename(path), path.removeprefix(self._folder.path)
+            for url in urls.get(name, ()):
+                if url.endswith(inside) and (_UUID.search(name) or url == f"{self._folder}{inside}"):
+                    found[path] = known[url]
+        return found
+
     def _file(self, path: str) -> File:
         location = self._folder.at(path)
         if path not in self._stored:
@@ -93,19 +111,19 @@ class Lineage:
     def _follow(self, commit: Commit) -> None:
         for sources, products in commit.flows():
             made = [path for path in products if self._is_made(path, commit)]
-            if any(path in self._originals or self._is_known(path) for path in sources):
+            if any(path in self._originals or path in self._counted for path in sources):
                 self._originals |= dict.fromkeys(made, self._originals_of(sources))
                 if commit.may_insert or self._mixed.intersection(sources):
                     self._mixed.update(made)
             if self._untraced.intersection(sources):
-                self._untraced.update(path for path in made if not self._is_known(path))
+                self._untraced.update(path for path in made if path not in self._counted)
         if not commit.only_moves:
             self._outdated |= self._originals_of(commit.removed)
         self._removed.update(commit.removed)
 
     def _is_made(self, path: str, commit: Commit) -> bool:
         """A file that gets a deletion vector is removed and added again, and RESTORE brings old files back."""
-        is_back = path in self._removed and (path in self._originals or self._is_known(path))
+        is_back = path in self._removed and (path in self._originals or path in self._counted)
         return not (is_back or path in commit.removed)
 
     def _originals_of(self, paths: Iterable[str]) -> frozenset[str]:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -88,16 +88,16 @@ def list_files(
     inputs: Sequence[PathLike],
     storage_options: StorageOptions,
     output: Location | None,
-    is_known: Callable[[str], bool] = lambda url: False,
+    known: Mapping[str, bool] | None = None,
 ) -> Listing:
     """The data files of the inputs, each once. A model's own folder is never data.
 
-    `is_known` says whether the model has counted the rows of the file at a URL.
+    `known` has the URLs of the files that the model has counted rows of, and says of each whether it counted all.
     """
     groups, ignored, seen = [], 0, set[str]()
     rewritten: dict[str, File] = {}
     changed: dict[str, File] = {}
-    finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, is_known))
+    finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, known or {}))
     for url in inputs:
         location = Location.of(url, storage_options)
         with explaining(InputError, f"list {location}"):

@@ -34,8 +34,9 @@ def open_new_files(
     paths: Sequence[PathLike], output: Location, history: History, config: Config, run: Run
 ) -> list[Source]:
     """Also fills in the run's files, its amendments to the history, and its report."""
-    counted = {file.url for file in history.files if file.is_whole}
-    listing = list_files(paths, config.storage_options, output, counted.__contains__)
+    with_rows = history.with_rows()
+    known = {file.url: file.is_whole for n, file in enumerate(history.files) if file.is_whole or n in with_rows}
+    listing = list_files(paths, config.storage_options, output, known)
     chosen = _Sorting(listing, history, config, run).choose()
     for url in run.report.files_changed:
         if config.strict:

@@ -111,12 +111,31 @@ def test_rows_that_cannot_be_told_apart_are_reported(lake, mix):
     assert lake.update(strict=False) == [0, 1, 4, 5]
 
 
-def test_a_log_that_has_forgotten_a_rewrite_is_refused(lake):
+def test_a_cleaned_log_is_refused_if_it_may_have_forgotten_a_rewrite(lake):
+    lake.append()
+    lake.append()
+    lake.clean_log()
+    assert lake.update() == [*range(6)]
     lake.append()
     lake.compact()
+    lake.vacuum()
     lake.clean_log()
     with pytest.raises(InputError, match="no longer says whether"):
         lake.update()
+
+
+def test_a_table_that_has_moved_is_still_followed(lake):
+    lake.path = lake.path.rename(lake.path.with_name("moved"))
+    lake.append()
+    lake.compact()
+    assert lake.update() == [*range(4)]
+
+
+def test_a_file_that_was_read_in_part_is_finished_after_a_compaction(lake):
+    train(lake.path, lake.model, overwrite=True, incremental=True, epochs=1, batch_tokens=2, on_round=lambda _: True)
+    lake.append()
+    lake.compact()
+    assert lake.update() == [*range(4)]
 
 
 def test_a_restored_file_is_not_trained_again(lake):
