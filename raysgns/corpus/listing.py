@@ -25,6 +25,7 @@ class Listing:
     # A table format copies rows from file to file. These files are in no group.
     rewritten: list[File] = field(default_factory=list)  # they hold rows that were counted, so are never to be read
     changed: list[File] = field(default_factory=list)  # they mix such rows with others, and may be `rewritten` too
+    tables: dict[str, str] = field(default_factory=dict)  # by URL, the table whose log vouches for a file's rows
 
 
 def _is_hidden(relative_path: str) -> bool:
@@ -97,6 +98,7 @@ def list_files(
     groups, ignored, seen = [], 0, set[str]()
     rewritten: dict[str, File] = {}
     changed: dict[str, File] = {}
+    in_tables: dict[str, str] = {}
     finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, known or {}))
     for url in inputs:
         location = Location.of(url, storage_options)
@@ -108,12 +110,13 @@ def list_files(
             for table in dict.fromkeys(tables.values()):
                 choice = lineage_of(table).choose(found.matches)
                 files |= {file.location.path: file for file in choice.to_read}
+                in_tables |= {str(file.location): str(table) for file in choice.to_read}
                 rewritten |= {str(file.location): file for file in choice.rewritten}
                 changed |= {str(file.location): file for file in choice.changed}
         groups.append([file for _, file in sorted(files.items()) if str(file.location) not in seen])
         ignored += len(found.infos.keys() - {file.location.path for file in groups[-1]})
         seen.update(str(file.location) for file in files.values())
-    return Listing(groups, ignored, list(rewritten.values()), list(changed.values()))
+    return Listing(groups, ignored, list(rewritten.values()), list(changed.values()), in_tables)
 
 
 def _visible_files(location: Location, found: _Found, output: Location | None) -> dict[str, File]:

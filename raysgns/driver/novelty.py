@@ -28,6 +28,10 @@ _CHANGED = (
     "has changed since it was trained, and its old rows would be counted twice. "
     "Put new rows in a new file, and put this one back as it was or take it out of the input."
 )
+_MIXED = (
+    "mixes new rows with trained ones, which would be counted twice. "
+    "Train the table again, or leave those rows out by an update without strict."
+)
 
 
 def open_new_files(
@@ -38,10 +42,12 @@ def open_new_files(
     known = {file.url: file.is_whole for n, file in enumerate(history.files) if file.is_whole or n in with_rows}
     listing = list_files(paths, config.storage_options, output, known)
     chosen = _Sorting(listing, history, config, run).choose()
+    in_tables = {str(file.location) for file in listing.changed}
     for url in run.report.files_changed:
+        problem = _MIXED if url in in_tables else _CHANGED
         if config.strict:
-            raise InputError(f"{url} {_CHANGED}")
-        log.warning("Skipping %s: it %s", url, _CHANGED)
+            raise InputError(f"{url} {problem}")
+        log.warning("Skipping %s: it %s", url, problem)
     run.files = [record for record, _ in chosen]
     return _open(chosen, config)
 
@@ -59,8 +65,8 @@ def reopen_files(run: Run, config: Config) -> list[Source]:
                 f"Put it back, or {'go on without it by update' if can_go_on else 'train again'}."
             )
         if not record.options:  # format 1
-            run.files[number] = record = InputFile(**describe(file, config).model_dump(), group=record.group)  # noqa: PLW2901
-        found.append((record if str(file.location) == record.url else moved(record, file), file))
+            run.files[number] = InputFile(**describe(file, config).model_dump(), group=record.group)
+        found.append((run.files[number] if str(file.location) == record.url else moved(record, file), file))
     return [Spent()] * finished + _open(found, config)
 
 
@@ -131,9 +137,15 @@ class _Sorting:
                 self._holders[number], self._run.amended[number] = file, moved(record, file)
                 log.info("%s was trained as %s.", file.location, record.url)
                 return True
-        if numbers:
-            log.info("Skipping %s: it is a copy of %s.", file.location, self._history.files[numbers[0]].url)
-        return bool(numbers)
+        originals = [self._history.files[number].url for number in numbers]
+        is_copy = bool(originals) and not any(self._are_of_one_table(str(file.location), url) for url in originals)
+        if is_copy:
+            log.info("Skipping %s: it is a copy of %s.", file.location, originals[0])
+        return is_copy
+
+    def _are_of_one_table(self, url: str, other: str) -> bool:
+        """A table may hold the same rows twice, and means it."""
+        return url in self._listing.tables and self._listing.tables[url] == self._listing.tables.get(other)
 
     def _has_left(self, record: TrainedFile) -> bool:
         """Whether its rows are no longer at its URL."""
@@ -145,27 +157,30 @@ class _Sorting:
     def _without_changed(self, strangers: list[File]) -> list[File]:
         """A file at a trained file's URL is new only if that file has moved on, or had no rows."""
         changed = set[str]()
-        for url in (str(file.location) for file in strangers):
+        for stranger in strangers:
+            url = str(stranger.location)
             numbers = [number for number in self._at_url[url] if number in self._counted]
             if numbers and not any(number in self._run.amended for number in numbers):
                 # A log that is rotated has usually grown first.
                 record = self._history.files[numbers[-1]]
                 grown = (file for file in strangers if has_grown_from(file, record))
                 if self._has_left(record) and (successor := next(grown, None)):
-                    self._run.amended[numbers[-1]], url = moved(record, successor), str(successor.location)  # noqa: PLW2901
+                    self._run.amended[numbers[-1]], url = moved(record, successor), str(successor.location)
                 changed.add(url)
         self._run.report.files_changed += sorted(changed)
         return [file for file in strangers if str(file.location) not in changed]
 
     def _without_copies(self, files: list[File], records: dict[str, TrainedFile]) -> list[File]:
-        firsts: dict[tuple[str, str], File] = {}
+        firsts: dict[tuple[str, str], str] = {}
+        kept = []
         for file in files:
             record = records[str(file.location)]
+            first = firsts.setdefault((record.digest, record.checksum), record.url)
             if not file.size and self._run.base:  # it may be filled tomorrow, and no reader could open it yet
                 log.info("Skipping %s: it is empty.", record.url)
-            elif (
-                first := firsts.setdefault((record.digest, record.checksum if file.size else record.url), file)
-            ) is not file:
-                log.warning("Skipping %s: it is a copy of %s.", record.url, first.location)
-        self._run.report.files_ignored += len(files) - len(firsts)
-        return list(firsts.values())
+            elif file.size and first != record.url and not self._are_of_one_table(record.url, first):
+                log.warning("Skipping %s: it is a copy of %s.", record.url, first)
+            else:
+                kept.append(file)
+        self._run.report.files_ignored += len(files) - len(kept)
+        return kept

@@ -83,6 +83,6 @@ class Finder:
         with suppress(InputError), explaining(InputError, f"list {folder}"):  # a web server lists nothing
             for info in folder.fs.ls(folder.path, detail=True):
                 if info["type"] == "file" and info["size"]:
-                    file = File.from_info(Location(folder.fs, info["name"]), info)
+                    file = File.from_info(folder.at(info["name"]), info)
                     by_size.setdefault(file.size, []).append(file)
         return by_size

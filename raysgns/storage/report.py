@@ -122,7 +122,7 @@ class Report(BaseModel):
     def dropped(self) -> dict[str, int]:
         """What was left out, by reason, where anything was."""
         reasons = {
-            "files that are hidden, empty or given twice": self.files_ignored,
+            "files that are hidden, empty, given twice or no longer in their table": self.files_ignored,
             "files that were trained before": self.files_already_trained,
             "files that changed since they were trained": len(self.files_changed),
             "files to replay that are gone": len(self.files_gone),

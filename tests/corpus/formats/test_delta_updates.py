@@ -166,3 +166,10 @@ def test_no_row_is_counted_twice_or_lost_in_silence(tmp_path, seed):
             excused.update(pq.ParquetFile(file).read()["id"].to_pylist())
         assert set(counted.values()) == {1}
         assert set(pa.table(lake.table.scan())["id"].to_pylist()) <= {*counted, *excused}
+
+
+def test_the_same_rows_appended_again_are_new_rows(lake):
+    for _ in range(2):
+        lake.size = 0
+        lake.append()
+    assert lake.update() == lake.update() == [0, 0, 0, 1, 1, 1]
