@@ -13,8 +13,10 @@ from pathlib import Path
 
 import jsonschema
 import pytest
+import ray
 import yaml
 from packaging.requirements import Requirement
+from packaging.version import Version
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
 from ray.autoscaler._private.util import prepare_config, validate_config
 
@@ -32,6 +34,9 @@ CLUSTER = ROOT / "cluster"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 RAY_VERSION = "2.61.0"
 LAUNCHER_FILES = ["aws.yaml", "gcp.yaml", "machines.yaml"]
+needs_pinned_ray = pytest.mark.skipif(
+    Version(ray.__version__) < Version(RAY_VERSION), reason="the files pin a later Ray"
+)
 
 
 def launcher_config(name):
@@ -44,6 +49,7 @@ def rayjob():
     return yaml.safe_load((CLUSTER / "rayjob.yaml").read_text())
 
 
+@needs_pinned_ray
 @pytest.mark.parametrize("name", LAUNCHER_FILES)
 def test_a_launcher_file_passes_rays_schema_and_keeps_the_cluster_private(name):
     config = launcher_config(name)
@@ -114,6 +120,7 @@ def test_the_image_is_built_from_what_the_wheel_needs():
     assert shlex.split(install)[1:] == [f"ray[default]=={RAY_VERSION}", "$(ls /dist/raysgns-*.whl)[$EXTRAS]"]
 
 
+@needs_pinned_ray
 def test_rays_autoscaler_finds_room_for_the_rayjobs_run(rayjob):
     """This is not the CRD's schema, but the code that reads the cluster's part of the file in the head pod."""
     cluster = {"metadata": {"name": "test", "namespace": "test"}, "spec": rayjob["spec"]["rayClusterSpec"]}

@@ -8,10 +8,12 @@ import ray
 from raysgns import Config
 from raysgns.errors import TrainingError
 from raysgns.runtime import capacity, map_in_order
+from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
 from tests.clusters import autoscaling_head, eventually, head, node_type
 from tests.support import fingerprint, train
 
 SPOT = "--labels=ray.io/market-type=spot"
+needs_labels = pytest.mark.skipif(not HAS_LABEL_SELECTORS, reason="this Ray's autoscaler knows no labels")
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +53,7 @@ def gate(tmp_path_factory):
     return path
 
 
+@needs_labels
 class TestWithAnAutoscaler:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod
@@ -105,6 +108,7 @@ class TestWithAnAutoscaler:
         assert not (tmp_path / "model").exists()
 
 
+@needs_labels
 def test_an_autoscaler_with_only_spot_types_has_no_place_for_a_server(corpus, tmp_path):
     with (
         autoscaling_head(tmp_path, {"small": node_type(1, "spot", most=1)}, SPOT) as address,

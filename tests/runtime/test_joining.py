@@ -73,6 +73,7 @@ def test_a_local_path_that_a_worker_cannot_see_is_explained(address, corpus, tmp
     assert fingerprint(streamed) == fingerprint(train(corpus, incremental=True))
 
 
+@pytest.mark.skipif(not hasattr(ray.exceptions, "AuthenticationError"), reason="this Ray has no tokens")
 def test_a_wrong_token_is_explained(address, corpus, tmp_path):
     environment = os.environ | {"RAY_AUTH_TOKEN": "0" * 64}
     result = run_cli("train", corpus, "-o", tmp_path / "model", "--address", address, env=environment)
