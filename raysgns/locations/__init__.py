@@ -15,7 +15,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
 from raysgns.errors import ConfigError, RaysgnsError
-from raysgns.locations.urls import Surroundings
+from raysgns.locations.urls import Surroundings, public_url
 from raysgns.locations.urls import without_credentials as without_credentials
 from raysgns.locations.web import WebFileSystem
 
@@ -43,7 +43,7 @@ class Location:
     @classmethod
     def of(cls, url: PathLike, storage_options: StorageOptions = None) -> "Location":
         url = os.fspath(url)
-        shown = without_credentials(url)
+        shown = public_url(url)
         try:
             with explaining(ConfigError, f"open {shown}"):
                 fs, path = url_to_fs(url, **(storage_options or {}))
@@ -83,7 +83,7 @@ class Location:
     def __str__(self) -> str:
         if self.is_local:
             return self.path
-        return self._around.spell(self.path, without_credentials(self._fs.unstrip_protocol(self.path)))
+        return self._around.spell(self.path, public_url(self._fs.unstrip_protocol(self.path)))
 
     __repr__ = __str__
 

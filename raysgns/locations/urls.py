@@ -11,8 +11,8 @@ from fsspec.registry import known_implementations
 WITHHELD = "withheld-"
 
 # A secret key may hold a slash, but digits and a slash after the colon are a port and a path.
-_LOGIN = re.compile(r"(?<=://)([^/@:\s]*):(?!\d*/)[^@\s]*@")
-_WEB_ADDRESS = re.compile(r"(https?://)(?:[^/?@\s]*@)?([^?]*?)(?:\?([^\s'\"]*)|$|(?=https?://))")
+_LOGIN = re.compile(r"(?<=://)([^/@:\s]*):(?!\d+/)[^@\s]*@(?:[^/?\s]*@)?")
+_WEB_ADDRESS = re.compile(r"(https?://)(?:[^/?@\s]*@)?([^?\s]*)(?:\?(\S*[^\s'\",.)]))?")
 # These give the right to a file, and do not say which file it is.
 _CREDENTIAL = re.compile(
     r"x-(amz|goog|oss)-.*|sig|.*(signature|secret|passw|pwd|credential|api.?key|access.?(key|id|token)).*", re.I
@@ -25,6 +25,13 @@ _DOUBTFUL = re.compile(r"[^=]*(token|key|auth|sig|pass|jwt|hmac|code|session|tic
 def without_credentials(text: str) -> str:
     """Leaves the logins out of a text's URLs, and the secrets out of the queries of its web addresses."""
     return _WEB_ADDRESS.sub(lambda url: url[1] + url[2] + _public_query(url[3] or ""), _LOGIN.sub("", text))
+
+
+def public_url(url: str) -> str:
+    """The same for a URL alone, in which a space is no end."""
+    path, _, query = url.partition("?")
+    is_web = path.rpartition("::")[2].startswith(("http://", "https://"))
+    return without_credentials(path) + _public_query(query) if is_web else without_credentials(url)
 
 
 def _public_query(query: str) -> str:
@@ -73,4 +80,4 @@ def _absolute(link: str) -> str:
         return link
     if "://" not in link or link.startswith("file://"):
         return str(LocalFileSystem._strip_protocol(link))
-    return without_credentials(link) if link.startswith("http") else _LOGIN.sub(r"\1@", link)
+    return public_url(link) if link.startswith("http") else _LOGIN.sub(r"\1@", link)
