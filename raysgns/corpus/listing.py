@@ -100,8 +100,10 @@ def list_files(
     changed: dict[str, File] = {}
     in_tables: dict[str, str] = {}
     finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, known or {}))
-    for url in inputs:
-        location = Location.of(url, storage_options)
+    locations = [Location.of(url, storage_options) for url in inputs]
+    for location in locations:
+        location.fs.invalidate_cache()  # before any is listed, so that one listing serves a folder's files
+    for location in locations:
         with explaining(InputError, f"list {location}"):
             found = _expand(location)
             files = _visible_files(location, found, output)

@@ -61,7 +61,7 @@ class ParquetSource(Source):
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         """Decodes only the row groups that the spans touch, and each only as far as they reach."""
         names = list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
-        number = spans[0].source
+        number, last_row = spans[0].source, max(span.stop_row for span in spans)
         with self._open() as parquet:
             for index, (row, rows, weight) in enumerate(self._groups):
                 stops = [span.stop_row for span in spans if span.start_row < row + rows and span.stop_row > row]
@@ -72,6 +72,8 @@ class ParquetSource(Source):
                     if not row:  # here, since opening a file fetches none of its rows
                         check_not_printed(batch[self.column], self._tokenizer, f"Column {self.column!r} of {self.name}")
                     ids = None if self.id_column is None else batch[self.id_column]
+                    if row + len(batch) >= last_row:  # nobody asks for more, so the file's own last check is not met
+                        self.file.check()
                     yield Chunk(Span(number, 0, row, row + len(batch)), batch[self.column], ids)
                     row += len(batch)  # noqa: PLW2901
                     if row >= max(stops):

@@ -75,6 +75,8 @@ class LineSource(Source):
             for texts, ids in self.parse(
                 self.text.blocks() if last == TO_THE_END else self.text.blocks_in(first, last)
             ):
+                if last == TO_THE_END and row + len(texts) >= spans[-1].stop_row:  # the rest will not be asked for
+                    self.text.file.check()
                 if len(texts):
                     yield Chunk(Span(spans[0].source, first, row, row + len(texts), last), texts, ids)
                     row += len(texts)
