@@ -143,6 +143,7 @@ class TextFile:
 def decompressed(location: Location) -> Iterator[IO[bytes]]:
     """A file that is read once, from the start. Unlike a corpus it may be a zip, as published vectors often are."""
     with explaining(InputError, f"read {location}"):
+        location.fs.invalidate_cache()  # or the Hub would give the size that it had when it was last listed
         stored = location.fs.open(location.path, "rb")
         try:
             # An object store's file would copy a whole block for each line that it is asked for.

@@ -13,6 +13,7 @@ from typing import IO, Any
 from fsspec import AbstractFileSystem
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.registry import known_implementations
 
 from raysgns.errors import ConfigError, RaysgnsError
 from raysgns.locations.urls import Surroundings, public_url
@@ -46,7 +47,7 @@ class Location:
         shown = public_url(url)
         try:
             with explaining(ConfigError, f"open {shown}"):
-                fs, path = url_to_fs(url, **(storage_options or {}))
+                fs, path = url_to_fs(url, **_options_for(url, storage_options or {}))
                 if storage_options and "s3" in fs.protocol:  # it would look at them only amid its first call
                     fs.connect()
         except ConfigError:
@@ -207,6 +208,12 @@ class Location:
     def _without_query(self) -> tuple[str, str]:
         path, mark, query = self.path.partition("?") if self.speaks("http") else (self.path, "", "")
         return path, mark + query
+
+
+def _options_for(url: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """fsspec takes options under their protocol's name, but would hand a file system those of the others too."""
+    others = known_implementations.keys() - {link.partition("://")[0] for link in url.split("::")}
+    return {name: value for name, value in options.items() if not (name in others and isinstance(value, Mapping))}
 
 
 @contextmanager

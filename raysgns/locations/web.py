@@ -91,7 +91,12 @@ async def _ask(http: AbstractFileSystem, url: str, is_ranged: bool = True) -> _A
     options = {"timeout": ClientTimeout(sock_connect=30, sock_read=300)}  # in place of five minutes for the whole
     options |= _options(http, **{"Range": "bytes=0-255"} if is_ranged else {})
     session, name = await http.set_session(), url.partition("?")[0].lower()
-    async with session.get(http.encode_url(url), auto_decompress=not name.endswith(".gz"), **options) as response:
+    try:
+        response = await session.get(http.encode_url(url), auto_decompress=not name.endswith(".gz"), **options)
+    except TypeError as error:
+        advice = """Put another file system's options under its name, as in {"s3": {...}}."""
+        raise OSError(0, f"storage_options do not suit a web address: {error}. {advice}") from None
+    async with response:
         total = response.headers.get("Content-Range", "").rpartition("/")[2]
         is_encoded = response.headers.get("Content-Encoding", "identity") != "identity"
         if is_ranged and (response.status == 416 or (response.status == 206 and (is_encoded or not total.isdigit()))):
