@@ -62,7 +62,9 @@ def _rclone(folder, protocol, *more_flags):
 def sftp(folder):
     pytest.importorskip("paramiko")
     with _rclone(folder, "sftp") as port:
-        yield Store(f"sftp://ann@127.0.0.1:{port}", {"password": PASSWORD, "look_for_keys": False})
+        yield Store(
+            f"sftp://ann@127.0.0.1:{port}", {"password": PASSWORD, "look_for_keys": False, "allow_agent": False}
+        )
 
 
 @contextmanager
@@ -138,3 +140,18 @@ def overtake_after_checks(url, options, corpus, has_manifest, monkeypatch):
         with pytest.raises(raysgns.ModelError, match="Another process changed"):
             stalled.commit(None, None)
     assert successors == [fingerprint(raysgns.load(url, storage_options=options))]
+
+
+class StopError(Exception):
+    pass
+
+
+def stopped(data, output, **options):
+    """Leaves a checkpoint from the middle of a run."""
+
+    def stop(progress):
+        if progress.epoch == 2:
+            raise StopError
+
+    with pytest.raises(StopError):
+        train(data, output, checkpoint_seconds=0, on_round=stop, **options)

@@ -151,3 +151,18 @@ def test_a_write_that_fails_midway_leaves_the_earlier_file(folder, tmp_path, for
     )
     assert (result.returncode, result.stderr) == (2, f"Error: Cannot write {tmp_path / 'out'}: File too large\n")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "earlier")]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.zst", "zstd"), ("a.ZSTD", "zstd"), ("a.lz4", "lz4"), ("a.gzip", "gzip"), ("a.br", "brotli")]
+)
+def test_an_export_is_compressed_as_its_name_says(model, tmp_path, name, codec):
+    for path in (tmp_path / "plain", tmp_path / name):
+        model.export(path, "word2vec")
+    assert pa.input_stream(tmp_path / name, codec).read() == (tmp_path / "plain").read_bytes()
+
+
+def test_a_compression_that_cannot_be_written_is_refused(model, tmp_path):
+    with pytest.raises(raysgns.ConfigError, match=r"as \.7z\. End its name with \.gz"):
+        model.export(tmp_path / "out.7z", "glove")
+    assert not list(tmp_path.iterdir())

@@ -10,7 +10,9 @@ import pytest
 import raysgns
 from raysgns.locations import Location
 from tests import stores
-from tests.support import fingerprint, topic_table, train, update
+from tests.stores import StopError, stopped
+from tests.support import counts, fingerprint, topic_table, train, update
+from tests.web import web_server
 
 
 @pytest.fixture(scope="module", params=["sftp", "ftp", "webdav", "azure", "gcs", "arrow"])
@@ -34,22 +36,11 @@ def get(url, options):
     return location.fs.cat_file(location.path)
 
 
-class StopError(Exception):
-    pass
-
-
-def stop_in_second_epoch(progress):
-    if progress.epoch == 2:
-        raise StopError
-
-
 def test_a_run_is_stopped_resumed_and_updated_as_on_disk(store, root, corpus, tmp_path):
     options, on_disk = store.options, shutil.copytree(corpus, tmp_path / "text")
     for path in on_disk.iterdir():
         put(f"{root}/text/{path.name}", options, path.read_bytes())
-    settings = {"num_workers": 2, "storage_options": options}
-    with pytest.raises(StopError):
-        train(f"{root}/text", f"{root}/model", checkpoint_seconds=0, on_round=stop_in_second_epoch, **settings)
+    stopped(f"{root}/text", f"{root}/model", num_workers=2, storage_options=options)
     manifest = get(f"{root}/model/manifest.json", options).decode()
     assert f"{root}/text/part-0.parquet" in manifest
     assert stores.PASSWORD not in manifest
@@ -87,7 +78,8 @@ def test_an_export_that_fails_midway_leaves_the_earlier_file(store, root, corpus
     with pytest.raises(StopError):
         model.export(f"{root}/{name}", "word2vec", storage_options=store.options)
 
-    assert len(earlier) > 1_000
+    started = train([["a", "b"]], initial_vectors=f"{root}/{name}", storage_options=store.options)
+    assert started.wv["t0w0"].tolist() == model.wv["t0w0"].tolist()
     assert get(f"{root}/{name}", store.options) == earlier
     assert Location.of(root, store.options).names() == [name]
 
@@ -105,3 +97,20 @@ def test_a_large_upload_that_fails_leaves_the_earlier_file(store, root):
 @pytest.mark.parametrize("has_manifest", [False, True])
 def test_a_writer_that_stalls_after_its_checks_cannot_save(store, root, corpus, has_manifest, monkeypatch):
     stores.overtake_after_checks(root, store.options, corpus, has_manifest, monkeypatch)
+
+
+@pytest.mark.parametrize("store", ["sftp"], indirect=True)
+def test_two_file_systems_take_their_options_under_their_names(store, root):
+    with web_server() as web:
+        web.files["/a.txt"] = b"a b a\n"
+        with pytest.raises(raysgns.InputError, match=r"storage_options.*under its name"):
+            train(f"{web.url}/a.txt", root, storage_options=store.options)
+        model = train(f"{web.url}/a.txt", root, storage_options={"sftp": store.options})
+    assert counts(model) == {"a": 2, "b": 1}
+
+
+@pytest.mark.parametrize("store", ["sftp"], indirect=True)
+def test_a_wrong_password_is_named_as_the_cause(store, root):
+    with pytest.raises(raysgns.ConfigError, match="Check the credentials") as caught:
+        train(root.replace("ann@", "ann:dummy-wrong@"), storage_options={"look_for_keys": False, "allow_agent": False})
+    assert "dummy-wrong" not in str(caught.value)
