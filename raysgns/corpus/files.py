@@ -77,8 +77,6 @@ class File:
         location = self.location
         try:
             now = File.at(location)
-        except RefusedError:
-            raise
         except FileNotFoundError:
             advice = " Every node must see a local path: use a shared folder or an object store." * location.is_local
             raise InputError(f"{location} is gone, or is not visible from this node.{advice}") from None
@@ -89,8 +87,8 @@ class File:
         return replace(self, stamp=now.stamp)
 
     def check_after_reading(self) -> None:
-        """A file that has been moved away meanwhile was read whole, or else reading it failed."""
-        with explaining(InputError, f"read {self.location}"), suppress(FileNotFoundError):
+        """A file that has been moved away, or whose signature has expired, was read whole or failed by itself."""
+        with explaining(InputError, f"read {self.location}"), suppress(FileNotFoundError, RefusedError):
             now = File.at(self.location)
             if (now.size, now.stamp) != (self.size, self.stamp):
                 raise self._changed()

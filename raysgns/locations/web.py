@@ -20,7 +20,7 @@ _NEVER_STORED = (
 )
 
 
-class RefusedError(FileNotFoundError):
+class RefusedError(PermissionError):
     """The file may well be there, but this address does not give the right to it."""
 
 
@@ -48,6 +48,9 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
         copied = _first_answer(self._http, path, self._visit)
         answer = copied if copied.copy is not None else sync(self._http.loop, _ask, self._http, path)
         return {"name": path, "type": "file", "size": answer.size, "ETag": answer.stamp}
+
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
+        raise NotADirectoryError(0, "a web server has pages, and no folders.")
 
     def find(self, path: str, **_: Any) -> dict[str, dict[str, Any]]:
         return {path: self.info(path)}

@@ -76,11 +76,18 @@ def test_a_signature_is_not_stored_and_resume_says_so(web, tmp_path, caplog, que
     web.files["/private/a.jsonl"] = JSON_LINES
     stopped(f"{web.url}/private/a.jsonl?{query}", tmp_path / "m")
 
-    with pytest.raises(InputError, match=r"Cannot resume.*/private/a\.jsonl.*never stored") as caught:
+    with pytest.raises(InputError, match=r"/private/a\.jsonl.*never stored") as caught:
         raysgns.resume(tmp_path / "m")
 
     shown = caplog.text + "".join(traceback.format_exception(caught.value))
     assert SIGNATURE.encode() not in stored_bytes(tmp_path / "m") + shown.encode()
+
+
+def test_replay_says_why_it_cannot_read_a_signed_address(web, tmp_path):
+    web.files = {"/private/a.txt": b"a b\n", "/b.txt": b"c d\n"}
+    train(f"{web.url}/private/a.txt?sig={SIGNATURE}", tmp_path / "m")
+    with pytest.raises(InputError, match=r"Cannot replay.*/private/a\.txt.*403.*never stored"):
+        update(tmp_path / "m", f"{web.url}/b.txt", replay=1)
 
 
 def test_a_file_whose_signature_was_renewed_is_not_trained_again(web, tmp_path):
