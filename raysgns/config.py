@@ -106,6 +106,15 @@ class Config(BaseModel):
     document_margin: float = _option(0.45, "Spherical: the margin between a document and words.", gt=0, le=2)
     document_weight: float = _option(2, "Spherical: the weight of the documents' loss beside the words'.", gt=0, le=100)
 
+    min_n: int = _option(3, "Subwords: the fewest characters in an n-gram.", ge=1, le=32)
+    max_n: int = _option(0, "Subwords: the most characters in an n-gram. 0 is no subwords.", ge=0, le=32)
+    bucket: int = _option(2_000_000, "Subwords: n-grams are hashed into this many rows.", ge=1, lt=2**31)
+    features: _Path | None = _option(
+        None, "A table of keys with their side information: the key first, then its values."
+    )
+    phrases: int = _option(0, "Passes that join pairs of words into phrases, with _ between them.", ge=0, le=8)
+    phrase_threshold: float = _option(0.5, "The least score of a pair that is joined.", gt=0, le=1)
+
     incremental: bool = _option(False, "One pass in file order: count a mini-batch, train on it, go on.")
     batch_tokens: int = _option(1_000_000, "Rough size of an incremental mini-batch. A row is never divided.", ge=1)
     replay: float = _option(0, "In an update, earlier tokens read again for each new one.", ge=0)

@@ -22,6 +22,11 @@ def has_documents(config: Config) -> bool:
     return "documents" in OBJECTIVES[config.objective].tables
 
 
+def has_pieces(config: Config) -> bool:
+    """Whether keys have bags: see corpus/bags.py."""
+    return bool(config.max_n or config.features)
+
+
 class Settings(Config):
     """Options with nothing left for the run to choose. Where one can still be None, that means "off"."""
 
