@@ -68,7 +68,7 @@ class Config(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     objective: ObjectiveName = _option(
-        "sgns", "Skip-gram with negative sampling, or spherical word and document vectors."
+        "sgns", "Skip-gram or CBOW with negative sampling, or spherical word and document vectors."
     )
     vector_size: int = _option(100, "Numbers in a vector.", ge=1, le=4_096)
     window: int = _by_objective("default_window", "Greatest distance between a word and its context.", ge=1, le=10_000)

@@ -47,6 +47,16 @@ class Settings(Config):
         return cls.model_validate(config.given() | machines)
 
     @property
+    def id_table(self) -> str | None:
+        """The table whose rows the catalogue gives to ids and not to keys. No model has both kinds."""
+        return "documents" if has_documents(self) else "pieces" if has_pieces(self) else None
+
+    @property
+    def trains_pieces(self) -> bool:
+        """Any piece may be in the bag of a frozen key, so under `freeze` new keys learn in their own rows alone."""
+        return has_pieces(self) and not self.freeze
+
+    @property
     def catalogue_parts(self) -> int:
         """The parts that keys are dealt into. The result depends on it, so it follows no number of actors."""
         return min(self.num_workers, _MOST_CATALOGUE_PARTS)

@@ -42,10 +42,12 @@ class Admission:
             origins = number_rows((span for span, _ in spans), ledger.state.rows_read - (0 if is_new else rows))
             plans = self.planner.with_replay(plans, origins, sum(tokens for _, tokens in spans))
             weights = model.hosts.ask_parts(Catalogue.weights)
-            self.dispatcher.revise([replace(plan, weights=weights) for plan in plans])
+            self.dispatcher.revise([replace(plan, weights=weights, features=ledger.features) for plan in plans])
             bound = self.dispatcher.run(Worker.bind, {shard: Job((is_new,), job.weight) for shard, job in jobs.items()})
             if is_new and model.id_type is not None:
                 self._admit_documents()
+            if is_new and self.planner.settings.trains_pieces:
+                model.grow(model.hosts.ask_parts(Catalogue.admit_documents), ("pieces",))
             self.planner.remember_files(batch.end.source, batch.end.source + (batch.end.unread is not None))
             if is_new:
                 for report in (*reports, *bound):

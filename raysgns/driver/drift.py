@@ -10,13 +10,13 @@ from raysgns.storage.report import Drift
 _LANDMARK_KEYS = 10_000
 
 
-def take_landmarks(model: LiveModel) -> pa.Table:
-    keys, vectors = model.word_vectors(None, _LANDMARK_KEYS)
+def take_landmarks(model: LiveModel, features: pa.Table | None) -> pa.Table:
+    keys, vectors = model.word_vectors(None, _LANDMARK_KEYS, features)
     return pa.table({"key": keys, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])})
 
 
-def measure_drift(model: LiveModel, landmarks: pa.Table) -> Drift | None:
-    keys, now = model.word_vectors(landmarks["key"].combine_chunks(), _LANDMARK_KEYS)
+def measure_drift(model: LiveModel, landmarks: pa.Table, features: pa.Table | None) -> Drift | None:
+    keys, now = model.word_vectors(landmarks["key"].combine_chunks(), _LANDMARK_KEYS, features)
     if not len(keys):
         return None
     kept = landmarks["vector"].take(pc.index_in(keys, landmarks["key"])).combine_chunks()

@@ -38,6 +38,7 @@ class Ledger:
         if not self.is_resumed:
             self.history.amend(self.run.amended)
         self.is_whole = False  # whether the model agrees with the ledger, so that a checkpoint can be written
+        self.features: pa.Table | None = None  # as `bags_of` takes them
         self._landmarks: pa.Table | None = None
         if self.snapshot and self.is_resumed:
             self.state.reports.pop()
@@ -89,13 +90,13 @@ class Ledger:
         self.add_seconds(phase, time.perf_counter() - started)
 
     def set_landmarks(self, model: LiveModel) -> None:
-        self._landmarks = take_landmarks(model)
+        self._landmarks = take_landmarks(model, self.features)
 
     def save(self, model: LiveModel, is_final: bool) -> None:
         started, report, tables = time.perf_counter(), self.report, self.history.tables()
         report.keys, report.documents, report.count_error, _ = model.sizes()
         if self._landmarks is not None:
-            report.drift = measure_drift(model, self._landmarks)
+            report.drift = measure_drift(model, self._landmarks, self.features)
             tables |= {} if is_final else {_LANDMARKS: self._landmarks}
 
         def state() -> State:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, padded_size
+from raysgns.corpus.bags import bags_of
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.locations import Location, explaining
 from raysgns.objectives.base import KEY_TABLES
@@ -59,15 +60,21 @@ class LiveModel:
 
     def sizes(self) -> Sizes:
         keys, documents, errors, highest = zip(*self.hosts.ask_parts(Catalogue.sizes), strict=True)
-        return Sizes(sum(keys), sum(documents), max(errors), max(highest))
+        return Sizes(sum(keys), sum(documents) if self.id_type else 0, max(errors), max(highest))
 
-    def word_vectors(self, keys: pa.Array | None, limit: int) -> tuple[pa.Array, Array]:
+    def word_vectors(self, keys: pa.Array | None, limit: int, features: pa.Table | None) -> tuple[pa.Array, Array]:
         """The `limit` most frequent of `keys`, or of all keys, and their vectors."""
         lexicon = Lexicon.merged(self.hosts.ask_parts(Catalogue.lexicon, keys, limit), limit)
-        vectors = np.empty((len(lexicon.rows), self._settings.vector_size), np.float32)
-        for number, server in enumerate(self.servers):
-            places, numbers = held_by(lexicon.rows, number, len(self.servers))
-            vectors[places] = server.ask(Server.pull, {"words": numbers})["words"].vectors
+        vectors = self._pull("words", lexicon.rows)
+        if self._settings.id_table == "pieces" and len(vectors):
+            bags = bags_of(lexicon.keys, self._settings, features)
+            ids, places = np.unique(bags.ids, return_inverse=True)
+            rows = np.max(self.hosts.ask_catalogues(Catalogue.document_rows, pa.array(ids)), axis=0)
+            pieces = np.zeros((len(ids), vectors.shape[1]), np.float32)
+            pieces[rows >= 0] = self._pull("pieces", rows[rows >= 0])
+            for nth in range(bags.lengths.max()):
+                longer = np.flatnonzero(bags.lengths > nth)
+                vectors[longer] += pieces[places[bags.offsets[longer] + nth]] / (bags.lengths[longer, None] + 1)
         return lexicon.keys, vectors
 
     def save(
@@ -86,7 +93,7 @@ class LiveModel:
                 for number, server in enumerate(self.servers)
             ]
             listings = gather(
-                _within_reach(folder, client, shares.write_catalogue, held, parts, folder, has_documents)
+                _within_reach(folder, client, shares.write_catalogue, held, parts, folder, settings.id_table)
                 for client, held in self._catalogues
             )
             files: dict[str, int] = {}
@@ -107,6 +114,13 @@ class LiveModel:
             keys=sizes.keys,
             documents=sizes.documents,
         )
+
+    def _pull(self, table: str, rows: Array) -> Array:
+        vectors = np.empty((len(rows), self._settings.vector_size), np.float32)
+        for number, server in enumerate(self.servers):
+            places, numbers = held_by(rows, number, len(self.servers))
+            vectors[places] = server.ask(Server.pull, {table: numbers})[table].vectors
+        return vectors
 
     def _reserve(self, rows: Mapping[str, int]) -> None:
         """Refuses a model that cannot fit, before any of it is allocated."""

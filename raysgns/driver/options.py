@@ -11,26 +11,30 @@ from raysgns.corpus.source import Source
 from raysgns.errors import ConfigError
 from raysgns.locations import Location, without_credentials
 from raysgns.objectives import OBJECTIVES
-from raysgns.settings import has_documents, with_defaults
+from raysgns.settings import has_documents, has_pieces, with_defaults
 from raysgns.storage.manifest import State
 
-_FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset")
+_FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset", "min_n", "max_n", "bucket")
 _LOCATION_OPTIONS = ("validation", "initial_vectors")
 
 
 def inherit(state: State, config: Config) -> Config:
     if config.initial_vectors:
         raise ConfigError("initial_vectors starts a new model: give it to train, not to update.")
+    before = Config(**state.settled)  # with the defaults of options that are newer than the model
     for name in _FIXED_FOR_LIFE:
-        if config.given().get(name) not in (None, state.settled[name]):
+        if config.given().get(name) not in (None, getattr(before, name)):
             raise ConfigError(
-                f"An update cannot change {name}: the model has {state.settled[name]!r}, not {getattr(config, name)!r}."
+                f"An update cannot change {name}: the model has {getattr(before, name)!r}, "
+                f"not {getattr(config, name)!r}."
             )
-    fixed = {name: state.settled[name] for name in _FIXED_FOR_LIFE}
+    fixed = {name: getattr(before, name) for name in _FIXED_FOR_LIFE}
     config = Config(**state.options | {"initial_norm": state.settled["initial_norm"]} | config.given() | fixed)
     if has_documents(config) and (config.id_column is None) != (state.settled["id_column"] is None):
         keyed_by = "position" if state.settled["id_column"] is None else "a column"
         raise ConfigError(f"An update cannot add or drop id_column: the model's documents are keyed by {keyed_by}.")
+    if has_pieces(config) != has_pieces(before):
+        raise ConfigError("An update cannot give features to a model that has none, or take them away. Train again.")
     return config
 
 
@@ -56,11 +60,16 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         raise ConfigError(
             "freeze keeps existing vectors, and a new model has none. Use it with update or initial_vectors."
         )
+    if config.max_n and config.max_n < config.min_n:
+        raise ConfigError(f"max_n must be 0, or at least min_n, which is {config.min_n}.")
+    if config.freeze and config.initial_vectors and has_pieces(config) and not is_update:
+        raise ConfigError("Frozen initial_vectors leave nothing for subwords or features to learn. Leave freeze out.")
     lacking = {
         option: f"the objective {name}"
-        for name, objective in OBJECTIVES.items()
+        for name, objective in reversed(OBJECTIVES.items())
         for option in objective.own_options - OBJECTIVES[config.objective].own_options
     }
+    lacking |= {} if config.max_n else dict.fromkeys(("min_n", "bucket"), "subwords, which max_n turns on")
     lacking |= {} if config.incremental else {"batch_tokens": "an incremental run"}
     lacking |= {} if config.schedule == "inverse-time" else {"schedule_tokens": "the schedule inverse-time"}
     lacking |= {} if config.use_ray else {"address": "a run on Ray"}

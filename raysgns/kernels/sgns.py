@@ -77,7 +77,7 @@ def tiles(vector_size: int) -> tuple[Tile, Tile | None]:
 
 
 @inlined
-def _score(words: Array, context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
+def score(words: Array, context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
     """Adds one tile's share to the scores and the norms."""
     for j in range(simd.unknown(INPUTS)):
         keep_rolled()
@@ -103,7 +103,7 @@ def _sum_by_key(values: Any, first: int, stop: int, rows: int, step: Step) -> An
 
 
 @inlined
-def _stiffen(first: int, stop: int, per_reach: Any, step: Step) -> None:
+def stiffen(first: int, stop: int, per_reach: Any, step: Step) -> None:
     """A loss curves by the squared norms of the rows in it, and far more when they point one way.
 
     Repeats of a key do so, and where keys repeat the others tend to as well. So repeats count squared.
@@ -116,7 +116,7 @@ def _stiffen(first: int, stop: int, per_reach: Any, step: Step) -> None:
 
 
 @inlined
-def _judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
+def judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
     """Turns each score into the size of its weighted error, and sums squares and brakes. Returns the loss.
 
     With z the score, negated for a true pair, its loss is max(z, 0) + ln(1 + e^-|z|).
@@ -146,7 +146,7 @@ def _judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
 
 
 @inlined
-def _size_moves(sums: Any, first: int, stop: int, rate: Any, step: Step) -> None:
+def size_moves(sums: Any, first: int, stop: int, rate: Any, step: Step) -> None:
     """AdaGrad's step, braked. A key that is in the step several times moves once for each, with the brakes of all."""
     for row in range(first, stop):
         keep_rolled()
@@ -160,7 +160,7 @@ def _size_moves(sums: Any, first: int, stop: int, rate: Any, step: Step) -> None
 
 
 @inlined
-def _apportion(positions: int, outputs: int, step: Step) -> None:
+def apportion(positions: int, outputs: int, step: Step) -> None:
     """Works out how much of which row each row gets.
 
     Most of a negative's error is the usual one, and which row was drawn adds only noise to that
@@ -183,7 +183,7 @@ def _apportion(positions: int, outputs: int, step: Step) -> None:
 
 
 @inlined
-def _move(
+def move(
     words: Array, context: Array, inputs: int, positions: int, outputs: int, column: int, tile: Tile, step: Step
 ) -> None:
     """Moves one tile of every row, and of the running means."""
@@ -307,19 +307,19 @@ def train_skip_gram(
             store_scores(step.norms, 0, zero)
 
             for column in range(0, last_column, tile_width):
-                _score(words.vectors, context.vectors, outputs, column, tile, step)
+                score(words.vectors, context.vectors, outputs, column, tile, step)
             if last_tile is not None:
-                _score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
-            _stiffen(0, inputs, per_reach, step)
-            _stiffen(INPUTS, INPUTS + outputs, per_reach, step)
-            loss += _judge(positions, outputs, f32(shape.score_offset), step)
-            _size_moves(simd.pointers(words).sums, 0, inputs, rate, step)
-            _size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
-            _apportion(positions, outputs, step)
+                score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
+            stiffen(0, inputs, per_reach, step)
+            stiffen(INPUTS, INPUTS + outputs, per_reach, step)
+            loss += judge(positions, outputs, f32(shape.score_offset), step)
+            size_moves(simd.pointers(words).sums, 0, inputs, rate, step)
+            size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
+            apportion(positions, outputs, step)
             for column in range(0, last_column, tile_width):
-                _move(words.vectors, context.vectors, inputs, positions, outputs, column, tile, step)
+                move(words.vectors, context.vectors, inputs, positions, outputs, column, tile, step)
             if last_tile is not None:
-                _move(words.vectors, context.vectors, inputs, positions, outputs, last_column, last_tile, step)
+                move(words.vectors, context.vectors, inputs, positions, outputs, last_column, last_tile, step)
             step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)  # a plain mean at first
             all_pairs += pairs
         first += inputs

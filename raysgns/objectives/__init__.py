@@ -3,8 +3,9 @@
 from typing import Literal
 
 from raysgns.objectives.base import Objective
+from raysgns.objectives.cbow import Cbow
 from raysgns.objectives.sgns import SkipGram
 from raysgns.objectives.spherical import Spherical
 
-ObjectiveName = Literal["sgns", "spherical"]
-OBJECTIVES: dict[ObjectiveName, type[Objective]] = {"sgns": SkipGram, "spherical": Spherical}
+ObjectiveName = Literal["sgns", "cbow", "spherical"]
+OBJECTIVES: dict[ObjectiveName, type[Objective]] = {"sgns": SkipGram, "cbow": Cbow, "spherical": Spherical}

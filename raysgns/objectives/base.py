@@ -30,7 +30,7 @@ class Defaults(NamedTuple):
 
 
 class Objective(ABC):
-    tables: ClassVar[tuple[str, ...]] = KEY_TABLES
+    tables: tuple[str, ...] = KEY_TABLES
     negatives_table: ClassVar[str]  # whose rows the negatives are
     on_sphere: ClassVar[bool]
     first_sum: ClassVar[float]
@@ -41,6 +41,7 @@ class Objective(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.tables += ("pieces",) * (settings.id_table == "pieces")
 
     @staticmethod
     def default_offset(negative: int) -> float:

@@ -27,7 +27,7 @@ class Bowl(NamedTuple):
 
 class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
-    own_options = frozenset({"shared_windows", "initial_norm", "score_offset"})
+    own_options = frozenset({"shared_windows", "initial_norm", "score_offset", "max_n", "features"})
     default_window, default_negative = 5, 5
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(5, 1.6, "linear", 4),
@@ -58,6 +58,8 @@ class SkipGram(Objective):
         return kernels.windows.Drawing(draws / inputs, steps * inputs)
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
+        if table == "pieces":  # they start at zero, so that giving one a row changes no key's vector
+            return
         size, seed, norm = self.settings.vector_size, self.settings.seed, self.settings.initial_norm
         # A word learns from its first pair only if context rows have a length. Noise of its own would stay with it.
         if limit := 1 / size if table == "words" else norm * (3 / size) ** 0.5:
@@ -81,10 +83,8 @@ class SkipGram(Objective):
 
     def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
         # A row's loss curves as the second moment of the rows that it is scored against.
-        return {
-            "words": self._bowl(tables["context"], gains["context"]),
-            "context": self._bowl(tables["words"], gains["words"]),
-        }
+        for_words = self._bowl(tables["context"], gains["context"])
+        return {"words": for_words, "pieces": for_words, "context": self._bowl(tables["words"], gains["words"])}
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
         steepness = 2 * rate * curvature.eigenvalues

@@ -14,6 +14,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
+from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.client import Client
 from raysgns.protocol.messages import StoredPart
@@ -66,7 +67,7 @@ def read_rows(server: Client[Server], number: int, settings: Settings, snapshot:
 
 
 def write_catalogue(
-    catalogue: Client[Catalogue], held: range, parts: int, folder: Location, has_documents: bool
+    catalogue: Client[Catalogue], held: range, parts: int, folder: Location, id_table: str | None
 ) -> tuple[dict[str, int], list[PartFigures]]:
     """Returns the sizes of the files, and what the manifest says of each part."""
     sizes, figures = {}, []
@@ -74,8 +75,8 @@ def write_catalogue(
         stored = catalogue.ask(Catalogue.state, part)
         arrays = {"unigram.npy": stored.unigram} | ({"rows.npy": stored.rows} if parts > 1 else {})
         with explaining(ModelError, f"write to {folder}"):
-            for kind in _listings(has_documents):
-                name = catalogue_name(f"{kind}.parquet", part, parts)
+            for kind, listing in _listings(id_table).items():
+                name = catalogue_name(listing, part, parts)
                 sizes[name] = write_table(folder / name, stored.tables[kind])
             for kind, array in arrays.items():
                 name = catalogue_name(kind, part, parts)
@@ -87,9 +88,10 @@ def write_catalogue(
 def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapshot: Snapshot) -> None:
     """The model may have been stored in another number of parts."""
     version, stored_parts = snapshot.version, len(snapshot.version.catalogue)
+    id_table = next((table for table in version.rows if table not in KEY_TABLES), None)
     for number in sorted({number for part in held for number in overlapping(part, parts, stored_parts)}):
         named = functools.partial(catalogue_name, part=number, parts=stored_parts)
-        tables = {kind: snapshot.table(named(f"{kind}.parquet")) for kind in _listings(version.id_type is not None)}
+        tables = {kind: snapshot.table(named(listing)) for kind, listing in _listings(id_table).items()}
         if "documents" in tables and "row" not in tables["documents"].column_names:  # format 1
             lines = np.arange(len(tables["documents"]))
             placed = tables["documents"].append_column("row", pa.array(lines, pa.int32()))
@@ -100,5 +102,7 @@ def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapsh
         catalogue.ask(Catalogue.load, stored, number, stored_parts)
 
 
-def _listings(has_documents: bool) -> list[str]:
-    return ["keys", "pending", "removed"] + ["documents"] * has_documents
+def _listings(id_table: str | None) -> dict[str, str]:
+    """The file of each of a part's tables. The catalogue keeps the ids of pieces as it does those of documents."""
+    names = {kind: f"{kind}.parquet" for kind in ("keys", "pending", "removed")}
+    return names | ({"documents": f"{id_table}.parquet"} if id_table else {})

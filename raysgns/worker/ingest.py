@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysgns.arrays import Array, empty
+from raysgns.corpus.bags import bags_of
 from raysgns.corpus.columns import INTEGER, as_keys
 from raysgns.corpus.holdout import held_out_rows
 from raysgns.corpus.scratch import ScratchArray
@@ -14,7 +16,7 @@ from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
 from raysgns.corpus.tokenize import Tokens, tokenize
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.messages import DocumentTally, Lexicon, ShardPlan, ShardReport, Weight
-from raysgns.settings import Settings
+from raysgns.settings import Settings, has_pieces
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import keep_thresholds, weights
@@ -68,6 +70,9 @@ class Ingest:
             tallies["documents_without_id"] = int(np.count_nonzero(known[~has_id]))
             wanted = np.flatnonzero(has_id & (known > 0))
             documents = DocumentTally(ids.take(wanted), known[wanted], positions[wanted])
+        elif shard.bags:
+            pieces = pc.unique(pa.array(shard.bags.ids))  # they stand for their own positions, which order new rows
+            documents = DocumentTally(pieces, np.ones(len(pieces), np.int64), pieces.to_numpy())
         return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), documents
 
     def document_rows(self, catalogue: Catalogues) -> Array:
@@ -135,4 +140,7 @@ class Ingest:
         tokens, z = map(sum, zip(*whole, strict=True))
         keep = keep_thresholds(lexicon.counts, tokens, self._settings.sample)
         chances = weights(lexicon.counts, self._settings.ns_exponent) / max(z, 1e-30)
-        return Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)
+        shard = Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)
+        if has_pieces(self._settings):
+            shard.bags = bags_of(lexicon.keys, self._settings, self.plan.features)
+        return shard

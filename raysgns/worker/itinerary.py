@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from raysgns.arrays import Array, empty
+from raysgns.corpus.bags import Bags
+from raysgns.kernels.bags import Pieces
 from raysgns.kernels.rows import assign_slots
 from raysgns.kernels.windows import NO_DOCUMENT, Epoch, count_ids
 from raysgns.objectives.base import KEY_TABLES, Objective
@@ -53,6 +55,8 @@ class Itinerary(NamedTuple):
     stays: dict[str, Stay]
     by_id: Array
     documents: Array  # for each document of the block, its slot
+    ids: Array  # of the block's keys
+    pieces: Pieces | None
 
 
 class _Survey(NamedTuple):
@@ -81,6 +85,7 @@ def plan_itinerary(
     draws: Array,
     own: OwnNegatives | None,
     documents: Array,
+    pieces: Pieces | None,
 ) -> Itinerary:
     """`draws` are rows from the unigram table, and `documents` the rows of the block's documents."""
 
@@ -122,7 +127,19 @@ def plan_itinerary(
     slots = np.full(len(documents), NO_DOCUMENT, np.int32)
     if "documents" in objective.tables:
         stays["documents"] = _place_documents(epoch, parts[0], legs, documents, slots)
-    return Itinerary(legs, stays, by_id, slots)
+    if pieces:
+        stays["pieces"], pieces = _place_pieces(pieces, [found.ids for found in surveys])
+    return Itinerary(legs, stays, by_id, slots, ids, pieces)
+
+
+def _place_pieces(pieces: Pieces, ids_by_leg: list[Array]) -> tuple[Stay, Pieces]:
+    """Takes pieces whose slots are rows of the model, and returns them with slots of the block."""
+    by_leg = [Bags(pieces.offsets, pieces.slots).take(ids).ids for ids in ids_by_leg]
+    slot_by_row = np.zeros(pieces.slots.max(initial=0) + 1, np.int32)
+    listed, count = np.empty(len(pieces.slots), np.int32), 0
+    for rows in by_leg:
+        count = assign_slots(rows, slot_by_row, listed, count, rows)
+    return Stay.of(listed[:count], by_leg), pieces._replace(slots=slot_by_row.take(pieces.slots) - 1)
 
 
 def _place_documents(epoch: Epoch, opening: Block, legs: list[Leg], rows: Array, slots: Array) -> Stay:

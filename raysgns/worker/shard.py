@@ -1,6 +1,6 @@
 """A shard: rows as int32 tokens in scratch files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
+from raysgns.corpus.bags import Bags
 from raysgns.corpus.scratch import ScratchArray, ScratchList, scratch_zeros
 from raysgns.corpus.source import Span
+from raysgns.kernels.bags import Pieces
 from raysgns.kernels.windows import Epoch, count_known, shuffle
 from raysgns.vocab.counter import KeyCounter, Tally
 from raysgns.vocab.index import KeyIndex
@@ -32,6 +34,8 @@ class Shard:
         self.chances = np.concatenate([[0], chances], dtype=np.float32)
         self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
         self._seed: int | None = None
+        self.bags: Bags | None = None  # by key
+        self._pieces: Pieces | None = None
 
     def epoch(self, seed: int, window: int) -> Epoch:
         if seed != self._seed:
@@ -55,6 +59,17 @@ class Shard:
         ids = np.zeros(self.rows.max() + 2, np.int32)
         ids[self.rows[1:]] = np.arange(1, len(self.rows))
         return ids
+
+    def find_pieces(self, rows_of: Callable[[pa.Array], Array]) -> Pieces | None:
+        """For once the catalogue has given the pieces their rows."""
+        if self.bags and not self._pieces:
+            offsets, coded = self.bags.offsets, pa.array(self.bags.ids).dictionary_encode()
+            rows = rows_of(coded.dictionary)[coded.indices.to_numpy()]
+            kept = np.concatenate([[0], np.cumsum(rows >= 0)])[offsets]
+            self._pieces = Pieces(
+                np.append(0, kept), rows[rows >= 0], np.append(1, 1 / (np.diff(offsets) + 1)).astype(np.float32)
+            )
+        return self._pieces
 
     def known_tokens(self) -> Array:
         """For each row, its tokens whose keys have rows."""

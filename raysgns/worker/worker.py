@@ -8,6 +8,7 @@ import numpy as np
 
 from raysgns.arrays import Array, derive_seed, empty
 from raysgns.errors import DIVERGED, TrainingError
+from raysgns.kernels.bags import Pieces
 from raysgns.kernels.windows import Epoch, Slots
 from raysgns.locations import explaining
 from raysgns.objectives.base import Tables
@@ -19,6 +20,7 @@ from raysgns.worker.block import BlockCopy
 from raysgns.worker.catalogues import Catalogues
 from raysgns.worker.ingest import Ingest
 from raysgns.worker.itinerary import Itinerary, divide, plan_itinerary
+from raysgns.worker.laps import compose_for_good, train_in_laps
 from raysgns.worker.negatives import USES
 from raysgns.worker.threads import places, train_block
 
@@ -56,7 +58,7 @@ class ShardWorker(Worker):
         ingest = self._ingest(assignment)
         with explaining(TrainingError, _SCRATCH):
             report, documents = ingest.describe(self._catalogue)
-        if is_new and ingest.plan.id_type is not None:
+        if is_new and (ingest.plan.id_type is not None or self._settings.trains_pieces):
             self._catalogue.count_documents(documents, assignment.serial, assignment.shard)
         return report
 
@@ -64,7 +66,7 @@ class ShardWorker(Worker):
         ingest, settings = self._ingest(assignment), self._settings
         shard = ingest.bind(self._catalogue)
         documents, started = ingest.document_rows(self._catalogue), time.perf_counter()
-        epoch = shard.epoch(block.epoch_seed, settings.window)
+        epoch, pieces = shard.epoch(block.epoch_seed, settings.window), shard.find_pieces(self._catalogue.document_rows)
         first, last = places(epoch, block.start, block.stop)
         documents = documents[epoch.order[first:last]] if len(documents) else documents
         is_alone = settings.num_workers == 1
@@ -78,9 +80,9 @@ class ShardWorker(Worker):
         drawing = time.perf_counter() - asked
         if settings.trains_in_place:
             slots = Slots(shard.rows + self._private, draws + self._private, documents, first, 0)
-            result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block)
+            result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block, pieces)
         else:
-            itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents)
+            itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents, pieces)
             result = self._travel(itinerary, epoch, block, shard.chances, assignment.shard)
             waiting = result.waiting_seconds + drawing
             result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
@@ -96,7 +98,8 @@ class ShardWorker(Worker):
         block, epoch = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0)), shard.epoch(seed, self._settings.window)
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
-        itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32))
+        pieces = shard.find_pieces(self._catalogue.document_rows)
+        itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
         return self._travel(itinerary, epoch, block, shard.chances, None)
 
     def _ingest(self, assignment: Assignment) -> Ingest:
@@ -123,12 +126,16 @@ class ShardWorker(Worker):
             for number, leg in enumerate(itinerary.legs):
                 slots = Slots(by_id, leg.negatives + self._private, itinerary.documents, first, 0)
                 copy.await_rows(number)
-                results.append(self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block))
+                results.append(
+                    self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block, itinerary.pieces)
+                )
                 if shard is not None:
                     copy.push(Ticket(block.round, shard, number))
-            curvature = (
-                self._objective.curvature(*copy.trained(), chances) if block.measures_curvature and results else None
-            )
+            curvature = None
+            if block.measures_curvature and results:
+                if itinerary.pieces:
+                    compose_for_good(copy.tables, itinerary.pieces, itinerary.ids, by_id)
+                curvature = self._objective.curvature(*copy.trained(), chances)
             copy.await_pushes()
         return BlockResult(
             loss=sum(result.loss for result in results),
@@ -140,9 +147,18 @@ class ShardWorker(Worker):
             keys=len(itinerary.stays["words"].rows),
         )
 
-    def _run(self, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block) -> BlockResult:
+    def _run(
+        self, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block, pieces: Pieces | None
+    ) -> BlockResult:
         started = time.perf_counter()
-        loss, terms = train_block(self._objective, tables, epoch, slots, frequent, block, self._threads)
+
+        def train(keys: Array, part: Block) -> tuple[float, float]:
+            return train_block(self._objective, tables, epoch, slots, keys, part, self._threads)
+
+        if pieces:
+            loss, terms = train_in_laps(train, tables, pieces, epoch, slots.by_id, block, self._threads)
+        else:
+            loss, terms = train(frequent, block)
         if not math.isfinite(loss):
             raise TrainingError(DIVERGED)
         return BlockResult(loss, terms, time.perf_counter() - started)

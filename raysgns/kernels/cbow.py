@@ -1,0 +1,205 @@
+"""CBOW: the mean of a window's word rows is scored against its centre's context row and against negatives.
+
+It is skip-gram's step with eight such means as the inputs, and their eight centres as the positions.
+Each mean's gradient then goes to the words of its window, divided by their number.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import float32 as f32
+
+from raysgns.arrays import Array, aligned_rows
+from raysgns.kernels import simd
+from raysgns.kernels.jit import inlined, kernel
+from raysgns.kernels.rows import Rows
+from raysgns.kernels.sgns import (
+    FORGETTING,
+    INPUTS,
+    REACH,
+    Shape,
+    Step,
+    Tile,
+    apportion,
+    judge,
+    move,
+    score,
+    size_moves,
+    stiffen,
+)
+from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
+from raysgns.kernels.windows import DRAWS_AHEAD, Windows
+
+# Repeats of a key in a step are found by these last bits of its slot. Keys that share them are braked a little more.
+_BINS = 1 << 10
+# Neighbouring windows share most of their words, so their means brake as this many repeats of one key would.
+_OVERLAP = 2.0
+
+
+class Means(NamedTuple):
+    """One thread's scratch space. A *word* here is a position in any of the step's windows."""
+
+    rows: Array  # the eight means, and later their gradients
+    shares: Array  # a vector a word: its share in each mean
+    sizes: Array  # of each word's move
+    brakes: Array  # by bin
+
+    @classmethod
+    def allocate(cls, shape: Shape) -> "Means":
+        words = INPUTS + 2 * shape.window
+        flat = (np.zeros(length, f32) for length in (words * INPUTS, words, _BINS))
+        return cls(aligned_rows(INPUTS, shape.vector_size), *flat)
+
+
+@inlined
+def _share_out(windows: Windows, first: int, inputs: int, low: int, high: int, means: Means) -> Any:
+    """Returns 1 for each lane that has a window."""
+    zero = simd.constant_scores(0)
+    is_used = simd.if_negative(simd.lane_numbers() - f32(inputs), simd.constant_scores(1), zero)
+    starts, centres = simd.as_scores(windows.starts, first), simd.as_scores(windows.centres, first)
+    stops = simd.as_scores(windows.stops, first)
+    each = is_used / simd.maximum(stops - starts - f32(1), f32(1))
+    for i in range(high - low):
+        keep_rolled()
+        at = f32(low + i)
+        shares = simd.if_negative(at - starts, zero, simd.if_negative(at - stops, each, zero))
+        shares = simd.if_negative(simd.maximum(at - centres, centres - at) - f32(1), zero, shares)
+        store_scores(means.shares, INPUTS * i, shares)
+    return is_used
+
+
+@inlined
+def _average(
+    words: Array,
+    windows: Windows,
+    first: int,
+    inputs: int,
+    low: int,
+    column: int,
+    tile: Tile,
+    rows: Array,
+    means: Means,
+) -> None:
+    for j in range(inputs):
+        keep_rolled()
+        start = windows.starts[first + j]
+        values = load_tile(words, windows.kept[start], column, tile) * means.shares[INPUTS * (start - low) + j]
+        for at in range(start + 1, windows.stops[first + j]):
+            keep_rolled()
+            values = fma(
+                load_tile(words, windows.kept[at], column, tile), means.shares[INPUTS * (at - low) + j], values
+            )
+        store_tile(rows, j, column, values)
+
+
+@inlined
+def _clear(inputs: int, column: int, tile: Tile, rows: Array) -> None:
+    for j in range(inputs):
+        keep_rolled()
+        store_tile(rows, j, column, load_tile(rows, j, column, tile) * f32(0))
+
+
+@inlined
+def _size_words(sums: Any, windows: Windows, low: int, high: int, rate: Any, step: Step, means: Means) -> None:
+    """AdaGrad's step for each word, with its shares of the means' squares and brakes."""
+    squares, brakes = load_scores(step.squares, 0), load_scores(step.brakes, 0)
+    for i in range(high - low):
+        keep_rolled()
+        slot, shares = windows.kept[low + i], load_scores(means.shares, INPUTS * i)
+        sums[slot] += simd.total(shares * squares)
+        means.sizes[i] = sums[slot]
+        means.brakes[slot & (_BINS - 1)] += simd.total(shares * brakes)
+    for i in range(high - low):
+        keep_rolled()
+        means.sizes[i] = rate / (np.sqrt(means.sizes[i]) + rate * means.brakes[windows.kept[low + i] & (_BINS - 1)])
+    for at in range(low, high):
+        keep_rolled()
+        means.brakes[windows.kept[at] & (_BINS - 1)] = 0
+
+
+@inlined
+def _move_words(
+    words: Array, windows: Windows, low: int, high: int, column: int, tile: Tile, rows: Array, means: Means
+) -> None:
+    for i in range(high - low):
+        keep_rolled()
+        slot, size = windows.kept[low + i], means.sizes[i]
+        values = load_tile(words, slot, column, tile)
+        for j in range(simd.unknown(INPUTS)):
+            keep_rolled()
+            values = fma(load_tile(rows, j, column, tile), size * means.shares[INPUTS * i + j], values)
+        store_tile(words, slot, column, values)
+
+
+@kernel
+def train_cbow(
+    words: Rows,
+    context: Rows,
+    drawn: Windows,
+    window_count: int,
+    rates: tuple[float, float],
+    shape: Shape,
+    tile: Tile,
+    last_tile: Tile | None,
+    step_scratch: Step,
+    means_scratch: Means,
+) -> tuple[float, float]:
+    """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, windows)."""
+    windows, step, means = simd.pointers(drawn), simd.pointers(step_scratch), simd.pointers(means_scratch)
+    rows, tile_width, zero = means_scratch.rows, len(tile) * LANES, simd.constant_scores(0)
+    last_column = (shape.vector_size + LANES - 1) // LANES // len(tile) * tile_width
+    per_reach = f32(max(1 / REACH, 2 / shape.vector_size))
+    loss, cursor = 0.0, 0
+    for first in range(0, window_count, INPUTS):
+        rate, inputs = f32(rates[0] + (rates[1] - rates[0]) * first / window_count), min(INPUTS, window_count - first)
+        outputs = inputs + (inputs * shape.negative - 1) // shape.shared_windows + 1
+        low, high = windows.starts[first], windows.stops[first]
+        for j in range(inputs):
+            keep_rolled()
+            low, high = min(low, windows.starts[first + j]), max(high, windows.stops[first + j])
+            centre = windows.centres[first + j]
+            step.slots[j], step.upcoming[j] = j, j
+            step.slots[INPUTS + j], step.upcoming[INPUTS + j] = windows.kept[centre], windows.kept[centre + inputs]
+            store_scores(step.weights, INPUTS * j, zero)
+            step.weights[INPUTS * j + j] = 1
+            for column in range(0, shape.vector_size, 16):
+                keep_rolled()
+                simd.prefetch(simd.row(words.vectors, windows.kept[centre + INPUTS + shape.window // 2 + 1]), column)
+        is_used = _share_out(windows, first, inputs, low, high, means)
+        store_scores(step.pairs, 0, is_used)
+        for i in range(inputs, outputs):
+            keep_rolled()
+            store_scores(step.weights, INPUTS * i, is_used * (f32(shape.negative) / f32(outputs - inputs)))
+            step.slots[INPUTS + i] = windows.negatives[cursor]
+            step.upcoming[INPUTS + i] = windows.negatives[cursor + DRAWS_AHEAD]
+            cursor = cursor + 1 if cursor + 1 < windows.draw_count[0] else 0
+        for i in range(outputs):
+            keep_rolled()
+            store_scores(step.scores, INPUTS * i, zero)
+            store_scores(step.norms, INPUTS + i // SCORES * SCORES, zero)
+        store_scores(step.norms, 0, zero)
+
+        for column in range(0, last_column, tile_width):
+            _average(words.vectors, windows, first, inputs, low, column, tile, rows, means)
+            score(rows, context.vectors, outputs, column, tile, step)
+            _clear(inputs, column, tile, rows)
+        if last_tile is not None:
+            _average(words.vectors, windows, first, inputs, low, last_column, last_tile, rows, means)
+            score(rows, context.vectors, outputs, last_column, last_tile, step)
+            _clear(inputs, last_column, last_tile, rows)
+        stiffness = load_scores(step.norms, 0) * (per_reach * f32(_OVERLAP**2))
+        store_scores(step.stiffness, 0, simd.maximum(stiffness, f32(1)))
+        stiffen(INPUTS, INPUTS + outputs, per_reach, step)
+        loss += judge(inputs, outputs, f32(shape.score_offset), step)
+        _size_words(simd.pointers(words).sums, windows, low, high, rate, step, means)
+        size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
+        store_scores(step.sizes, 0, is_used)  # so that the cleared means are moved to their gradients
+        apportion(inputs, outputs, step)
+        for column in range(0, last_column, tile_width):
+            move(rows, context.vectors, inputs, inputs, outputs, column, tile, step)
+            _move_words(words.vectors, windows, low, high, column, tile, rows, means)
+        if last_tile is not None:
+            move(rows, context.vectors, inputs, inputs, outputs, last_column, last_tile, step)
+            _move_words(words.vectors, windows, low, high, last_column, last_tile, rows, means)
+        step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)
+    return loss, float(window_count)
