@@ -6,6 +6,7 @@ then *spread* over its pieces and its own row. So a piece is touched once a lap,
 
 from typing import NamedTuple
 
+import numpy as np
 from numpy import float32 as f32
 
 from raysgns.arrays import Array
