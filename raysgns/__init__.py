@@ -1,6 +1,6 @@
 """Word, item and document embeddings, trained on one machine or on a Ray cluster."""
 
-from raysgns.api import load, remove, restore, resume, train, update
+from raysgns.api import load, load_word2vec_format, remove, restore, resume, train, update
 from raysgns.config import Config
 from raysgns.driver.progress import Progress
 from raysgns.errors import ConfigError, InputError, ModelError, RaysgnsError, TrainingError, UnknownKeyError
@@ -25,6 +25,7 @@ __all__ = [
     "UnknownKeyError",
     "evaluate",
     "load",
+    "load_word2vec_format",
     "remove",
     "restore",
     "resume",

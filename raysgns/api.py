@@ -12,7 +12,8 @@ from raysgns.driver import run
 from raysgns.driver.progress import Callback, Observers
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
-from raysgns.model.vectors import Key
+from raysgns.model.published import load_published
+from raysgns.model.vectors import Key, KeyedVectors
 from raysgns.runtime.need import needs_ray
 
 log = logging.getLogger("raysgns")
@@ -89,6 +90,21 @@ def load(model: PathLike, *, checkpoint: bool = False, storage_options: StorageO
     if not loaded.finished and not checkpoint:
         log.warning("The model is unfinished: these are the vectors of its last checkpoint.")
     return loaded
+
+
+def load_word2vec_format(
+    fname: PathLike,
+    *,
+    binary: bool | None = None,
+    limit: int | None = None,
+    no_header: bool = False,
+    storage_options: StorageOptions = None,
+) -> KeyedVectors:
+    """Reads vectors in word2vec's text or binary format, or in GloVe's. `limit` reads only that many of the first.
+
+    The content tells the format, so gensim's `binary` and `no_header` may be left out.
+    """
+    return load_published(Location.of(fname, storage_options), binary, no_header, limit)
 
 
 def remove(

@@ -16,15 +16,16 @@ from fsspec.utils import infer_compression
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, explaining
-from raysgns.model.stored import StoredRows, SummedRows
+from raysgns.model import fasttext
+from raysgns.model.stored import Rows
 
-FORMATS = ("parquet", "word2vec", "word2vec-binary", "glove", "projector")
+FORMATS = ("parquet", "word2vec", "word2vec-binary", "glove", "fasttext", "projector")
 
 _FLOATS_A_PIECE = 1 << 20
 _ROW_GROUP_BYTES = 32 << 20
 # What ends a key for the readers of a format. They split bytes, so white space beyond ASCII is safe.
 _WORD2VEC_BREAKS = " \t\n\r\v\f\0"
-_TSV_BREAKS = "\t\n\r"
+_OTHER_BREAKS = {"projector": "\t\n\r", "fasttext": "\0"}
 # fsspec knows these only if other packages are installed, or not at all.
 _ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".gzip": "gzip", ".br": "brotli"}
 _OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz", ".z")
@@ -33,7 +34,7 @@ _OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz
 class Exported(NamedTuple):
     keys: pa.Array
     counts: Array
-    stored: StoredRows | SummedRows
+    stored: Rows
 
     def pieces(self) -> Iterator[tuple[pa.Array, Array, Array]]:
         """Keys, counts and vectors, a few rows at a time."""
@@ -43,20 +44,28 @@ class Exported(NamedTuple):
             yield self.keys[rows], self.counts[rows], self.stored.take(rows)
 
 
-def export(table: Exported, target: Location, format: str, escape: bool) -> None:
+def export(
+    table: Exported, target: Location, format: str, escape: bool, model: fasttext.Surroundings | None = None
+) -> None:
+    """Only the format "fasttext" needs `model`."""
     if format not in FORMATS:
         raise ConfigError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
     if format == "parquet":
         schema = arrow_schema(table.keys.type, table.stored.vector_size)
         write_parquet(target, schema, (arrow_table(*piece) for piece in table.pieces()))
         return
-    breaks = _TSV_BREAKS if format == "projector" else _WORD2VEC_BREAKS
+    breaks = _OTHER_BREAKS.get(format, _WORD2VEC_BREAKS)
     keys = table.keys.cast(pa.large_string())
     if not escape:
         _check_keys(keys, breaks, format)
     table = table._replace(keys=_escaped(keys, breaks) if escape else keys)
     if format == "projector":
         _write_projector(table, target)
+    elif format == "fasttext":
+        assert model
+        with _creating(target) as raw, _compressing(raw, target) as file:
+            for content in fasttext.contents(*table, model):
+                file.write(content)
     else:
         _write_word2vec(table, target, format)
 

@@ -46,16 +46,27 @@ class Keys:
         if self._scans_left <= 0:
             return self.places.get(key)
         self._scans_left -= 1
-        try:
-            place: int = pc.index(self.array, self._as_scalar(key)).as_py()
-        except (OverflowError, UnicodeError, pa.ArrowInvalid):  # no stored key is like that
+        if (sought := self.as_array(key)) is None:
             return None
+        place: int = pc.index(self.array, sought[0]).as_py()
         return place if place >= 0 else None
 
     def place(self, key: Any) -> int:
         if (place := self.find(key)) is None:
-            raise UnknownKeyError(_Unknown(key.item() if isinstance(key, np.generic) else key, self))
+            raise self.unknown(key)
         return place
+
+    def unknown(self, key: Any) -> UnknownKeyError:
+        return UnknownKeyError(_Unknown(key.item() if isinstance(key, np.generic) else key, self))
+
+    def as_array(self, key: Any) -> pa.Array | None:
+        """An array of that one key, unless no key of this table could be like it."""
+        if not isinstance(key, int | np.integer if self._are_integers else str):
+            return None
+        try:
+            return self._from_bytes(key)
+        except (OverflowError, UnicodeError, pa.ArrowInvalid):
+            return None
 
     def advice(self, key: Any) -> str:
         """A sentence that may help with an unknown key, or nothing."""
@@ -63,15 +74,15 @@ class Keys:
             return f" Its keys are {'integers' if self._are_integers else 'strings'}."
         return self._near_spellings(key) if isinstance(key, str) else ""
 
-    def _as_scalar(self, key: Any) -> pa.Scalar:
-        """Made from its bytes, because pa.scalar imports pandas, which takes longer than opening a model."""
+    def _from_bytes(self, key: Any) -> pa.Array:
+        """pa.array imports pandas, which takes longer than opening a model."""
         buffers: list[Array]
         if self._are_integers:
             kind, buffers = pa.int64(), [np.array([int(key)], np.int64)]
         else:
             text = np.frombuffer(key.encode(), np.uint8)
             kind, buffers = pa.large_string(), [np.array([0, len(text)], np.int64), text]
-        return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)]).cast(self.array.type)[0]
+        return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)]).cast(self.array.type)
 
     def _near_spellings(self, key: str) -> str:
         wanted = key.lower().encode(errors="replace").decode()

@@ -13,10 +13,13 @@ from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
+from raysgns.model.composed import ComposedRows, Pieces
 from raysgns.model.export import export
-from raysgns.model.stored import StoredRows, SummedRows
+from raysgns.model.fasttext import Surroundings
+from raysgns.model.stored import Rows, StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.custody import check_replaceable
+from raysgns.storage.features import stored_lines
 from raysgns.storage.manifest import State, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, open_snapshot, part_name, write_bytes
@@ -47,6 +50,10 @@ class Model:
         version = self._snapshot.version
         sizes = f"{version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions"
         return f"<raysgns.Model: {version.objective}, {sizes}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The tables would be a second copy of the files."""
+        return vars(self) | {"_tables": {}, "_cached_inferrer": None}
 
     @property
     def wv(self) -> KeyedVectors:
@@ -103,12 +110,19 @@ class Model:
         escape: bool = False,
         storage_options: StorageOptions = None,
     ) -> None:
-        """Writes a table as "parquet", "word2vec", "word2vec-binary" or "glove"; or as "projector", into a folder.
+        """Writes a table as "parquet", "word2vec", "word2vec-binary", "glove", "fasttext" or "projector".
 
-        Only Parquet holds every key. The others refuse one that is empty or holds a separator,
-        unless `escape` lets them percent-encode it.
+        The last is a folder. Only Parquet holds every key. The others refuse one that is empty or
+        holds a separator, unless `escape` lets them percent-encode it.
         """
-        export(self.table(table)._exported(), Location.of(path, storage_options), format, escape)
+        while True:
+            snapshot, vectors, around = self._snapshot, self.table(table), None
+            if format == "fasttext":
+                context = None if table == "documents" else self.table("context")._stored
+                around = Surroundings(self.config, vectors._pieces, context)
+            if snapshot is self._snapshot:  # or else the model has moved to a new version between those reads
+                break
+        export(vectors._exported(), Location.of(path, storage_options), format, escape, around)
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
@@ -156,10 +170,6 @@ class Model:
 
     def _read_table(self, name: str) -> KeyedVectors:
         snapshot = self._snapshot
-
-        def read(table: str) -> StoredRows:
-            return StoredRows([snapshot.array(part_name(table, part)) for part in range(snapshot.version.parts)], rows)
-
         if name == "documents":
             listed = snapshot.listing("documents.parquet", ["key", "count", "row", "position"])
             rows = np.flatnonzero(_integers(listed["count"]))  # in format 1, where a line's number is its row
@@ -173,8 +183,27 @@ class Model:
             if len(snapshot.version.catalogue) > 1:
                 listed = listed.sort_by([("count", "descending"), ("row", "ascending")])
             rows = _integers(listed["row"])
-        stored = SummedRows(read("words"), read("context")) if name == "sum" else read(name)
-        return KeyedVectors(listed["key"].combine_chunks(), _integers(listed["count"]), stored)
+        keys, pieces = listed["key"].combine_chunks(), None
+        stored: Rows = self._read_rows("words" if name == "sum" else name, rows)
+        if name in ("words", "sum") and "pieces" in snapshot.version.rows:
+            pieces = self._read_pieces()
+            stored = ComposedRows(stored, keys, pieces)
+        if name == "sum":
+            stored = SummedRows(stored, self._read_rows("context", rows))
+        return KeyedVectors(keys, _integers(listed["count"]), stored, pieces)
+
+    def _read_rows(self, table: str, rows: Array) -> StoredRows:
+        parts = range(self._snapshot.version.parts)
+        return StoredRows([self._snapshot.array(part_name(table, part)) for part in parts], rows)
+
+    def _read_pieces(self) -> Pieces:
+        snapshot = self._snapshot
+        listed = snapshot.listing("pieces.parquet", ["key", "count", "row"])
+        ids, counts, rows = (_integers(listed[column]) for column in ("key", "count", "row"))
+        used = np.flatnonzero(counts)
+        used = used[np.argsort(ids[used])]
+        config = Config(**snapshot.state().settled)
+        return Pieces(ids[used], self._read_rows("pieces", rows[used]), config, stored_lines(snapshot))
 
     def _inferrer(self) -> "Inferrer":
         from raysgns.model.inference import Inferrer  # imports Numba

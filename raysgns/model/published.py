@@ -13,14 +13,17 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.corpus.decoding import decompressed
-from raysgns.errors import InputError
+from raysgns.errors import ConfigError, InputError
 from raysgns.locations import Location
+from raysgns.model.stored import StoredRows
+from raysgns.model.vectors import KeyedVectors
 
 _FLOATS_A_PIECE = 1 << 20
 # More than any first record, so that it tells text from binary.
 _SAMPLE_BYTES = 1 << 18
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+(\d{1,18})\s*")
 _NUMBER = re.compile(rb"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
+_FLOAT = re.compile(_NUMBER.pattern + rb"|[-+]?(nan|inf)", re.IGNORECASE)
 _INTEGER = re.compile(rb"[-+]?\d{1,30}")
 _WORD = re.compile(rb"[^\x00-\x20]{0,200} ")
 _LOOKAHEAD_BYTES = 4_096
@@ -33,13 +36,25 @@ log = logging.getLogger("raysgns")
 
 
 def read_published(
-    location: Location, key_type: pa.DataType, vector_size: int, warn: Callable[[str], None] = log.warning
+    location: Location,
+    key_type: pa.DataType,
+    vector_size: int | None,
+    warn: Callable[[str], None] = log.warning,
+    *,
+    binary: bool | None = None,
+    no_header: bool = False,
+    limit: int | None = None,
 ) -> Iterator[tuple[pa.Array, Array]]:
-    """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression."""
+    """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression.
+
+    With no `vector_size`, the file's first line gives it. A file that is at odds with `binary` is refused.
+    """
     with decompressed(location) as file:
-        records = _usable(_Reader(file, str(location), vector_size, warn).records(), key_type, str(location), warn)
-        while piece := list(itertools.islice(records, max(1, _FLOATS_A_PIECE // vector_size))):
-            places, keys, numbers = zip(*piece, strict=True)
+        reader = _Reader(file, str(location), vector_size, warn)
+        records = _usable(itertools.islice(reader.records(binary, no_header), limit), key_type, str(location), warn)
+        for first in records:
+            others = itertools.islice(records, max(1, _FLOATS_A_PIECE // len(first[2])) - 1)
+            places, keys, numbers = zip(first, *others, strict=True)
             with np.errstate(over="ignore"):
                 vectors = np.array(numbers, np.float32)
             if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
@@ -47,6 +62,18 @@ def read_published(
                     f"{location}, {places[bad[0]]}: the vector holds NaN or infinity. Take it out of the file."
                 )
             yield pa.array(keys, key_type), vectors
+
+
+def load_published(location: Location, binary: bool | None, no_header: bool, limit: int | None) -> KeyedVectors:
+    if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
+        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}.")
+    read = read_published(location, pa.large_string(), None, binary=binary, no_header=no_header, limit=limit)
+    key_pieces, vector_pieces = zip(*read, strict=True)
+    encoded, vectors = pa.concat_arrays(key_pieces).dictionary_encode(), np.concatenate(vector_pieces)
+    firsts = np.unique(encoded.indices.to_numpy(), return_index=True)[1]
+    if repeats := len(vectors) - len(firsts):
+        log.warning("%s repeats %d of its keys. The first vector of each is used.", location, repeats)
+    return KeyedVectors(encoded.dictionary, np.zeros(len(firsts), np.int64), StoredRows([vectors], firsts))
 
 
 def _usable(
@@ -84,26 +111,34 @@ def _shown(field: bytes) -> str:
 
 
 class _Reader:
-    def __init__(self, file: IO[bytes], name: str, vector_size: int, warn: Callable[[str], None]) -> None:
-        self._file, self._name, self._size, self._warn = file, name, vector_size, warn
+    def __init__(self, file: IO[bytes], name: str, vector_size: int | None, warn: Callable[[str], None]) -> None:
+        self._file, self._name, self._size, self._warn = file, name, vector_size or 0, warn
+        self._is_size_given = vector_size is not None
 
-    def records(self) -> Iterator[Record]:
+    def records(self, binary: bool | None, no_header: bool) -> Iterator[Record]:
         lines = enumerate(self._file, 1)
         filled = ((number, line.removeprefix(codecs.BOM_UTF8)) for number, line in lines)
         number, first = next(((number, line) for number, line in filled if line.strip()), (0, b""))
-        header = _HEADER.fullmatch(first)
-        promised = int(header[1]) if header else None
+        header = None if no_header else _HEADER.fullmatch(first)
+        promised, is_binary = int(header[1]) if header else None, False
+        if first and not self._is_size_given:
+            numbers = itertools.takewhile(_FLOAT.fullmatch, first.split()[:0:-1])
+            self._size = int(header[2]) if header else len(list(numbers))
+            if not self._size:
+                raise self._error(f"line {number}", "this is neither word2vec's header nor a key and its numbers.")
         if header is None:
             records = self._text(itertools.chain([(number, first)], lines))
         elif int(header[2]) != self._size:
             raise self._other_size(f"line {number}", int(header[2]))
         else:
             sample = self._file.read(_SAMPLE_BYTES)
-            if self._is_binary(sample):
+            if is_binary := self._is_binary(sample):
                 records = self._binary(sample)
             else:
                 rest = itertools.chain(io.BytesIO(sample + self._file.readline()), self._file)
                 records = self._text(enumerate(rest, number + 1))
+        if first and binary not in (None, is_binary):
+            raise InputError(f"{self._name} is {'binary' if is_binary else 'text'}. Leave binary={binary} out.")
         count, where = 0, f"line {number}"
         for count, record in enumerate(records, 1):
             where = record[0]
@@ -190,6 +225,8 @@ class _Reader:
         return int(wild), bool(after) and not (word and _key(word[0], is_integer=False))
 
     def _other_size(self, where: str, size: int, hint: str = "") -> InputError:
+        if not self._is_size_given:
+            return self._error(where, f"the vector size is {size}, but the first line's is {self._size}.{hint}")
         return self._error(
             where,
             f"the vector size is {size}, but vector_size is {self._size}. "

@@ -1,10 +1,21 @@
 """The rows of a stored table, read only when they are asked for."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from raysgns.arrays import Array
+
+
+class Rows(Protocol):
+    vector_size: int
+
+    def take(self, places: Array | slice) -> Array:
+        """A copy of some of them."""
+
+    def whole(self) -> Array:
+        """All of them, which must not be changed."""
 
 
 class StoredRows:
@@ -15,7 +26,6 @@ class StoredRows:
         self.vector_size = int(parts[0].shape[1])
 
     def take(self, places: Array | slice) -> Array:
-        """A copy of some of them."""
         rows = self._rows[places]
         if len(self._parts) == 1:
             return np.asarray(self._parts[0]).take(rows, axis=0)
@@ -35,7 +45,7 @@ class StoredRows:
 class SummedRows:
     """The sums of two tables' rows."""
 
-    def __init__(self, first: StoredRows, second: StoredRows) -> None:
+    def __init__(self, first: Rows, second: Rows) -> None:
         self._first, self._second = first, second
         self.vector_size = first.vector_size
 

@@ -12,9 +12,10 @@ from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model import nearest
+from raysgns.model.composed import Pieces
 from raysgns.model.export import Exported, arrow_table, export
 from raysgns.model.keys import Key, Keys
-from raysgns.model.stored import StoredRows, SummedRows
+from raysgns.model.stored import Rows, StoredRows
 
 __all__ = ["Key", "KeyedVectors", "StoredRows"]
 
@@ -38,8 +39,8 @@ def _as_list(terms: Any) -> list[Any]:
 class KeyedVectors:
     """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key."""
 
-    def __init__(self, keys: pa.Array, counts: Array, stored: StoredRows | SummedRows) -> None:
-        self._keys, self._stored = keys, stored
+    def __init__(self, keys: pa.Array, counts: Array, stored: Rows, pieces: Pieces | None = None) -> None:
+        self._keys, self._stored, self._pieces = keys, stored, pieces
         self._lookup = Keys(keys)
         self.counts = counts
         self.vector_size = stored.vector_size
@@ -68,13 +69,23 @@ class KeyedVectors:
         return iter(self.index_to_key)
 
     def __contains__(self, key: object) -> bool:
+        """Whether the key was trained. With subwords or features, others may have vectors too."""
         return self._lookup.find(key) is not None
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Array:
         """A copy of a key's vector, or a row for each of several keys."""
         if isinstance(key, str | bytes) or not isinstance(key, Iterable):
             return self._row(key)
-        return self._stored.take(np.array([self._lookup.place(one) for one in key], np.int64))
+        if self._pieces is None:
+            return self._stored.take(np.array([self._lookup.place(one) for one in key], np.int64))
+        keys = list(key)
+        arrays = [self._lookup.as_array(one) for one in keys]
+        if None in arrays:
+            raise self._lookup.unknown(keys[arrays.index(None)])
+        vectors, known = self._vectors_of(pa.concat_arrays([self._keys[:0], *arrays]))
+        if not known.all():
+            raise self._lookup.unknown(keys[known.argmin()])
+        return vectors
 
     def get_vector(self, key: Key, norm: bool = False) -> Array:
         """A key's vector; with `norm`, at unit length."""
@@ -96,7 +107,7 @@ class KeyedVectors:
             raise InputError(f"There are {len(terms)} keys but {len(weights)} weights. Give one weight for each key.")
         mean, total = np.zeros(self.vector_size, np.float32), 0.0
         for term, weight in zip(terms, [1.0] * len(terms) if weights is None else weights, strict=True):
-            if _is_vector(term) or not ignore_missing or term in self:
+            if _is_vector(term) or not ignore_missing or self._has_vector(term):
                 mean += weight * self._vector_of(term, pre_normalize)
                 total += abs(float(weight))
         if not np.isfinite(mean).all():
@@ -110,11 +121,11 @@ class KeyedVectors:
     def doesnt_match(self, words: Iterable[Key]) -> Key:
         """The key that is furthest from the mean of all. Unknown keys are left out, with a warning."""
         given = _as_list(words)
-        known: list[Key] = [word for word in given if word in self]
+        known: list[Key] = [word for word in given if self._has_vector(word)]
         if not known:
             raise InputError(f"None of {given!r} is in the model.")
         if len(known) < len(given):
-            log.warning("Left out, as they are not in the model: %r", [word for word in given if word not in self])
+            log.warning("Left out, as they are not in the model: %r", [word for word in given if word not in known])
         vectors = np.array([self.get_vector(word, norm=True) for word in known])
         return min(zip((vectors @ vectors.mean(axis=0)).tolist(), known, strict=True))[1]
 
@@ -208,7 +219,30 @@ class KeyedVectors:
         return nearest.inverse_norms(np.asarray(self.vectors))
 
     def _row(self, key: Any) -> Array:
-        return self._stored.take(np.array([self._lookup.place(key)])).reshape(-1)
+        if (place := self._lookup.find(key)) is not None:
+            return self._stored.take(np.array([place])).reshape(-1)
+        if (vector := self._from_pieces(key)) is None:
+            raise self._lookup.unknown(key)
+        return vector
+
+    def _has_vector(self, key: Any) -> bool:
+        return key in self or self._from_pieces(key) is not None
+
+    def _from_pieces(self, key: Any) -> Array | None:
+        if self._pieces is None or (keys := self._lookup.as_array(key)) is None:
+            return None
+        vectors, known = self._pieces.shares(keys, own_rows=0)
+        return vectors[0] if known[0] else None
+
+    def _vectors_of(self, keys: pa.Array) -> tuple[Array, Array]:
+        """A row for each key, and whether it has a vector. The rows of those that have none are zeros."""
+        found = map(self._lookup.find, keys.to_pylist())
+        places = np.array([-1 if place is None else place for place in found], np.int64)
+        vectors, known = np.zeros((len(keys), self.vector_size), np.float32), places >= 0
+        vectors[known] = self._stored.take(places[known])
+        if self._pieces is not None and len(others := np.flatnonzero(~known)):
+            vectors[others], known[others] = self._pieces.shares(keys.take(others), own_rows=0)
+        return vectors, known
 
     def _vector_of(self, term: Any, norm: bool) -> Array:
         if not _is_vector(term):
@@ -219,8 +253,8 @@ class KeyedVectors:
 
     def _query(self, positive: Any, negative: Any) -> tuple[Array, set[int]]:
         """A unit vector, and the places of the keys that it was made from."""
-        if negative is None and isinstance(positive, str | int):  # on a small table, the rest would double the time
-            place = self._lookup.place(positive)
+        place = self._lookup.find(positive) if negative is None else None
+        if place is not None:  # on a small table, the rest would double the time
             return self.vectors[place] * self._inverse_norms[place], {place}
         weighted = [
             term if isinstance(term, tuple | list) and len(term) == 2 else (term, sign)
@@ -231,7 +265,7 @@ class KeyedVectors:
         if not all(isinstance(weight, int | float | np.number) for weight in weights):
             raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
         vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
-        return vector, {self._lookup.place(term) for term in terms if not _is_vector(term)}
+        return vector, {place for place in map(self._lookup.find, terms) if place is not None}
 
     def _best(self, cosines: Array, topn: int, left_out: set[int]) -> Neighbours:
         if topn < 1:

@@ -147,3 +147,37 @@ def test_training_starts_from_published_vectors(tmp_path, freeze):
     assert np.array_equal(model.wv["gone"], first.wv["gone"])
     assert np.mean((old * new).sum(axis=1) / np.linalg.norm(old, axis=1) / np.linalg.norm(new, axis=1)) > 0.9
     assert all(key.startswith("t0") for key, _ in model.wv.most_similar("t0w0", topn=5))
+
+
+@pytest.mark.parametrize("keywords", [{}, {"binary": True}, {"no_header": True}])
+def test_published_vectors_load_without_training(tmp_path, keywords):
+    theirs, path = GensimVectors(5), str(tmp_path / "vectors.gz")
+    theirs.add_vectors(KEYS, VECTORS)
+    theirs.save_word2vec_format(path, binary="binary" in keywords, write_header="no_header" not in keywords)
+    for ours in (raysgns.load_word2vec_format(path), raysgns.load_word2vec_format(path, **keywords)):
+        assert (ours.index_to_key, ours.vector_size) == (KEYS, 5)
+        np.testing.assert_array_equal(ours.vectors, VECTORS)
+        assert [key for key, _ in ours.most_similar(KEYS[3])] == [key for key, _ in theirs.most_similar(KEYS[3])]
+    assert raysgns.load_word2vec_format(path, limit=7).index_to_key == KEYS[:7]
+    with pytest.raises(raysgns.InputError, match=r"Leave binary=\w+ out"):
+        raysgns.load_word2vec_format(path, binary="binary" not in keywords)
+
+
+def test_loading_keeps_the_first_of_a_repeated_key_and_can_be_told_of_no_header(tmp_path, caplog):
+    loaded = raysgns.load_word2vec_format(saved(tmp_path, b"7 1\n8 2\n7 3\n9 4\n"), no_header=True)
+    assert (loaded.index_to_key, loaded.vectors.tolist()) == (["7", "8", "9"], [[1], [2], [4]])
+    assert "repeats 1 of its keys" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no vectors"),
+        (b"some prose\n", "line 1: this is neither word2vec's header"),
+        (b"a 1 2\nb 1 2 3\n", "line 2: the vector size is 3, but the first line's is 2"),
+        (b"a 1 nan\n", "line 1: the vector holds NaN"),
+    ],
+)
+def test_loading_refuses_what_is_not_vectors(tmp_path, content, message):
+    with pytest.raises(raysgns.InputError, match=message):
+        raysgns.load_word2vec_format(saved(tmp_path, content))

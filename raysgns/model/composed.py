@@ -1,0 +1,75 @@
+"""Vectors that are made of a key's own row and its pieces' rows, by the rule of corpus/bags.py."""
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array
+from raysgns.config import Config
+from raysgns.corpus.bags import Bags, bags_of
+from raysgns.model.keys import Keys
+from raysgns.model.stored import Rows
+
+_KEYS_A_PASS = 1 << 13
+# For more keys than this, hashing the whole table of features is quicker than looking each one up.
+_FEW_KEYS = 1 << 10
+
+
+class Pieces:
+    """The n-grams and features that have rows. `ids` are ascending, and `rows` are in their order."""
+
+    def __init__(self, ids: Array, rows: Rows, config: Config, features: pa.Table | None) -> None:
+        self.ids, self.rows, self._config = ids, rows, config
+        self._features = None if features is None else features.combine_chunks()
+        self._described = None if features is None else Keys(features["key"].combine_chunks())
+
+    def sums(self, bags: Bags) -> tuple[Array, Array]:
+        """The sum of each bag's rows, and how many of its pieces have one."""
+        from scipy.sparse import csr_array  # slow to import
+
+        ids, columns = np.unique(bags.ids, return_inverse=True)
+        places = self.ids.searchsorted(ids)
+        has_row = self.ids.searchsorted(ids, "right") > places
+        kept = has_row[columns]
+        offsets = np.append(0, np.cumsum(kept))[bags.offsets]
+        rows, columns = self.rows.take(places[has_row]), (np.cumsum(has_row) - 1)[columns[kept]]
+        members = csr_array((np.ones(len(columns), np.float32), columns, offsets), (len(offsets) - 1, len(rows)))
+        return members @ rows, np.diff(offsets)
+
+    def shares(self, keys: pa.Array, own_rows: int) -> tuple[Array, Array]:
+        """The pieces' share of a mean that has `own_rows` rows more, and whether any piece of each key has a row."""
+        shares, has_any = np.empty((len(keys), self.rows.vector_size), np.float32), np.empty(len(keys), bool)
+        every_bag = None if self._config.max_n else bags_of(keys, self._config, self._lines(keys))
+        for start in range(0, len(keys), _KEYS_A_PASS):
+            some, places = keys[start : start + _KEYS_A_PASS], np.arange(start, min(start + _KEYS_A_PASS, len(keys)))
+            bags = every_bag.take(places) if every_bag else bags_of(some, self._config, self._lines(some))
+            sums, found = self.sums(bags)
+            shares[places] = sums / np.maximum(bags.lengths + own_rows, 1).astype(np.float32)[:, None]
+            has_any[places] = found > 0
+        return shares, has_any
+
+    def _lines(self, keys: pa.Array) -> pa.Table | None:
+        if self._features is None or self._described is None or len(keys) > _FEW_KEYS:
+            return self._features
+        places = {self._described.find(key) for key in keys.to_pylist()} - {None}
+        return self._features.take(np.array(list(places), np.int64))
+
+
+class ComposedRows:
+    """The vectors of the keys that were trained."""
+
+    def __init__(self, own: Rows, keys: pa.Array, pieces: Pieces) -> None:
+        self._own, self._keys, self._pieces = own, keys, pieces
+        self.vector_size = own.vector_size
+        self._whole: Array | None = None
+
+    def take(self, places: Array | slice) -> Array:
+        if self._whole is not None:
+            return self._whole[places].copy()
+        keys = self._keys[places] if isinstance(places, slice) else self._keys.take(places)
+        taken = self._own.take(places)
+        taken += self._pieces.shares(keys, own_rows=1)[0]
+        return taken
+
+    def whole(self) -> Array:
+        self._whole = self.take(slice(None))
+        return self._whole
