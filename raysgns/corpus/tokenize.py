@@ -25,6 +25,7 @@ class Tokens:
     lengths: Array  # int64 for each row
     null_rows: int
     null_tokens: int
+    unjoined: "Tokens | None" = None  # as they were before phrases were joined
 
 
 def _composed(texts: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pyarrow as pa
 
 from raysgns.corpus.inputs import Batch
 from raysgns.corpus.plan import number_rows
@@ -11,7 +12,9 @@ from raysgns.driver.batches import ADMITTING, Planner
 from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
-from raysgns.protocol.actors import Catalogue, Worker
+from raysgns.driver.phrases import PhraseFinder
+from raysgns.protocol.actors import Catalogue, Reader, Worker
+from raysgns.protocol.client import Ref
 from raysgns.protocol.messages import Rivals
 
 
@@ -23,13 +26,16 @@ class Admission:
     dispatcher: Dispatcher
     model: LiveModel
     ledger: Ledger
+    _phrases: Ref[pa.Table] | None = None
 
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
         ledger, model = self.ledger, self.model
         is_new = not ledger.position.counted
+        if self.planner.settings.phrases and self._phrases is None:
+            self._phrases = model.hosts.reader.ask(Reader.share, self._settle_phrases(batch))
         with ledger.timing("read"):
-            plans = self.planner.deal(batch, model)
+            plans = [replace(plan, phrases=self._phrases) for plan in self.planner.deal(batch, model)]
             self.dispatcher.begin_batch(plans)
             jobs = {shard: Job((), plan.hand.weight) for shard, plan in enumerate(plans)}
             reports = self.dispatcher.run(Worker.read, jobs)
@@ -57,6 +63,14 @@ class Admission:
         ledger.end_counting(rows if is_new else 0, sum(shard_tokens))
         ledger.is_whole = True
         return shard_tokens
+
+    def _settle_phrases(self, batch: Batch) -> pa.Table:
+        """A model's first batch decides them for life, so that a key never changes its meaning."""
+        if self.ledger.phrases is None:
+            with self.ledger.timing("phrases"):
+                finder = PhraseFinder(self.planner.settings, self.dispatcher, self.model.hosts.reader)
+                self.ledger.phrases = finder.find(self.planner.deal(batch, self.model))
+        return self.ledger.phrases
 
     def _admit_keys(self, jobs: dict[int, Job[()]]) -> None:
         hosts, cap = self.model.hosts, self.planner.settings.max_vocab_size

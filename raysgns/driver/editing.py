@@ -12,7 +12,7 @@ from raysgns.protocol.runtime import Runtime
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Version
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import Snapshot
+from raysgns.storage.snapshot import PHRASES, Snapshot
 from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
@@ -51,4 +51,5 @@ def edit(
     report.keys, report.documents, report.count_error, _ = model.sizes()
     state = snapshot.state()
     state.reports.append(report)
-    return model.save(writer, lambda: state, History(snapshot).tables(), is_final=True)
+    tables = History(snapshot).tables() | ({} if (phrases := snapshot.phrases()) is None else {PHRASES: phrases})
+    return model.save(writer, lambda: state, tables, is_final=True)

@@ -15,7 +15,7 @@ from raysgns.storage import custody
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Position, State
 from raysgns.storage.report import HeldOutPoint
-from raysgns.storage.snapshot import Snapshot
+from raysgns.storage.snapshot import PHRASES, Snapshot
 from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
@@ -35,6 +35,7 @@ class Ledger:
         new = State(document_rate=settings.make_objective().document_rate())
         self.state = self.snapshot.state() if self.snapshot else new
         self.history = History(self.snapshot)
+        self.phrases = self.snapshot.phrases() if self.snapshot else None
         if not self.is_resumed:
             self.history.amend(self.run.amended)
         self.is_whole = False  # whether the model agrees with the ledger, so that a checkpoint can be written
@@ -95,6 +96,7 @@ class Ledger:
     def save(self, model: LiveModel, is_final: bool) -> None:
         started, report, tables = time.perf_counter(), self.report, self.history.tables()
         report.keys, report.documents, report.count_error, _ = model.sizes()
+        tables |= {} if self.phrases is None else {PHRASES: self.phrases}
         if self._landmarks is not None:
             report.drift = measure_drift(model, self._landmarks, self.features)
             tables |= {} if is_final else {_LANDMARKS: self._landmarks}

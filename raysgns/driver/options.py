@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from raysgns.config import NEVER_STORED, Config
 from raysgns.corpus.columns import is_list
 from raysgns.corpus.formats import READING_OPTIONS
@@ -14,7 +16,16 @@ from raysgns.objectives import OBJECTIVES
 from raysgns.settings import has_documents, has_pieces, with_defaults
 from raysgns.storage.manifest import State
 
-_FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset", "min_n", "max_n", "bucket")
+_FIXED_FOR_LIFE = (
+    "objective",
+    "vector_size",
+    "score_offset",
+    "min_n",
+    "max_n",
+    "bucket",
+    "phrases",
+    "phrase_threshold",
+)
 _LOCATION_OPTIONS = ("validation", "initial_vectors")
 
 
@@ -72,9 +83,17 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
     lacking |= {} if config.max_n else dict.fromkeys(("min_n", "bucket"), "subwords, which max_n turns on")
     lacking |= {} if config.incremental else {"batch_tokens": "an incremental run"}
     lacking |= {} if config.schedule == "inverse-time" else {"schedule_tokens": "the schedule inverse-time"}
+    lacking |= {} if config.phrases else {"phrase_threshold": "a run with phrases"}
     lacking |= {} if config.use_ray else {"address": "a run on Ray"}
     for option in sorted(lacking.keys() & asked):
         raise ConfigError(f"{option} applies only to {lacking[option]}. Choose that, or leave {option} out.")
+
+
+def check_key_type(config: Config, key_type: pa.DataType) -> None:
+    if config.phrases and pa.types.is_integer(key_type):
+        raise ConfigError(
+            "phrases joins words, and these keys are integers. Give them as strings, or leave phrases out."
+        )
 
 
 def check_reading(asked: Collection[str], sources: Sequence[Source]) -> None:

@@ -79,7 +79,8 @@ def evaluate(
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
         config = trained.replacing(**reading.given(), column=column or trained.column, id_column=None)
-        scores["sequences"] = score_sequences(keyed, _read_rows(sequences, config), config, topn, only_held_out)
+        rows = _read_rows(sequences, config)
+        scores["sequences"] = score_sequences(keyed, rows, config, model._joiner(), topn, only_held_out)
     return scores
 
 

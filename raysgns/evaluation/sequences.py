@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,16 +14,24 @@ from raysgns.errors import InputError
 from raysgns.evaluation.cosines import Scores, batches, coverage, share, unit, unit_blocks
 from raysgns.model.vectors import KeyedVectors
 
+if TYPE_CHECKING:
+    from raysgns.corpus.phrases import Joiner
+
 _ROWS_A_BATCH = 1_024
 
 
 def score_sequences(
-    items: KeyedVectors, pieces: Iterable[MemorySource], config: Config, topn: int, only_held_out: bool
+    items: KeyedVectors,
+    pieces: Iterable[MemorySource],
+    config: Config,
+    joiner: "Joiner",
+    topn: int,
+    only_held_out: bool,
 ) -> Scores:
     tallies: Counter[str] = Counter()
     sums = np.zeros((2, 2))  # hits and reciprocal ranks, by cosine and by popularity
     for piece in pieces:
-        queries, targets = _last_steps(items, piece, config, only_held_out, tallies)
+        queries, targets = _last_steps(items, piece, config, joiner, only_held_out, tallies)
         for batch in batches(len(queries), _ROWS_A_BATCH):
             query, target = queries[batch], targets[batch]
             # Keys come most frequent first. The query is no candidate here either.
@@ -41,7 +50,12 @@ def score_sequences(
 
 
 def _last_steps(
-    items: KeyedVectors, piece: MemorySource, config: Config, only_held_out: bool, tallies: Counter[str]
+    items: KeyedVectors,
+    piece: MemorySource,
+    config: Config,
+    joiner: "Joiner",
+    only_held_out: bool,
+    tallies: Counter[str],
 ) -> tuple[Array, Array]:
     """The places in `items` of the last two items of each row that can be scored."""
     # These import Numba, which `import raysgns` must not wait for.
@@ -50,7 +64,7 @@ def _last_steps(
 
     key_type = INTEGER if isinstance(next(iter(items.index_to_key), ""), int) else STRING
     common_type([piece], "key_type", key_type, "key")
-    tokens = tokenize(piece.chunk.texts, config.tokenizer, key_type, piece.name)
+    tokens = joiner.join(tokenize(piece.chunk.texts, config.tokenizer, key_type, piece.name))
     wanted = np.ones(len(tokens.lengths), bool)
     if only_held_out:
         wanted = held_out_rows(tokens, config.holdout)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from raysgns.arrays import Array, sums_between
 from raysgns.config import Config
 from raysgns.corpus.memory import read_memory
+from raysgns.corpus.phrases import Joiner
 from raysgns.corpus.source import MemorySource, common_type
 from raysgns.corpus.tokenize import tokenize
 from raysgns.errors import InputError
@@ -29,24 +30,32 @@ def warn_of_empty(count: int) -> None:
         log.warning("%s of the texts had no known token. Their vectors are zero.", f"{count:,}")
 
 
+def tokenize_row(row: Any, tokenizer: str, key_type: pa.DataType, joiner: Joiner) -> list[Any]:
+    """One text or token list, as training takes it."""
+    (piece,) = read_memory([row], Config())
+    common_type([piece], "key_type", key_type, "key")
+    return list(joiner.join(tokenize(piece.chunk.texts, tokenizer, key_type, piece.name)).values.to_pylist())
+
+
 class _Tables(NamedTuple):
     keys: KeyIndex
     words: Rows
     keep: Array
     negatives: Array
+    joiner: Joiner
 
 
 class Inferrer:
     """It pickles as its arguments, and builds the rest where it is used."""
 
-    def __init__(self, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
+    def __init__(self, keys: pa.Array, counts: Array, vectors: Array, rate: float, phrases: pa.Table | None) -> None:
         self._keys, self._counts, self._vectors, self._rate = keys, counts, vectors, rate
-        self.key_type = keys.type
+        self.key_type, self._phrases = keys.type, phrases
         self._tables: _Tables | None = None
         self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inferrer, (self._keys, self._counts, np.asarray(self._vectors), self._rate)
+        return Inferrer, (self._keys, self._counts, np.asarray(self._vectors), self._rate, self._phrases)
 
     def _tables_for(self, config: Config) -> _Tables:
         """Built once, by the first thread that asks. They follow only options that are the model's own."""
@@ -57,7 +66,7 @@ class Inferrer:
                 unigrams = UnigramTable(config.unigram_table_size, config.ns_exponent)
                 unigrams.rebuild(self._counts)
                 keep = keep_thresholds(self._counts, int(self._counts.sum()), config.sample)
-                self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots)
+                self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots, Joiner(self._phrases))
             return self._tables
 
     def infer_all(self, texts: Any, config: Config) -> Array:
@@ -70,8 +79,8 @@ class Inferrer:
     def infer(self, piece: MemorySource, config: Config) -> tuple[Array, Array]:
         """Each row's vector, and how many of its tokens are known."""
         common_type([piece], "key_type", self._keys.type, "key")
-        tokens = tokenize(piece.chunk.texts, config.tokenizer, self._keys.type, piece.name)
         tables = self._tables_for(config)
+        tokens = tables.joiner.join(tokenize(piece.chunk.texts, config.tokenizer, self._keys.type, piece.name))
         rows = tables.keys.find(tokens.values)
         offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
         rows, counts = rows[rows >= 0], np.diff(offsets)

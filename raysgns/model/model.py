@@ -20,12 +20,13 @@ from raysgns.model.stored import Rows, StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.custody import check_replaceable
 from raysgns.storage.features import stored_lines
-from raysgns.storage.manifest import State, read_manifest
+from raysgns.storage.manifest import State, arrow_type, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, open_snapshot, part_name, write_bytes
 from raysgns.storage.writer import Writer
 
 if TYPE_CHECKING:
+    from raysgns.corpus.phrases import Joiner
     from raysgns.model.inference import Inferrer
 
 TABLES = ("words", "context", "sum", "documents")
@@ -101,6 +102,12 @@ class Model:
         config = self.config.replacing(id_column=None, epochs=epochs, column=column or self.config.column)
         return self._inferrer().infer_all(texts, config)
 
+    def tokenize(self, text: Any) -> list[Any]:
+        """The tokens that training would make of one text or token list, with the model's phrases joined."""
+        from raysgns.model.inference import tokenize_row  # imports Numba
+
+        return tokenize_row(text, self.config.tokenizer, arrow_type(self._snapshot.version.key_type), self._joiner())
+
     def export(
         self,
         path: PathLike,
@@ -145,6 +152,7 @@ class Model:
         self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint)
         self._tables: dict[str, KeyedVectors] = {}
         self._cached_inferrer: Inferrer | None = None
+        self._cached_joiner: Joiner | None = None
         self._cached_state: State | None = None
 
     @property
@@ -205,11 +213,23 @@ class Model:
         config = Config(**snapshot.state().settled)
         return Pieces(ids[used], self._read_rows("pieces", rows[used]), config, stored_lines(snapshot))
 
+    def _phrases(self) -> pa.Table | None:
+        return self._from_one_version(lambda: self._snapshot.phrases())
+
+    def _joiner(self) -> "Joiner":
+        from raysgns.corpus.phrases import Joiner  # imports Numba
+
+        if self._cached_joiner is None:
+            self._cached_joiner = Joiner(self._phrases())
+        return self._cached_joiner
+
     def _inferrer(self) -> "Inferrer":
         from raysgns.model.inference import Inferrer  # imports Numba
 
         self._require_documents()
         if self._cached_inferrer is None:
-            words = self.wv
-            self._cached_inferrer = Inferrer(words._keys, words.counts, words.vectors, self._state.document_rate)
+            phrases, words = self._phrases(), self.wv
+            self._cached_inferrer = Inferrer(
+                words._keys, words.counts, words.vectors, self._state.document_rate, phrases
+            )
         return self._cached_inferrer

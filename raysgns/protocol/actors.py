@@ -12,7 +12,8 @@ from raysgns.corpus.inputs import Batch, Mark
 from raysgns.corpus.source import Source
 from raysgns.locations import Location
 from raysgns.protocol import messages
-from raysgns.protocol.client import Arguments, Client, Ref, Result, gather
+from raysgns.protocol.client import Arguments, Client, Payload, Ref, Result, gather
+from raysgns.protocol.counts import Census, Counts
 from raysgns.protocol.messages import Assignment, Block, BlockResult, DocumentTally, Growth, RowChanges, ShardReport
 
 if TYPE_CHECKING:  # only workers and servers open these, and both import Numba
@@ -28,6 +29,15 @@ class Worker(Protocol):
 
     def release(self, shard: int) -> None:
         """Frees a shard that has moved to another worker."""
+
+    def count_words(self, assignment: Assignment) -> Census:
+        """Begins a pass of phrase detection."""
+
+    def count_pairs(self, assignment: Assignment) -> Census:
+        """Counts pairs of the plan's `words`."""
+
+    def counted(self, assignment: Assignment, part: int, parts: int) -> Counts:
+        """The words, or by now the pairs, in one of so many equal ranges of hashes."""
 
     def read(self, assignment: Assignment) -> ShardReport: ...
 
@@ -152,6 +162,9 @@ class Reader(Protocol):
 
     def deal(self, seed: int) -> list[messages.Hand]:
         """The last mini-batch, for each shard."""
+
+    def share(self, payload: Payload) -> Ref[Payload]:
+        """Keeps what every worker needs, so that the driver sends it once."""
 
     def open_published(self, location: Location, key_type: pa.DataType) -> None: ...
 

@@ -12,6 +12,7 @@ from raysgns.arrays import Array
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import Source, Span, Split
 from raysgns.protocol.client import MakeRef, Ref
+from raysgns.protocol.counts import Words
 
 
 class Hand(NamedTuple):
@@ -41,6 +42,8 @@ class ShardPlan:
     id_type: pa.DataType | None  # None if documents get no vectors
     hand: Hand
     validation: list[Split]
+    phrases: Ref[pa.Table] | None = None
+    words: Ref[Words] | None = None  # only while pairs are counted, to find phrases
     # The rest is settled after every shard's hand has been read and counted.
     replayed: list[Split] = field(default_factory=list)
     origins: dict[tuple[int, int], int] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from raysgns.corpus.source import Source
 from raysgns.locations import Location
 from raysgns.model.published import read_published
 from raysgns.protocol.actors import Reader
-from raysgns.protocol.client import MakeRef, Ref
+from raysgns.protocol.client import MakeRef, Payload, Ref
 from raysgns.protocol.messages import Hand, Published, deal_hands
 from raysgns.settings import Settings
 from raysgns.vocab.parts import deal_keys, pick
@@ -31,6 +31,9 @@ class InputReader(Reader):
     def deal(self, seed: int) -> list[Hand]:
         assert self._batch and self._batch.sources is not None
         return deal_hands(self._batch.sources, self._settings.num_workers, seed, self._make_ref)
+
+    def share(self, payload: Payload) -> Ref[Payload]:
+        return self._make_ref(payload)
 
     def open_published(self, location: Location, key_type: pa.DataType) -> None:
         self._warnings: list[str] = []

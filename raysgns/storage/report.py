@@ -87,7 +87,7 @@ class Report(BaseModel):
     curve: list[Point] = []
     held_out: list[HeldOutPoint] = []
 
-    seconds: dict[str, float] = {}  # by phase: start, read, count, train, evaluate, save
+    seconds: dict[str, float] = {}  # by phase: start, phrases, read, count, train, evaluate, save
     round_seconds: dict[str, float] = {}  # the phase "train" for the mean worker, by the keys of _ROUND_USES
     kernel_seconds: float = 0  # that the slowest worker of each round spent in the kernel
     server_seconds: float = 0  # that the busiest server spent on pulls, pushes and merges

@@ -17,6 +17,7 @@ from raysgns.locations import Location, explaining
 from raysgns.storage.manifest import Manifest, State, Version, read_manifest
 
 STATE = "state.json"
+PHRASES = "phrases.parquet"
 # Tables are read and written in pieces of this size, so that no process needs room for a whole one.
 PIECE_BYTES = 32 << 20
 
@@ -99,6 +100,9 @@ class Snapshot:
     def state(self) -> State:
         with self._reading(STATE):
             return State.model_validate_json(self.content(STATE).tobytes())
+
+    def phrases(self) -> pa.Table | None:
+        return self.table(PHRASES) if PHRASES in self.version.files else None
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         with self._reading(name):

@@ -11,6 +11,7 @@ from raysgns.arrays import Array, empty
 from raysgns.corpus.bags import bags_of
 from raysgns.corpus.columns import INTEGER, as_keys
 from raysgns.corpus.holdout import held_out_rows
+from raysgns.corpus.phrases import Joiner
 from raysgns.corpus.scratch import ScratchArray
 from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
 from raysgns.corpus.tokenize import Tokens, tokenize
@@ -35,6 +36,7 @@ class Ingest:
         self.plan, self._settings = plan, settings
         self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
         self._held_writer = ShardWriter(plan.key_type, None)
+        self._joiner = Joiner(plan.phrases.fetch() if plan.phrases else None)
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
         self.held_out: Shard | None = None
@@ -90,7 +92,8 @@ class Ingest:
 
     def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
         def split_text(read: tuple[Source, Chunk]) -> Tokens:
-            return tokenize(read[1].texts, self._settings.tokenizer, self.plan.key_type, read[0].name)
+            tokens = tokenize(read[1].texts, self._settings.tokenizer, self.plan.key_type, read[0].name)
+            return self._joiner.join(tokens)
 
         # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
         return map_on_threads(split_text, read_splits(splits), min(self._settings.threads, 4))

@@ -1,6 +1,7 @@
 """A shard: rows as int32 tokens in scratch files."""
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -84,6 +85,7 @@ class _Segment:
 
     stop: int
     keys: pa.Array
+    counts: Array
 
 
 class ShardWriter:
@@ -131,6 +133,11 @@ class ShardWriter:
         self._end_segment(self._capacity)
         return self._summary.tally()
 
+    def exact_counts(self) -> Iterator[tuple[pa.Array, Array]]:
+        """Keys with their counts, in pieces that fit the capacity. A key may be in several."""
+        for segment in itertools.chain(self._segments, [self._open_segment()]):
+            yield segment.keys, segment.counts
+
     def distinct_keys(self) -> pa.Array | None:
         """None if there were too many to keep in memory."""
         return self._index.keys if self._summary is None else None
@@ -146,7 +153,7 @@ class ShardWriter:
     def finish(self, keys: pa.Array) -> tuple[Array, Array]:
         """Renumbers the tokens in place, by a lexicon's keys. Returns them, and where each row starts."""
         tokens, known, start = self._tokens.mapped(), KeyIndex.of(keys), 0
-        self._segments.append(_Segment(len(tokens), self._index.keys))
+        self._segments.append(self._open_segment())
         for segment in self._segments:
             renumbered = known.find(segment.keys) + 1
             for at in range(start, segment.stop, _TOKENS_A_PASS):
@@ -156,6 +163,9 @@ class ShardWriter:
         self._index, self._counts, self._summary = KeyIndex(known.key_type), empty(np.int64), None
         return tokens, self._offsets.mapped()
 
+    def _open_segment(self) -> _Segment:
+        return _Segment(len(self._tokens), self._index.keys, self._counts[: len(self._index)])
+
     def _segment_tally(self) -> Tally:
         counts = self._counts[: len(self._index)].copy()
         return Tally(self._index.keys, counts, counts)
@@ -164,5 +174,5 @@ class ShardWriter:
         self._summary = self._summary or KeyCounter(self._index.key_type)
         self._summary.add(self._segment_tally())
         self._summary.keep(self._summary.prune(capacity))
-        self._segments.append(_Segment(len(self._tokens), self._index.keys))
+        self._segments.append(self._open_segment())
         self._index, self._counts = KeyIndex(self._index.key_type), empty(np.int64)

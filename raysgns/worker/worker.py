@@ -13,6 +13,7 @@ from raysgns.kernels.windows import Epoch, Slots
 from raysgns.locations import explaining
 from raysgns.objectives.base import Tables
 from raysgns.protocol.actors import ModelHosts, Server, Worker
+from raysgns.protocol.counts import Census, Counts
 from raysgns.protocol.messages import Assignment, Block, BlockResult, ShardReport, Ticket
 from raysgns.protocol.placement import private_slots
 from raysgns.settings import Settings
@@ -22,6 +23,7 @@ from raysgns.worker.ingest import Ingest
 from raysgns.worker.itinerary import Itinerary, divide, plan_itinerary
 from raysgns.worker.laps import compose_for_good, train_in_laps
 from raysgns.worker.negatives import USES
+from raysgns.worker.phrases import Survey
 from raysgns.worker.threads import places, train_block
 
 # With 8,000 draws or fewer, so few keys are ever negatives in a block that similarity scores collapse.
@@ -36,7 +38,7 @@ class ShardWorker(Worker):
         """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
         self._settings, self._objective, self._threads = settings, settings.make_objective(), cpus or settings.threads
         self._private = private_slots(settings.threads)
-        self._serial, self._ingests = -1, dict[int, Ingest]()
+        self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
         self.connect(hosts)
 
     def connect(self, hosts: ModelHosts) -> None:
@@ -44,6 +46,17 @@ class ShardWorker(Worker):
 
     def release(self, shard: int) -> None:
         self._ingests.pop(shard, None)
+        self._surveys.pop(shard, None)
+
+    def count_words(self, assignment: Assignment) -> Census:
+        with explaining(TrainingError, _SCRATCH):
+            return self._survey(assignment).census()
+
+    count_pairs = count_words  # the plan tells them apart, and the dispatcher times each name by itself
+
+    def counted(self, assignment: Assignment, part: int, parts: int) -> Counts:
+        with explaining(TrainingError, _SCRATCH):
+            return self._survey(assignment).counts(part, parts)
 
     def read(self, assignment: Assignment) -> ShardReport:
         self.release(assignment.shard)
@@ -102,10 +115,20 @@ class ShardWorker(Worker):
         itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
         return self._travel(itinerary, epoch, block, shard.chances, None)
 
+    def _begin(self, serial: int) -> None:
+        if serial != self._serial:
+            self._serial, self._ingests, self._surveys = serial, {}, {}
+
+    def _survey(self, assignment: Assignment) -> Survey:
+        serial, shard, plan = assignment
+        self._begin(serial)
+        if plan is not None:
+            self._surveys.setdefault(shard, Survey(plan, self._settings)).plan = plan
+        return self._surveys[shard]
+
     def _ingest(self, assignment: Assignment) -> Ingest:
         serial, shard, plan = assignment
-        if serial != self._serial:
-            self._serial, self._ingests = serial, {}
+        self._begin(serial)
         if plan is not None:
             if shard not in self._ingests:
                 with explaining(TrainingError, _SCRATCH):

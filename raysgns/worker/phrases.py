@@ -1,0 +1,139 @@
+"""One pass of phrase detection over one shard: exact counts of its words, and then of its pairs."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array, empty
+from raysgns.corpus.holdout import held_out_rows
+from raysgns.corpus.phrases import Joiner
+from raysgns.corpus.scratch import ScratchArray
+from raysgns.corpus.source import Chunk, Source, read_splits
+from raysgns.corpus.tokenize import tokenize
+from raysgns.parallel import map_on_threads
+from raysgns.protocol.counts import Census, Counts, Words, pack_pairs
+from raysgns.protocol.messages import ShardPlan
+from raysgns.settings import Settings
+from raysgns.vocab.counter import counter_capacity
+from raysgns.vocab.index import hash_keys
+from raysgns.worker.shard import ShardWriter
+
+# So many words, or pairs, are counted in memory before their counts go to disk.
+_MOST_IN_MEMORY = 1 << 22
+_TOKENS_A_STEP = 1 << 16  # whose arrays stay in the cache
+
+
+class _Runs:
+    """Counts in a scratch file. Each run is sorted by hash, so any range of hashes can be read by itself."""
+
+    def __init__(self, runs: Iterable[tuple[Array, Counts]]) -> None:
+        scratch, places = ScratchArray(np.uint8), []
+        for hashes, (keys, counts) in runs:
+            run = pa.record_batch({"hash": hashes, "key": keys, "count": counts})
+            start = len(scratch)
+            scratch.append(np.frombuffer(run.serialize(), np.uint8))
+            places.append((slice(start, len(scratch)), run.schema))
+        mapped = scratch.mapped()
+        self._runs = [pa.ipc.read_record_batch(pa.py_buffer(mapped[place]), schema) for place, schema in places]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
+
+    def part(self, number: int, parts: int) -> Counts:
+        bounds = np.array([(2**64 - 1) * edge // parts for edge in (number, number + 1)], np.uint64)
+        pieces = []
+        for run in self._runs:
+            start, stop = np.searchsorted(run["hash"].to_numpy(), bounds, "right")
+            piece = run[start if number else 0 : stop]
+            pieces.append(Counts(piece["key"], piece["count"].to_numpy()))
+        return Counts.summed(pieces)
+
+
+class Survey:
+    """It follows its plan: pairs are counted once that has the words. Held-out rows are left out."""
+
+    def __init__(self, plan: ShardPlan, settings: Settings) -> None:
+        self.plan, self._settings = plan, settings
+
+    def census(self) -> Census:
+        return Census(self._writer.token_count, len(self._runs))
+
+    def counts(self, part: int, parts: int) -> Counts:
+        return self._runs.part(part, parts)
+
+    @property
+    def _runs(self) -> _Runs:
+        return self._word_runs if self.plan.words is None else self._pair_runs
+
+    @cached_property
+    def _writer(self) -> ShardWriter:
+        plan, settings = self.plan, self._settings
+        joiner = Joiner(plan.phrases.fetch() if plan.phrases else None)
+
+        def split_text(read: tuple[Source, Chunk]) -> tuple[pa.Array, Array]:
+            tokens = joiner.join(tokenize(read[1].texts, settings.tokenizer, plan.key_type, read[0].name))
+            if not settings.holdout:
+                return tokens.values, tokens.lengths
+            kept = ~held_out_rows(tokens, settings.holdout)
+            return tokens.values.filter(np.repeat(kept, tokens.lengths)), tokens.lengths[kept]
+
+        writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size) or _MOST_IN_MEMORY)
+        for _, rows in map_on_threads(split_text, read_splits(plan.hand.splits.fetch()), min(settings.threads, 4)):
+            writer.append(*rows)
+        return writer
+
+    @cached_property
+    def _word_runs(self) -> _Runs:
+        def run(keys: pa.Array, counts: Array) -> tuple[Array, Counts]:
+            hashes = hash_keys(keys)
+            order = np.argsort(hashes)
+            return hashes[order], Counts(keys, counts).take(order)
+
+        return _Runs(run(*counted) for counted in self._writer.exact_counts())
+
+    @cached_property
+    def _pair_runs(self) -> _Runs:
+        assert self.plan.words
+        words = self.plan.words.fetch()
+        reach = _reach(words, self._settings.phrase_threshold)
+        return _Runs(_counted(_pairs(*self._writer.finish(words.keys), reach)))
+
+
+def _reach(words: Words, threshold: float) -> Array:
+    """For each token number, the last whose word is frequent enough to make a phrase with it.
+
+    A pair is no more frequent than its rarer word, so its score is at most ln p(commoner) / ln p(rarer).
+    """
+    fewest = words.tokens * (words.counts / words.tokens) ** (1 / threshold) * (1 - 1e-9)  # less, for rounding
+    return np.concatenate([[-1], np.searchsorted(-words.counts, -fewest, "right")], dtype=np.int32)
+
+
+def _pairs(tokens: Array, offsets: Array, reach: Array) -> Iterator[Array]:
+    """The neighbours within a row that could be a phrase, packed."""
+    for start in range(0, len(tokens) - 1, _TOKENS_A_STEP):
+        step = tokens[start : start + _TOKENS_A_STEP + 1]
+        firsts, seconds = step[:-1], step[1:]
+        is_possible = np.maximum(firsts, seconds) <= reach.take(np.minimum(firsts, seconds))
+        row_starts = offsets[slice(*np.searchsorted(offsets, [start + 1, start + len(step)]))]
+        is_possible[row_starts - start - 1] = False
+        places = np.flatnonzero(is_possible)
+        yield pack_pairs(firsts.take(places), seconds.take(places))
+
+
+def _counted(steps: Iterable[Array]) -> Iterator[tuple[Array, Counts]]:
+    """At least one run. A packed pair is its own hash."""
+
+    def run() -> tuple[Array, Counts]:
+        pairs, counts = np.unique(np.concatenate([empty(np.uint64), *waiting]), return_counts=True)
+        return pairs, Counts(pa.array(pairs), counts)
+
+    waiting, size = list[Array](), 0
+    for step in steps:
+        if size >= _MOST_IN_MEMORY:
+            yield run()
+            waiting, size = [], 0
+        waiting.append(step)
+        size += len(step)
+    yield run()
