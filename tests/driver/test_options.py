@@ -71,7 +71,7 @@ def test_configuration_files_are_merged_and_the_later_wins(tmp_path, corpus):
 
 @pytest.mark.parametrize(
     ("name", "advice"),
-    [("workers", "Use threads"), ("alpha", "learning_rate"), ("sg", "Leave it out"), ("maxIter", "epochs")],
+    [("workers", "Use threads"), ("alpha", "learning_rate"), ("sg", "Use objective"), ("maxIter", "epochs")],
 )
 def test_another_programs_option_is_pointed_to_ours(name, advice):
     with pytest.raises(ConfigError, match=advice):
