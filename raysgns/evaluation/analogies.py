@@ -17,9 +17,11 @@ _QUESTIONS_A_BATCH, _QUESTIONS_A_TILE = 2_048, 32
 
 def score_analogies(vectors: Array, spellings: Spellings, analogies: Sequence[Analogy]) -> Scores:
     rows, known = spellings.rows([analogy.words for analogy in analogies])
+    can_be_right = rows[:, 3] < len(vectors)  # only keys are given as answers
+    rows, known[known.copy()] = rows[can_be_right], can_be_right
     right = np.zeros((len(_METHODS), len(analogies)), bool)
     for batch in batches(len(rows), _QUESTIONS_A_BATCH):
-        answers = _answer(vectors, spellings.representatives, rows[batch, :3])
+        answers = _answer(vectors, spellings, rows[batch, :3])
         right[:, np.flatnonzero(known)[batch]] = answers == rows[batch, 3]
 
     def summary(chosen: Array) -> Scores:
@@ -32,14 +34,14 @@ def score_analogies(vectors: Array, spellings: Spellings, analogies: Sequence[An
     return summary(np.ones(len(known), bool)) | {"sections": {name: summary(sections == name) for name in names}}
 
 
-def _answer(vectors: Array, representatives: Array, questions: Array) -> Array:
+def _answer(vectors: Array, spellings: Spellings, questions: Array) -> Array:
     """Each method's best row for each (a, b, c), other than a spelling of those three; -1 if there is none."""
     words, places = np.unique(questions, return_inverse=True)
-    places, asked = places.reshape(questions.shape), unit(vectors[words])
+    places, asked = places.reshape(questions.shape), unit(spellings.take(vectors, words))
     best = np.full((len(_METHODS), len(questions)), -np.inf, np.float32)
     answers = np.full(best.shape, -1)
     for start, block in unit_blocks(vectors):
-        candidates = representatives[start : start + len(block)]
+        candidates = spellings.representatives[start : start + len(block)]
         # 3CosMul needs similarities that are not negative, and the shift leaves 3CosAdd's order as it is.
         near = (1 + asked @ block.T) / 2
         near[words[:, None] == candidates] = np.nan  # spreads to every score that it is part of

@@ -70,6 +70,10 @@ def evaluate(
     scores: Scores = {"table": table, "finished": model.finished}
     if rated or asked:
         tested = keyed.vectors[:restrict_vocab], Spellings(keyed.index_to_key[:restrict_vocab], case_sensitive)
+        if keyed._pieces:
+            questions: list[Sequence[str]] = [words for _, test in rated for words in test.words]
+            questions += [analogy.words for _, test in asked for analogy in test]
+            tested[1].admit((word for words in questions for word in words), keyed)
         scores["pairs"] = [{"file": str(file)} | score_pairs(*tested, test) for file, test in rated]
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:

@@ -14,7 +14,8 @@ def score_pairs(vectors: Array, spellings: Spellings, pairs: RatedPairs) -> Scor
     rows, known = spellings.rows(pairs.words)
     cosines = np.empty(len(rows))
     for batch in batches(len(rows), _PAIRS_A_BATCH):
-        cosines[batch] = (unit(vectors[rows[batch, 0]]) * unit(vectors[rows[batch, 1]])).sum(axis=1)
+        first, second = (unit(spellings.take(vectors, side)) for side in rows[batch].T)
+        cosines[batch] = (first * second).sum(axis=1)
     return {"spearman": spearman(cosines, np.array(pairs.ratings)[known])} | coverage(len(rows), len(known))
 
 

@@ -1,24 +1,50 @@
 """Finding the words of a test among a table's keys."""
 
+import itertools
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.model.vectors import Key
+from raysgns.model.vectors import Key, KeyedVectors
 
 
 class Spellings:
     """Keys by their text. Of keys that differ only in letter case, the first stands for all, as in gensim."""
 
     def __init__(self, keys: Sequence[Key], case_sensitive: bool) -> None:
-        self._case_sensitive = case_sensitive
+        self._keys, self._case_sensitive = keys, case_sensitive
+        self._further: Array | None = None  # the vectors of the rows after those of the keys
         self._rows: dict[str, int] = {}
         # For each key, the row that stands for it.
         self.representatives = np.array(
             [self._rows.setdefault(self._folded(str(key)), row) for row, key in enumerate(keys)], np.int64
         )
+
+    def admit(self, words: Iterable[str], table: KeyedVectors) -> None:
+        """Gives further rows to the words that are not among the keys, but whose pieces give them vectors."""
+        missing = {self._folded(word): word for word in words if self._folded(word) not in self._rows}
+        keys: list[Key]
+        if pa.types.is_integer(table._keys.type):
+            missing = {name: word for name, word in missing.items() if re.fullmatch("-?[0-9]{1,18}", word)}
+            keys = list(map(int, missing.values()))
+        elif self._case_sensitive or any(key != key.lower() for key in map(str, self._keys)):
+            keys = list(missing.values())
+        else:  # capitals would make n-grams that the model has never seen
+            keys = [unicodedata.normalize("NFC", word.lower()) for word in missing.values()]
+        vectors, known = table._vectors_of(pa.array(keys, table._keys.type))
+        self._rows |= {name: row for row, name in enumerate(itertools.compress(missing, known), len(self._keys))}
+        self._further = vectors[known]
+
+    def take(self, vectors: Array, rows: Array) -> Array:
+        """The vectors of some rows, where `vectors` are those of the keys."""
+        taken, is_further = np.asarray(vectors).take(rows, axis=0, mode="clip"), rows >= len(self._keys)
+        if self._further is not None:
+            taken[is_further] = self._further[rows[is_further] - len(self._keys)]
+        return taken
 
     def rows(self, questions: Sequence[Sequence[str]]) -> tuple[Array, Array]:
         """The rows of the questions whose words are all known, and a mask that says which those are."""
