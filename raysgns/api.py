@@ -1,6 +1,7 @@
 """The functions that users call. Ray and Numba are imported only when one of them has to train."""
 
 import logging
+import os
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 from raysgns import runtime
 from raysgns.config import Config, gather_options
 from raysgns.driver import run
+from raysgns.driver.features import IN_MEMORY
 from raysgns.driver.progress import Callback, Observers
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
@@ -35,7 +37,7 @@ def train(
     are the options of `Config`, and win over `config`. A callback gets a `Progress`, and ends the
     run by returning True.
     """
-    given, caller = gather_options(config, options), _caller(on_round, on_epoch)
+    given, caller = _take(config, options, _caller(on_round, on_epoch))
     if output is None:
         with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
             run.train(data, Location.of(scratch), given, replace(caller, keeps_output=False))
@@ -58,9 +60,9 @@ def update(
 
     It keeps the options that were given before, except those about machines. The rest is as in `train`.
     """
-    given = gather_options(config, options)
+    given, caller = _take(config, options, _caller(on_round, on_epoch))
     source, target = (Location.of(path, given.storage_options) for path in (model, model if output is None else output))
-    idle_report = run.update(source, target, data, given, _caller(on_round, on_epoch))
+    idle_report = run.update(source, target, data, given, caller)
     if idle_report is None:
         return Model(target)
     if output is not None and str(source) != str(target):
@@ -123,6 +125,13 @@ def restore(
     folder = Location.of(model, storage_options)
     run.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
+
+
+def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run.Caller) -> tuple[Config, run.Caller]:
+    """Options are written down, so a table of features that is in memory goes to the run beside them."""
+    if isinstance(features := options.get("features"), str | os.PathLike | None):
+        return gather_options(config, options), caller
+    return gather_options(config, options | {"features": IN_MEMORY}), replace(caller, features=features)
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:

@@ -54,7 +54,7 @@ def _flag(option: str) -> Decorator:
     settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
     if option == "storage_options":
         settings |= {"metavar": "JSON", "callback": _parse_json}
-    elif option in ("validation", "initial_vectors"):
+    elif option in ("validation", "initial_vectors", "features"):
         settings |= {"metavar": "TEXT", "multiple": True, "callback": _only_one}
     elif choices(field.annotation):
         settings["metavar"] = "|".join(choices(field.annotation))

@@ -9,6 +9,7 @@ from raysgns.driver.live_model import LiveModel
 from raysgns.errors import InputError, ModelError
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.runtime import Runtime
+from raysgns.storage.features import Features
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Version
 from raysgns.storage.report import Report
@@ -52,4 +53,6 @@ def edit(
     state = snapshot.state()
     state.reports.append(report)
     tables = History(snapshot).tables() | ({} if (phrases := snapshot.phrases()) is None else {PHRASES: phrases})
+    if features := Features.load(snapshot):
+        tables |= (features.without(key_array) if report.kind == "remove" else features).tables()
     return model.save(writer, lambda: state, tables, is_final=True)

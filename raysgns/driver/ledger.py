@@ -7,11 +7,13 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
+from raysgns.corpus.features import with_key_type
 from raysgns.corpus.inputs import Mark
 from raysgns.driver.drift import measure_drift, take_landmarks
 from raysgns.driver.live_model import LiveModel
 from raysgns.settings import Settings
 from raysgns.storage import custody
+from raysgns.storage.features import Features
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Position, State
 from raysgns.storage.report import HeldOutPoint
@@ -39,7 +41,7 @@ class Ledger:
         if not self.is_resumed:
             self.history.amend(self.run.amended)
         self.is_whole = False  # whether the model agrees with the ledger, so that a checkpoint can be written
-        self.features: pa.Table | None = None  # as `bags_of` takes them
+        self._features = Features.load(self.snapshot)
         self._landmarks: pa.Table | None = None
         if self.snapshot and self.is_resumed:
             self.state.reports.pop()
@@ -56,6 +58,15 @@ class Ledger:
     @property
     def has_unsaved_work(self) -> bool:
         return self.position != self._saved_position
+
+    @property
+    def features(self) -> pa.Table | None:
+        """As `bags_of` takes them."""
+        return self._features.lines if self._features else None
+
+    def take_features(self, facts: pa.Table | None, key_type: pa.DataType) -> None:
+        if facts is not None and not self.is_resumed:
+            self._features = (self._features or Features.none(key_type)).taking(with_key_type(facts, key_type))
 
     def end_counting(self, new_rows: int, tokens: int) -> None:
         self.state.rows_read += new_rows
@@ -97,6 +108,7 @@ class Ledger:
         started, report, tables = time.perf_counter(), self.report, self.history.tables()
         report.keys, report.documents, report.count_error, _ = model.sizes()
         tables |= {} if self.phrases is None else {PHRASES: self.phrases}
+        tables |= self._features.tables() if self._features else {}
         if self._landmarks is not None:
             report.drift = measure_drift(model, self._landmarks, self.features)
             tables |= {} if is_final else {_LANDMARKS: self._landmarks}

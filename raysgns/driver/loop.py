@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from raysgns.corpus.inputs import Batch, Input
 from raysgns.corpus.source import Source
 from raysgns.driver.admission import Admission
@@ -38,6 +40,7 @@ class Loop:
     base: Snapshot | None
     input: Input
     validation: Sequence[Source]
+    facts: pa.Table | None  # the new lines of the table of features
     observers: Observers
     interrupts: Interrupts
 
@@ -83,6 +86,7 @@ class Loop:
             if batch is None and self._feed and self._feed.failure:
                 raise self._feed.failure
             self._model = start_model(self.runtime, ledger, self.input.sources or (batch and batch.sources) or ())
+            ledger.take_features(self.facts, self._model.key_type)
         ledger.is_whole = True
         ledger.add_seconds("start", time.perf_counter() - started)
         planner = Planner(self._settings, self.input, self.validation, ledger)

@@ -10,6 +10,7 @@ from raysgns.corpus.columns import is_list
 from raysgns.corpus.formats import READING_OPTIONS
 from raysgns.corpus.plan import read_whole
 from raysgns.corpus.source import Source
+from raysgns.driver.features import AS_STORED, IN_MEMORY
 from raysgns.errors import ConfigError
 from raysgns.locations import Location, without_credentials
 from raysgns.objectives import OBJECTIVES
@@ -26,7 +27,7 @@ _FIXED_FOR_LIFE = (
     "phrases",
     "phrase_threshold",
 )
-_LOCATION_OPTIONS = ("validation", "initial_vectors")
+_LOCATION_OPTIONS = ("validation", "initial_vectors", "features")
 
 
 def inherit(state: State, config: Config) -> Config:
@@ -53,7 +54,7 @@ def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
     """Options as they may be written down: with absolute paths, and without credentials."""
     kept = {name: value for name, value in options.items() if name not in NEVER_STORED}
     for name in _LOCATION_OPTIONS:
-        if kept.get(name):
+        if kept.get(name) and kept[name] not in (IN_MEMORY, AS_STORED):
             kept[name] = str(Location.of(kept[name], config.storage_options))
     return kept | ({"address": without_credentials(kept["address"])} if kept.get("address") else {})
 

@@ -9,13 +9,15 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import pyarrow as pa
+
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config
 from raysgns.corpus.formats import open_sources
 from raysgns.corpus.frames import is_ray_dataset
 from raysgns.corpus.inputs import Input, MemoryInput, SourceInput, as_paths
 from raysgns.corpus.listing import list_files
 from raysgns.corpus.source import Source, common_type
-from raysgns.driver import options
+from raysgns.driver import features, options
 from raysgns.driver.editing import edit
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop
@@ -43,6 +45,7 @@ class Caller:
     open_runtime: OpenRuntime
     open_dataset: Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
     observers: Observers
+    features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
 
 
@@ -81,7 +84,8 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
                 raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
             base = Snapshot(source, version)
         opened = SourceInput(reopen_files(run, config), config)
-        _finish(writer, base, opened, _open_validation(config), config, caller, None)
+        facts = None if checkpoint.version else features.read_again(base, config)
+        _finish(writer, base, opened, _open_validation(config), facts, config, caller, None)
 
 
 def edit_model(
@@ -140,11 +144,13 @@ def _start(
     if base:
         run.base = "." if str(base.model_folder) == str(writer.folder) else str(base.model_folder)
         run.base_version, run.rows_before = base.version.folder, base.state().rows_read
+    news = features.read_news(base, config, caller.features, is_inherited=given.features is None)
+    config, asked = config.replacing(features=news.features), asked - news.options
     validation = _open_validation(config)
     opened = _open_input(data, writer.folder, base, run, config, asked, validation, caller)
     # An update of a checkpoint makes a finished model of it, even with no new row.
     is_idle = not opened.sources and not (config.incremental and run.files is None)
-    if base and is_idle and base.version == read_manifest(base.model_folder).model:
+    if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
         log.info("There is nothing new to train on, so the model is unchanged.")
         if run.amended and run.base == ".":
             amended = base.version.model_copy(update={"amended": base.version.amended | run.amended})
@@ -154,7 +160,7 @@ def _start(
     if is_idle and not base:
         raise InputError("The input has no rows.")
     common_type([*opened.sources, *validation], "key_type", arrow_type(base.version.key_type) if base else None, "key")
-    _finish(writer, base, opened, validation, config, caller, Checkpoint(run=run, earlier=earlier))
+    _finish(writer, base, opened, validation, news.facts, config, caller, Checkpoint(run=run, earlier=earlier))
     return None
 
 
@@ -186,6 +192,7 @@ def _finish(
     base: Snapshot | None,
     opened: Input,
     validation: list[Source],
+    facts: pa.Table | None,
     config: Config,
     caller: Caller,
     new: Checkpoint | None,
@@ -200,7 +207,7 @@ def _finish(
             _announce(runtime.settings)
             if new:
                 custody.begin(writer, new, options.stored(runtime.settings.model_dump(), runtime.settings))
-            Loop(runtime, writer, base, opened, validation, caller.observers, interrupts).run(started)
+            Loop(runtime, writer, base, opened, validation, facts, caller.observers, interrupts).run(started)
     except Interrupted as interrupt:
         has_begun = new is None or writer.manifest.generation != generation
         message = _after_stopping(writer, caller) if has_begun else "Stopped before the run began."

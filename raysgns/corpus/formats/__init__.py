@@ -44,7 +44,7 @@ _PARQUET_MAGIC = b"PAR1"
 def open_sources(files: Sequence[File], config: Config) -> list[Source]:
     """Checks the files of one input, before any training, and returns a source for each."""
     with ThreadPoolExecutor(16) as pool:  # an object store's latency would add up
-        formats = list(pool.map(lambda file: config.input_format or _format_of(file), files))
+        formats = list(pool.map(lambda file: config.input_format or format_of(file), files))
         _check_alike(files, formats)
         return list(pool.map(lambda file, kind: _READERS[kind](file, config), files, formats))
 
@@ -56,7 +56,7 @@ def format_by_name(name: str) -> str | None:
     return _EXTENSIONS.get(extension)
 
 
-def _format_of(file: File) -> str:
+def format_of(file: File) -> str:
     if named := format_by_name(file.location.name):
         return named
     with file.open() as stream:

@@ -57,6 +57,13 @@ class CsvSource(LineSource):
         self.check_first_rows(config)
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
+        for fields in self.fields(blocks):
+            assert self.column is not None
+            ids = None if self.id_column is None else fields[self._names.index(self.id_column)]
+            yield fields[self._names.index(self.column)], ids
+
+    def fields(self, blocks: Iterable[str]) -> Iterator[list[pa.Array]]:
+        """Every column of the rows in consecutive blocks of lines."""
         if self.column is None:
             return
         is_before_header = True
@@ -67,8 +74,7 @@ class CsvSource(LineSource):
             if is_before_header and len(fields[0]):
                 fields, is_before_header = [field[1:] for field in fields], False
             self._check_no_header_among(fields)
-            ids = None if self.id_column is None else fields[self._names.index(self.id_column)]
-            yield fields[self._names.index(self.column)], ids
+            yield fields
 
     def _may_quote_separators(self) -> bool:
         return True
