@@ -1,7 +1,6 @@
 """A scikit-learn transformer from texts to vectors."""
 
 import copy
-from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +76,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         words = self.model_.wv
         common_type([piece], "key_type", words._keys.type, "key")
         tokens = tokenize(piece.chunk.texts, self.model_.config.tokenizer, words._keys.type, piece.name)
+        tokens = self.model_._joiner().join(tokens)
         encoded = tokens.values.dictionary_encode()
         vectors, known = words._vectors_of(encoded.dictionary)
         columns, offsets = encoded.indices.to_numpy(), np.append(0, np.cumsum(tokens.lengths))
@@ -85,7 +85,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return members @ vectors / np.maximum(counts, 1)[:, None], counts
 
 
-def _rows(texts: Any) -> Iterator[Any] | Any:
+def _rows(texts: Any) -> Any:
     """`train` would take a list of strings for paths."""
     if isinstance(texts, str):
         raise InputError("Give a list of texts or of token lists. Put a single text in a list.")

@@ -33,6 +33,11 @@ def test_a_text_gets_the_mean_of_its_known_words(caplog):
     assert vectorizer.transform([]).shape == (0, 8)
 
 
+def test_phrases_are_joined():
+    vectorizer = fitted([f"{text} new york" for text in TEXTS], phrases=1)
+    np.testing.assert_array_equal(vectorizer.transform(["new york"])[0], vectorizer.model_.wv["new_york"])
+
+
 def test_every_kind_of_column_gives_the_same_vectors():
     expected = fitted().transform(TEXTS)
     for texts in (np.array(TEXTS), pd.Series(TEXTS), pd.DataFrame({"body": TEXTS}), [text.split() for text in TEXTS]):

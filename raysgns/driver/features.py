@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 from raysgns.config import Config
 from raysgns.corpus.features import facts_of_files, facts_of_frame, reading_options, with_key_type
 from raysgns.corpus.listing import list_files
+from raysgns.driver.live_model import LiveModel
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.locations import Location
+from raysgns.protocol.actors import Catalogue
 from raysgns.storage.features import Features
 from raysgns.storage.manifest import arrow_type
 from raysgns.storage.snapshot import Snapshot
@@ -53,6 +55,15 @@ def read_again(base: Snapshot | None, config: Config) -> pa.Table | None:
     if config.features == IN_MEMORY:
         raise ModelError("The run's features were in memory, and it stopped before it saved them. Run it again.")
     return read_news(base, config, None, is_inherited=False).facts
+
+
+def warn_if_unused(model: LiveModel, features: Features) -> None:
+    """With keys that are strings, any column could pass for them."""
+    keys = features.lines["key"].combine_chunks()
+    if len(keys) and not any(len(part.keys) for part in model.hosts.ask_parts(Catalogue.lexicon, keys, 1)):
+        log.warning(
+            "No key of the features, such as %r, was trained. Their first column must hold the keys.", keys[0].as_py()
+        )
 
 
 def _to_take(facts: pa.Table, base: Snapshot | None, config: Config) -> pa.Table | None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from raysgns.corpus.features import with_key_type
 from raysgns.corpus.inputs import Mark
 from raysgns.driver.drift import measure_drift, take_landmarks
+from raysgns.driver.features import warn_if_unused
 from raysgns.driver.live_model import LiveModel
 from raysgns.settings import Settings
 from raysgns.storage import custody
@@ -112,6 +113,9 @@ class Ledger:
         if self._landmarks is not None:
             report.drift = measure_drift(model, self._landmarks, self.features)
             tables |= {} if is_final else {_LANDMARKS: self._landmarks}
+
+        if is_final and self._features:
+            warn_if_unused(model, self._features)
 
         def state() -> State:
             self.add_seconds("save", time.perf_counter() - started)

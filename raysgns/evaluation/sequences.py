@@ -31,11 +31,12 @@ def score_sequences(
     tallies: Counter[str] = Counter()
     sums = np.zeros((2, 2))  # hits and reciprocal ranks, by cosine and by popularity
     for piece in pieces:
-        queries, targets = _last_steps(items, piece, config, joiner, only_held_out, tallies)
+        asked, queries, targets = _last_steps(items, piece, config, joiner, only_held_out, tallies)
         for batch in batches(len(queries), _ROWS_A_BATCH):
             query, target = queries[batch], targets[batch]
             # Keys come most frequent first. The query is no candidate here either.
-            ranks = np.array([_ranks_by_cosine(items.vectors, query, target), target + 1 - (query < target)])
+            by_vector = _ranks_by_cosine(items.vectors, unit(asked[batch]), query, target)
+            ranks = np.array([by_vector, target + 1 - ((query >= 0) & (query < target))])
             sums += np.array([ranks <= topn, 1 / ranks]).sum(axis=2)
     if not tallies["total"]:
         raise InputError(f"There is no {'held-out ' * only_held_out}row of sequences to score.")
@@ -56,8 +57,11 @@ def _last_steps(
     joiner: "Joiner",
     only_held_out: bool,
     tallies: Counter[str],
-) -> tuple[Array, Array]:
-    """The places in `items` of the last two items of each row that can be scored."""
+) -> tuple[Array, Array, Array]:
+    """Of each row that can be scored: its query's vector, and the places in `items` of that query and its target.
+
+    A query that was never trained may have a vector from its pieces. Its place is -1.
+    """
     # These import Numba, which `import raysgns` must not wait for.
     from raysgns.corpus.holdout import held_out_rows
     from raysgns.corpus.tokenize import tokenize
@@ -73,7 +77,10 @@ def _last_steps(
         np.array([items.key_to_index.get(key, -1) for key in tokens.values.take(ends - back).to_pylist()], np.int64)
         for back in (2, 1)
     )
-    known = (queries >= 0) & (targets >= 0)
+    asked, known = np.empty((len(queries), items.vector_size), np.float32), queries >= 0
+    asked[known] = items.vectors[queries[known]]
+    asked[queries < 0], known[queries < 0] = items._vectors_of(tokens.values.take(ends[queries < 0] - 2))
+    known &= targets >= 0
     scored = known & (queries != targets)
     tallies.update(
         total=int(wanted.sum()),
@@ -82,12 +89,11 @@ def _last_steps(
         unknown_item=int((~known).sum()),
         repeated_item=int((known & ~scored).sum()),
     )
-    return queries[scored], targets[scored]
+    return asked[scored], queries[scored], targets[scored]
 
 
-def _ranks_by_cosine(vectors: Array, queries: Array, targets: Array) -> Array:
+def _ranks_by_cosine(vectors: Array, asked: Array, queries: Array, targets: Array) -> Array:
     """Each target's place among all items but the query. A tie counts against it, so equal vectors score badly."""
-    asked = unit(vectors[queries])
     # The allowance is for rounding, which differs between this sum and the matrix product.
     to_beat = (asked * unit(vectors[targets])).sum(axis=1, keepdims=True) - np.float32(1e-6)
     ranks = np.ones(len(queries), np.int64)

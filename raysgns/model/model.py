@@ -54,7 +54,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """The tables would be a second copy of the files."""
-        return vars(self) | {"_tables": {}, "_cached_inferrer": None}
+        return vars(self) | {"_tables": {}, "_cached_inferrer": None, "_cached_joiner": None}
 
     @property
     def wv(self) -> KeyedVectors:
@@ -122,14 +122,8 @@ class Model:
         The last is a folder. Only Parquet holds every key. The others refuse one that is empty or
         holds a separator, unless `escape` lets them percent-encode it.
         """
-        while True:
-            snapshot, vectors, around = self._snapshot, self.table(table), None
-            if format == "fasttext":
-                context = None if table == "documents" else self.table("context")._stored
-                around = Surroundings(self.config, vectors._pieces, context)
-            if snapshot is self._snapshot:  # or else the model has moved to a new version between those reads
-                break
-        export(vectors._exported(), Location.of(path, storage_options), format, escape, around)
+        around = self._surroundings(table) if format == "fasttext" else None
+        export(self.table(table)._exported(), Location.of(path, storage_options), format, escape, around)
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
@@ -199,6 +193,11 @@ class Model:
         if name == "sum":
             stored = SummedRows(stored, self._read_rows("context", rows))
         return KeyedVectors(keys, _integers(listed["count"]), stored, pieces)
+
+    def _surroundings(self, table: str) -> Surroundings:
+        snapshot, context = self._snapshot, None if table == "documents" else self.table("context")._stored
+        around = Surroundings(self.config, self.table(table)._pieces, context)
+        return around if snapshot is self._snapshot else self._surroundings(table)  # a remote model may have moved on
 
     def _read_rows(self, table: str, rows: Array) -> StoredRows:
         parts = range(self._snapshot.version.parts)

@@ -56,6 +56,22 @@ def test_an_unseen_item_lands_on_its_shelf(clicks):
         train(clicks, features=model.config.features)
 
 
+def test_an_unseen_item_can_be_the_query_of_a_sequence(clicks):
+    model = train(clicks, features=TABLE.select(["item", "shelf"]))
+    third = model.wv.most_similar(199)[2][0]
+    scores = raysgns.evaluate(model, sequences=[[199, third], [198, third], [third, 199]])["sequences"]
+    assert (scores["covered"], scores["skipped"]["unknown_item"]) == (1, 2)
+    assert scores["mrr"] == pytest.approx(1 / 3)
+    assert scores["popularity"]["mrr"] == pytest.approx(1 / (model.wv.key_to_index[third] + 1))
+
+
+def test_a_table_of_other_keys_is_warned_of(caplog):
+    train([["a", "b"]] * 9, features=pa.table({"item": ["a"], "brand": ["acme"]}))
+    assert "No key of the features" not in caplog.text
+    train([["a", "b"]] * 9, features=pa.table({"brand": ["acme"], "item": ["a"]}))
+    assert "No key of the features, such as 'acme', was trained" in caplog.text
+
+
 def test_every_format_gives_the_same_model(clicks, tmp_path):
     frame = TABLE.to_pandas()
     frame.to_csv(tmp_path / "a.csv", index=False, sep=";", encoding="utf-16")
