@@ -122,7 +122,7 @@ class Config(BaseModel):
         None, "A table of keys with their side information: the key first, then its values."
     )
     phrases: int = _option(0, "Passes that join pairs of words into phrases, with _ between them.", ge=0, le=8)
-    phrase_threshold: float = _option(0.5, "The least score of a pair that is joined.", gt=0, le=1)
+    phrase_threshold: float = _option(0.6, "The least normalised PMI of a pair that is joined.", gt=0, le=1)
 
     incremental: bool = _option(False, "One pass in file order: count a mini-batch, train on it, go on.")
     batch_tokens: int = _option(1_000_000, "Rough size of an incremental mini-batch. A row is never divided.", ge=1)

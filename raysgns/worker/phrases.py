@@ -55,7 +55,7 @@ class Survey:
     """It follows its plan: pairs are counted once that has the words. Held-out rows are left out."""
 
     def __init__(self, plan: ShardPlan, settings: Settings) -> None:
-        self.plan, self._settings = plan, settings
+        self.plan, self._settings, self._threads = plan, settings, min(settings.threads, 4)
 
     def census(self) -> Census:
         return Census(self._writer.token_count, len(self._runs))
@@ -80,7 +80,7 @@ class Survey:
             return tokens.values.filter(np.repeat(kept, tokens.lengths)), tokens.lengths[kept]
 
         writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size) or _MOST_IN_MEMORY)
-        for _, rows in map_on_threads(split_text, read_splits(plan.hand.splits.fetch()), min(settings.threads, 4)):
+        for _, rows in map_on_threads(split_text, read_splits(plan.hand.splits.fetch()), self._threads):
             writer.append(*rows)
         return writer
 
@@ -98,7 +98,15 @@ class Survey:
         assert self.plan.words
         words = self.plan.words.fetch()
         reach = _reach(words, self._settings.phrase_threshold)
-        return _Runs(_counted(_pairs(*self._writer.finish(words.keys), reach)))
+        tokens, offsets = self._writer.finish(words.keys)
+
+        def run(start: int) -> tuple[Array, Counts]:
+            steps = _pairs(tokens[: start + _MOST_IN_MEMORY + 1], start, offsets, reach)
+            pairs, counts = np.unique(np.concatenate([empty(np.uint64), *steps]), return_counts=True)
+            return pairs, Counts(pa.array(pairs), counts)  # a packed pair is its own hash
+
+        starts = range(0, len(tokens) + 1, _MOST_IN_MEMORY)
+        return _Runs(counted for _, counted in map_on_threads(run, starts, self._threads))
 
 
 def _reach(words: Words, threshold: float) -> Array:
@@ -110,9 +118,9 @@ def _reach(words: Words, threshold: float) -> Array:
     return np.concatenate([[-1], np.searchsorted(-words.counts, -fewest, "right")], dtype=np.int32)
 
 
-def _pairs(tokens: Array, offsets: Array, reach: Array) -> Iterator[Array]:
-    """The neighbours within a row that could be a phrase, packed."""
-    for start in range(0, len(tokens) - 1, _TOKENS_A_STEP):
+def _pairs(tokens: Array, first: int, offsets: Array, reach: Array) -> Iterator[Array]:
+    """From token `first` on, the neighbours within a row that could be a phrase, packed."""
+    for start in range(first, len(tokens) - 1, _TOKENS_A_STEP):
         step = tokens[start : start + _TOKENS_A_STEP + 1]
         firsts, seconds = step[:-1], step[1:]
         is_possible = np.maximum(firsts, seconds) <= reach.take(np.minimum(firsts, seconds))
@@ -120,20 +128,3 @@ def _pairs(tokens: Array, offsets: Array, reach: Array) -> Iterator[Array]:
         is_possible[row_starts - start - 1] = False
         places = np.flatnonzero(is_possible)
         yield pack_pairs(firsts.take(places), seconds.take(places))
-
-
-def _counted(steps: Iterable[Array]) -> Iterator[tuple[Array, Counts]]:
-    """At least one run. A packed pair is its own hash."""
-
-    def run() -> tuple[Array, Counts]:
-        pairs, counts = np.unique(np.concatenate([empty(np.uint64), *waiting]), return_counts=True)
-        return pairs, Counts(pa.array(pairs), counts)
-
-    waiting, size = list[Array](), 0
-    for step in steps:
-        if size >= _MOST_IN_MEMORY:
-            yield run()
-            waiting, size = [], 0
-        waiting.append(step)
-        size += len(step)
-    yield run()

@@ -97,8 +97,8 @@ def text(tmp_path_factory):
 @pytest.fixture
 def little_memory(monkeypatch):
     """Counts go to disk in many runs, and reach the driver in several parts."""
-    monkeypatch.setattr(counting, "_MOST_IN_MEMORY", 50)
-    monkeypatch.setattr(counting, "_TOKENS_A_STEP", 333)
+    monkeypatch.setattr(counting, "_MOST_IN_MEMORY", 170)
+    monkeypatch.setattr(counting, "_TOKENS_A_STEP", 100)
     monkeypatch.setattr(finding, "_ENTRIES_A_PART", 700)
 
 
