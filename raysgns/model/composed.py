@@ -12,6 +12,8 @@ from raysgns.model.stored import Rows
 _KEYS_A_PASS = 1 << 13
 # For more keys than this, hashing the whole table of features is quicker than looking each one up.
 _FEW_KEYS = 1 << 10
+# Composing one key by itself costs about as much as this many keys of a whole table.
+_KEYS_A_LOOKUP = 100
 
 
 class Pieces:
@@ -55,21 +57,27 @@ class Pieces:
 
 
 class ComposedRows:
-    """The vectors of the keys that were trained."""
+    """The vectors of the keys that were trained. After many lookups, all are composed and kept."""
 
     def __init__(self, own: Rows, keys: pa.Array, pieces: Pieces) -> None:
         self._own, self._keys, self._pieces = own, keys, pieces
         self.vector_size = own.vector_size
         self._whole: Array | None = None
+        self._lookups_left = len(keys) // _KEYS_A_LOOKUP + 1
 
     def take(self, places: Array | slice) -> Array:
-        if self._whole is not None:
-            return self._whole[places].copy()
+        self._lookups_left -= not isinstance(places, slice)
+        if self._whole is None and self._lookups_left >= 0:
+            return self._compose(places)
+        return self.whole()[places].copy()
+
+    def whole(self) -> Array:
+        if self._whole is None:
+            self._whole = self._compose(slice(None))
+        return self._whole
+
+    def _compose(self, places: Array | slice) -> Array:
         keys = self._keys[places] if isinstance(places, slice) else self._keys.take(places)
         taken = self._own.take(places)
         taken += self._pieces.shares(keys, own_rows=1)[0]
         return taken
-
-    def whole(self) -> Array:
-        self._whole = self.take(slice(None))
-        return self._whole
