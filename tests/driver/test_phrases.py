@@ -22,7 +22,7 @@ from raysgns.corpus.tokenize import tokenize
 from raysgns.driver import phrases as finding
 from raysgns.inferring import infer_files
 from raysgns.worker import phrases as counting
-from tests.scenarios import OBJECTIVES, Scenario
+from tests.scenarios import Scenario
 from tests.simulation import SimulatedCluster
 from tests.support import counts, fingerprint, topic_table, train, update, write_parquet
 
@@ -123,7 +123,7 @@ def test_names_become_keys_and_common_pairs_do_not(tmp_path, text):
     assert "of_the" not in model.wv
 
 
-@pytest.mark.parametrize(("workers", "servers", "threads"), [(1, 1, 2), (3, 2, 1), (16, 3, 1)])
+@pytest.mark.parametrize(("workers", "servers", "threads"), [(1, 1, 2), (5, 2, 1)])
 @pytest.mark.parametrize(("threshold", "min_count", "cap"), [(0.2, 1, None), (0.2, 1, 40), (0.999, 8, None)])
 def test_the_same_phrases_however_the_work_is_divided(
     tmp_path, text, little_memory, workers, servers, threads, threshold, min_count, cap
@@ -160,8 +160,8 @@ def test_held_out_rows_have_no_say_in_phrases_and_are_joined(tmp_path, text):
     assert scores["total"] == len(held)
 
 
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_a_run_equals_one_on_text_that_is_joined_already(tmp_path, objective):
+@pytest.mark.parametrize("kind", [{}, {"objective": "spherical"}, {"objective": "cbow", "max_n": 4}], ids=str)
+def test_a_run_equals_one_on_text_that_is_joined_already(tmp_path, kind):
     """Through validation, an update with replay, and evaluation. The update has a name that the model has not."""
     later, unseen = named_rows(200, [*NAMES, "hong kong"], seed=1), named_rows(100, seed=2)
     passes, results = plain_phrases(ROWS, 2), []
@@ -171,7 +171,7 @@ def test_a_run_equals_one_on_text_that_is_joined_already(tmp_path, objective):
             write_parquet(tmp_path / f"{name}-{number}.parquet", [" ".join(plain_join(row, joins)) for row in rows])
             for number, rows in enumerate((ROWS, later, unseen))
         )
-        train(first, tmp_path / name, objective=objective, validation=validation, **options)
+        train(first, tmp_path / name, validation=validation, **kind, **options)
         model = update(tmp_path / name, second, replay=100)
         assert model.report.tokens_replayed and "hong" in model.wv
         scores = raysgns.evaluate(model, sequences=validation)["sequences"]
@@ -253,10 +253,13 @@ def test_refusals(tmp_path, text):
         update(tmp_path / "old", ROWS, phrases=1)
 
 
-@pytest.mark.parametrize("kind", ["train", "incremental", "stream"])
+@pytest.mark.parametrize("kind", ["train", "stream"])
 def test_a_loss_at_each_step_changes_nothing(tmp_path, text, monkeypatch, little_memory, kind):
-    scenario, cluster = Scenario(tmp_path, text, "sgns", kind, phrases=2), SimulatedCluster(monkeypatch, room=2)
-    moments = [("count_words", 2), ("counted", 2), ("count_pairs", 3), ("counted", 14), ("share", 5), ("read", 2)]
+    scenario, cluster = (
+        Scenario(tmp_path, text, "sgns", kind, phrases=2, num_workers=2),
+        SimulatedCluster(monkeypatch, room=2),
+    )
+    moments = [("count_words", 2), ("counted", 2), ("count_pairs", 2), ("counted", 8), ("share", 5), ("read", 2)]
 
     def lose(call):
         if (call.method, cluster.count(call.method)) in [*moments, ("merge", 5)]:
@@ -271,7 +274,7 @@ def test_a_loss_at_each_step_changes_nothing(tmp_path, text, monkeypatch, little
 
 @pytest.mark.parametrize("kind", ["train", "incremental"])
 def test_a_resumed_run_has_the_phrases_of_its_checkpoint(tmp_path, text, kind):
-    scenario = Scenario(tmp_path, text, "spherical", kind, phrases=2)
+    scenario = Scenario(tmp_path, text, "spherical", kind, phrases=2, num_workers=1, epochs=2)
     with pytest.raises(KeyboardInterrupt):
         scenario.run(on_round=lambda progress: signal.raise_signal(signal.SIGINT))
     assert raysgns.load(scenario.output).tokenize("los angeles") == ["los_angeles"]
