@@ -13,10 +13,10 @@ Trained = tuple[list[Any], np.ndarray, float]
 
 
 def word2vec(days: str | list[str], output: Path, threads: int, alpha: float = 0.05, **options: Any) -> Trained:
-    """gensim's skip-gram from `corpus_file`, its fastest input. Later files are updates."""
+    """gensim's skip-gram, or with sg=0 its CBOW, from `corpus_file`, its fastest input. Later files are updates."""
     from gensim.models import Word2Vec
 
-    model, seconds = Word2Vec(sg=1, alpha=alpha, workers=threads, **options), 0.0
+    model, seconds = Word2Vec(**{"sg": 1} | options, alpha=alpha, workers=threads), 0.0
     for day, path in enumerate([days] if isinstance(days, str) else days):
         model.build_vocab(corpus_file=path, update=day > 0)
         started = time.perf_counter()
