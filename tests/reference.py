@@ -124,3 +124,37 @@ def curvature_merge(row, before, changes, gains, moment, rate):
     curvatures = 2 * rate * eigenvalues
     shares = min(1, together / (workers * one)) * phi(curvatures * together) / phi(curvatures * one)
     return row + eigenvectors @ (shares * (eigenvectors.T @ changes.sum(axis=0)))
+
+
+def cbow(tables, windows, count, shape, rates):
+    """Returns the loss. It is skip-gram's step on eight means, whose gradients are shared out among their words."""
+    (words, word_sums, context, context_sums), loss = tables, 0
+    usual = mean_input = mean_negative = 0
+    listed, draws = list(list_windows(windows, count)), itertools.cycle(windows.negatives[: windows.draw_count[0]])
+    for number, first in enumerate(range(0, count, 8), 1):
+        group, rate = listed[first : first + 8], rates[0] + (rates[1] - rates[0]) * first / count
+        drawn = -(-len(group) * shape.negative // shape.shared_windows)
+        outputs = np.array([*(centre for centre, *_ in group), *itertools.islice(draws, drawn)])
+        labels = np.arange(len(outputs)) < len(group)
+        weights = np.hstack([np.eye(len(group)), np.full((len(group), drawn), shape.negative / drawn)])
+        places = np.arange(min(windows.starts[first:count][:8]), max(windows.stops[first:count][:8]))
+        starts, stops, centres = (array[first:count][:8, None] for array in (windows.starts, windows.stops, windows.centres))
+        shares = ((starts <= places) & (places < stops) & (places != centres)) / (stops - starts - 1)
+        x, y = np.array([words[others].mean(axis=0) for _, others, *_ in group]), context[outputs]
+        scores = x @ y.T - shape.score_offset
+        errors = labels - 1 / (1 + np.exp(-scores))
+        loss += (weights * np.logaddexp(0, np.where(labels, -scores, scores))).sum()
+
+        share, smoothed = max(1 / number, 1 / 6), usual * weights * ~labels
+        usual += share * (np.average(-errors[:, ~labels], weights=weights[:, ~labels]) - usual)
+        mean_input += share * (x.mean(axis=0) - mean_input)
+        mean_negative += share * (y[~labels].mean(axis=0) - mean_negative)
+        for_x = (weights * errors + smoothed) @ y - np.outer(smoothed.sum(axis=1), mean_negative)
+        for_y = (weights * errors + smoothed).T @ x - np.outer(smoothed.sum(axis=0), mean_input)
+
+        squares, magnitudes = weights * errors**2, np.maximum(weights * abs(errors), smoothed)
+        stiff_x = np.maximum(1, 4 * (x**2).sum(axis=1) / min(REACH, x.shape[1] / 2))
+        for_words = (shares.T @ amounts for amounts in (for_x, squares.sum(axis=1), magnitudes @ stiffness(y, outputs)))
+        braked_adagrad(words, word_sums, windows.kept[places], *for_words, rate)
+        braked_adagrad(context, context_sums, outputs, for_y, squares.sum(axis=0), stiff_x @ magnitudes, rate)
+    return loss

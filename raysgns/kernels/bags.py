@@ -15,6 +15,9 @@ from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows, prefetch_row
 from raysgns.kernels.simd import LANES, fma
 
+# Pieces that take less than this between them are frozen, and the key's own row must learn alone.
+_FROZEN_SHARE = 1e-9
+
 
 class Pieces(NamedTuple):
     """The key with id k has the rows slots[offsets[k]:offsets[k + 1]]."""
@@ -78,7 +81,8 @@ def credit(words: Rows, table: Rows, pieces: Pieces, lap: Lap, damping: float) -
 
 
 @kernel
-def spread(words: Rows, table: Rows, pieces: Pieces, lap: Lap, power: float, boost: float, absorb: float) -> None:
+def spread(words: Rows, table: Rows, pieces: Pieces, lap: Lap) -> None:
+    """fastText gives every row the key's whole change. A piece that other keys share takes less, as AdaGrad would."""
     width = words.vectors.shape[1]
     for i in range(len(lap.ids)):
         _prefetch_bag(table, pieces, lap, i + 1)
@@ -91,8 +95,7 @@ def spread(words: Rows, table: Rows, pieces: Pieces, lap: Lap, power: float, boo
         taken = 0.0
         for piece in range(pieces.offsets[key], pieces.offsets[key + 1]):
             slot = pieces.slots[piece]
-            share: float = min(boost * np.sqrt(total) / (np.sqrt(table.sums[slot]) + boost * lap.brakes[slot]), power)
+            share = np.sqrt(total) / max(np.sqrt(table.sums[slot]) + lap.brakes[slot], np.sqrt(total))
             _add(simd.row(table.vectors, slot), change, -share, width)
             taken += share
-        weight = pieces.weights[key]
-        _add(row, change, -(absorb * (1 - taken * weight) + (1 - absorb) * weight), width)
+        _add(row, change, -pieces.weights[key] if taken > _FROZEN_SHARE else f32(-1), width)

@@ -1,6 +1,5 @@
 """Training keys that have pieces, in *laps*: compose their rows, train those, and spread the changes back."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +14,9 @@ from raysgns.protocol.messages import Block
 from raysgns.worker.threads import places
 
 # The longer a lap, the fewer keys it has for its tokens, and the later one key learns from another.
-_THREAD_TOKENS = int(os.environ.get("LAP", "131072"))
+_THREAD_TOKENS = 1 << 17
 _FEWEST_LAPS, _FEWEST_TOKENS = 16, 4_096
-K = tuple(map(float, os.environ.get("K", "1 1 1 .5").split()))
+_CURVATURE = 0.5  # the least that threads assume of the rows that they share
 
 
 def train_in_laps(
@@ -45,8 +44,8 @@ def train_in_laps(
             laps = [_lap(ids[thread::threads].copy(), by_id, words, brakes) for thread in range(threads)]
             on_threads(compose, laps)
             results.append(train(by_id[ids], part))
-            on_threads(credit, laps, K[3] * part.rates[0])
-            on_threads(spread, laps, *K[:3])
+            on_threads(credit, laps, _CURVATURE * part.rates[0])
+            on_threads(spread, laps)
     return sum(loss for loss, _ in results), sum(terms for _, terms in results)
 
 
