@@ -138,7 +138,9 @@ def cbow(tables, windows, count, shape, rates):
         labels = np.arange(len(outputs)) < len(group)
         weights = np.hstack([np.eye(len(group)), np.full((len(group), drawn), shape.negative / drawn)])
         places = np.arange(min(windows.starts[first:count][:8]), max(windows.stops[first:count][:8]))
-        starts, stops, centres = (array[first:count][:8, None] for array in (windows.starts, windows.stops, windows.centres))
+        starts, stops, centres = (
+            array[first:count][:8, None] for array in (windows.starts, windows.stops, windows.centres)
+        )
         shares = ((starts <= places) & (places < stops) & (places != centres)) / (stops - starts - 1)
         x, y = np.array([words[others].mean(axis=0) for _, others, *_ in group]), context[outputs]
         scores = x @ y.T - shape.score_offset

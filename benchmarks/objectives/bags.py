@@ -72,7 +72,9 @@ def fasttext(arguments: argparse.Namespace, folder: Path, rate: float) -> Scores
     text = write_text(arguments.corpus, folder / "text.txt")
     usage = run_measured("fasttext", "skipgram", "-input", text, "-output", folder / "peer", *flags)
     vectors = load_facebook_vectors(str(folder / "peer.bin"))
-    return {"seconds": usage.seconds, "MB": usage.megabytes} | score_words(arguments, vectors.index_to_key, vectors.get_vector)
+    return {"seconds": usage.seconds, "MB": usage.megabytes} | score_words(
+        arguments, vectors.index_to_key, vectors.get_vector
+    )
 
 
 def main() -> None:
@@ -99,7 +101,9 @@ def main() -> None:
         runs = [measure(ours, seed=seed + 1, **machines, **options) for seed in range(arguments.seeds)]
         rows[f"raysgns on {workers} worker(s)"] = {name: np.mean([run[name] for run in runs]) for name in runs[0]}
     names = list(next(iter(rows.values())))
-    print_table(["trainer", *names], ([trainer, *(f"{row[name]:.4g}" for name in names)] for trainer, row in rows.items()))
+    print_table(
+        ["trainer", *names], ([trainer, *(f"{row[name]:.4g}" for name in names)] for trainer, row in rows.items())
+    )
 
 
 if __name__ == "__main__":

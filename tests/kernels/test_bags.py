@@ -27,7 +27,9 @@ def test_a_lap_matches_its_twin():
     changes, gains = random_rows(5, size, 3).vectors, np.array([0, 2.0, 50.0, 1.0, 0])
     changes[gains == 0] = 0
     members = np.array([np.bincount(bag, minlength=3) for bag in bags])
-    pieces = Pieces(np.cumsum([0, *map(len, bags)]), np.array([0, 1, 1, 1, 2, 2], np.int32), 1 / np.float32(lengths + 1))
+    pieces = Pieces(
+        np.cumsum([0, *map(len, bags)]), np.array([0, 1, 1, 1, 2, 2], np.int32), 1 / np.float32(lengths + 1)
+    )
 
     def train(slots, part):
         np.testing.assert_allclose(words.vectors, own + members @ rows / (lengths[:, None] + 1), atol=1e-6)

@@ -44,4 +44,6 @@ def test_a_step_is_the_numerical_gradient_of_the_loss_of_the_means():
     for table in tables:
         table.sums[:] = 1e12  # so that AdaGrad is plain descent, at a millionth of the rate
     run_kernel(*tables, windows, count, shape, (100.0, 100.0))
-    np.testing.assert_allclose((start - [table.vectors[:, :size] for table in tables]) * 1e4, gradient, rtol=0.01, atol=0.01)
+    np.testing.assert_allclose(
+        (start - [table.vectors[:, :size] for table in tables]) * 1e4, gradient, rtol=0.01, atol=0.01
+    )

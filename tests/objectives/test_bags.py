@@ -17,7 +17,9 @@ each_model = pytest.mark.parametrize("options", MODELS, ids=["cbow", "subwords",
 
 
 @each_model
-@pytest.mark.parametrize("machines", [{}, {"threads": 3}, {"num_workers": 8}, {"incremental": True, "batch_tokens": 3_000}])
+@pytest.mark.parametrize(
+    "machines", [{}, {"threads": 3}, {"num_workers": 8}, {"incremental": True, "batch_tokens": 3_000}]
+)
 def test_planted_topics_are_found(corpus, options, machines):
     model = train(corpus, epochs=5, holdout=0.1, **options, **machines)
     assert topic_precision(model.wv) > 0.97
