@@ -25,7 +25,8 @@ class Scenario:
             self._options |= {"incremental": True, "batch_tokens": 4_000}
         if "update" in kind:
             earlier = write_parquet(folder / "earlier.parquet", topic_table(200, seed=1, first_id=1_000))
-            self.base = train(earlier, folder / "base", objective=objective, vector_size=options.get("vector_size", 16))
+            for_life = {name: options[name] for name in ("vector_size", "max_n") if name in options}
+            self.base = train(earlier, folder / "base", objective=objective, **for_life)
             self._options["replay"] = 0.3
         undisturbed = self.run()
         self.expected, self.report = fingerprint(undisturbed), undisturbed.report
