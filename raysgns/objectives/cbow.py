@@ -12,10 +12,10 @@ from raysgns.objectives.sgns import SkipGram
 
 class Cbow(SkipGram):
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 3.0, "linear", 8),
-        "incremental": Defaults(1, 2.0, "constant", 4),
-        "update": Defaults(5, 0.5, "constant", 4),
-        "update with replay": Defaults(8, 0.8, "constant", 8),
+        "train": Defaults(5, 1.8, "linear", 3),
+        "incremental": Defaults(1, 1.0, "constant", 1),
+        "update": Defaults(7, 0.25, "constant", 2),
+        "update with replay": Defaults(8, 0.4, "constant", 3),
     }
 
     @property
