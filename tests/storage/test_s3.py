@@ -93,7 +93,7 @@ def test_train_and_update_give_the_same_model_as_on_disk(
 ):
     on_disk, more = tmp_path / "text", topic_table(100, seed=1, first_id=600)
     shutil.copytree(corpus, on_disk)
-    settings = {"objective": objective, "num_workers": 2, "id_column": "id"}
+    settings = {"objective": objective, "num_workers": 2, "id_column": "id" if objective == "spherical" else None}
     trained = train(text, f"{root}/model", storage_options=options, **settings)
     assert fingerprint(trained) == fingerprint(train(on_disk, tmp_path / "model", **settings))
 
