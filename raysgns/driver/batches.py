@@ -75,6 +75,7 @@ class Planner:
         )
         for urls, named, fate in (
             (replay.gone, ledger.report.files_gone, "is gone"),
+            (replay.refused, ledger.report.files_gone, "needs a signature or a password, which is never stored"),
             (replay.changed, ledger.report.files_changed, "has changed"),
         ):
             for url in (url for url in urls if url not in named):

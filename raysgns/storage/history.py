@@ -13,8 +13,9 @@ from raysgns.corpus.files import File
 from raysgns.corpus.formats import open_sources
 from raysgns.corpus.rest import following
 from raysgns.corpus.source import Source, Span, Split
-from raysgns.errors import InputError
+from raysgns.errors import InputError, RaysgnsError
 from raysgns.locations import Location, explaining
+from raysgns.locations.web import RefusedError
 from raysgns.storage.identity import holds
 from raysgns.storage.manifest import TrainedFile
 from raysgns.storage.snapshot import Snapshot
@@ -37,6 +38,7 @@ class Replay:
     splits: list[Split] = field(default_factory=list)
     origins: dict[tuple[int, int], int] = field(default_factory=dict)
     gone: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
     changed: list[str] = field(default_factory=list)
 
 
@@ -126,13 +128,14 @@ class History:
 
     @staticmethod
     def _reopen(trained: TrainedFile, config: Config, replay: Replay) -> Source | None:
-        location = Location.of(trained.url, config.storage_options)
-        with explaining(InputError, f"replay {location}"):
-            try:
-                file = File.at(location)
-            except FileNotFoundError:
-                replay.gone.append(trained.url)
-                return None
+        try:
+            with explaining(InputError, f"replay {trained.url}"):
+                file = File.at(Location.of(trained.url, config.storage_options))
+        except RaysgnsError as error:
+            if not isinstance(cause := error.__cause__, FileNotFoundError | RefusedError):  # the file, or its archive
+                raise
+            (replay.refused if isinstance(cause, RefusedError) else replay.gone).append(trained.url)
+            return None
         if not holds(file, trained):
             replay.changed.append(trained.url)
             return None

@@ -83,11 +83,18 @@ def test_a_signature_is_not_stored_and_resume_says_so(web, tmp_path, caplog, que
     assert SIGNATURE.encode() not in stored_bytes(tmp_path / "m") + shown.encode()
 
 
-def test_replay_says_why_it_cannot_read_a_signed_address(web, tmp_path):
+def test_replay_says_why_it_cannot_read_a_signed_address(web, tmp_path, caplog):
     web.files = {"/private/a.txt": b"a b\n", "/b.txt": b"c d\n"}
     train(f"{web.url}/private/a.txt?sig={SIGNATURE}", tmp_path / "m")
-    with pytest.raises(InputError, match=r"Cannot replay.*/private/a\.txt.*403.*never stored"):
-        update(tmp_path / "m", f"{web.url}/b.txt", replay=1)
+    assert counts(update(tmp_path / "m", f"{web.url}/b.txt", replay=1)) == dict.fromkeys("abcd", 1)
+    assert "/private/a.txt needs a signature" in caplog.text
+
+
+def test_replay_goes_on_without_an_archive_that_is_gone(corpus, tmp_path):
+    archive = shutil.make_archive(tmp_path / "texts", "zip", corpus)
+    train(url := f"zip://part-0.parquet::{archive}", tmp_path / "m")
+    os.remove(archive)
+    assert update(tmp_path / "m", corpus / "part-1.parquet", replay=1).report.files_gone == [url]
 
 
 def test_a_file_whose_signature_was_renewed_is_not_trained_again(web, tmp_path):
