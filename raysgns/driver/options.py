@@ -1,5 +1,6 @@
 """Which options a run takes over from its model, and which cannot apply to it. None is ever ignored."""
 
+import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from raysgns.locations import Location, without_credentials
 from raysgns.objectives import OBJECTIVES
 from raysgns.settings import has_documents, with_defaults
 from raysgns.storage.manifest import State
+
+log = logging.getLogger("raysgns")
 
 _FIXED_FOR_LIFE = ("objective", "vector_size", "score_offset")
 _LOCATION_OPTIONS = ("validation", "initial_vectors")
@@ -56,6 +59,8 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         raise ConfigError(
             "freeze keeps existing vectors, and a new model has none. Use it with update or initial_vectors."
         )
+    if "id_column" in asked and not has_documents(config):
+        log.warning("id_column only keeps its column from being taken as the text. Document vectors need spherical.")
     lacking = {
         option: f"the objective {name}"
         for name, objective in OBJECTIVES.items()

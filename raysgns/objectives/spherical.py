@@ -22,7 +22,7 @@ _MANY_KEYS = 750
 class Spherical(Objective):
     tables = (*KEY_TABLES, "documents")
     negatives_table, on_sphere, first_sum = "words", True, 0.0
-    own_options = frozenset({"margin", "document_margin", "document_weight", "id_column"})
+    own_options = frozenset({"margin", "document_margin", "document_weight"})
     default_window, default_negative = 10, 2
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(10, 0.025, "linear"),

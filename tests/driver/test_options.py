@@ -16,7 +16,6 @@ LISTS = [["a", "B"]] * 5
     ("options", "remedy"),
     [
         ({"margin": 0.3}, {"objective": "spherical"}),
-        ({"id_column": "id"}, {"objective": "spherical"}),
         ({"shared_windows": 2, "objective": "spherical"}, {"objective": "sgns"}),
         ({"batch_tokens": 5_000}, {"incremental": True}),
         ({"schedule_tokens": 50}, {"schedule": "inverse-time"}),
@@ -36,6 +35,11 @@ def test_an_option_that_cannot_apply_is_refused(corpus, options, remedy):
 def test_plain_rows_are_read_without_options(options, incremental):
     with pytest.raises(ConfigError, match=f"{next(iter(options))} cannot apply to the input"):
         train(iter(LISTS), incremental=incremental, **options)
+
+
+def test_for_skip_gram_an_id_column_only_tells_the_text_apart(caplog):
+    assert counts(train(pa.table({"name": ["x"], "body": ["a b"]}), id_column="name")) == {"a": 1, "b": 1}
+    assert "Document vectors need spherical" in caplog.text
 
 
 def test_a_reading_option_must_apply_to_one_input(tmp_path):
