@@ -18,8 +18,6 @@ _FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
 
 def may_add_node(cpus: int, avoided_label: str | None) -> bool:
     """For a pending actor that fits on no node. False only if there is no autoscaler, or it has said no."""
-    if avoided_label and not HAS_LABEL_SELECTORS:
-        return False
     client = internal_kv.internal_kv_get_gcs_client()
     if client is None:  # through Ray Client there is no telling
         return True

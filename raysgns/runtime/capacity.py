@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from raysgns.errors import TrainingError
-from raysgns.runtime.autoscaler import may_add_node
+from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS, may_add_node
 
 log = logging.getLogger("raysgns")
 
@@ -25,7 +25,7 @@ def live_nodes() -> list[dict[str, Any]]:
 
 
 def lasting_nodes() -> list[dict[str, Any]]:
-    return [node for node in live_nodes() if node["Labels"].get(MARKET_LABEL) != "spot"]
+    return [node for node in live_nodes() if not HAS_LABEL_SELECTORS or node["Labels"].get(MARKET_LABEL) != "spot"]
 
 
 def node_cpus() -> list[int]:

@@ -18,7 +18,6 @@ from raysgns.protocol.runtime import Demand, Metrics, Runtime
 from raysgns.runtime import placing
 from raysgns.runtime.actors import RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker
 from raysgns.runtime.allowance import holding
-from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
 from raysgns.runtime.capacity import Capacity, live_nodes
 from raysgns.runtime.clients import RayClient, RayReply, Role
 from raysgns.runtime.connection import connected
@@ -35,6 +34,7 @@ log = logging.getLogger("raysgns")
 _DIRECT_CALLS = {"RAY_max_direct_call_object_size": str(16 << 20), "RAY_task_rpc_inlined_bytes_limit": str(64 << 20)}
 _MOST_FAILED_STARTS = 5
 _INPUT_LOOK_SECONDS = 2
+_NO_ROOM = "There is no room for a worker of %d CPUs, so one trains on the caller's %d."
 
 
 class RayRuntime(Runtime):
@@ -42,7 +42,7 @@ class RayRuntime(Runtime):
 
     def __init__(self, config: Config, demand: Demand) -> None:
         self._held = holding()
-        self._own_worker: RayClient[Worker] | None = None  # the one on the caller's CPUs
+        self._own_workers: set[RayClient[Worker]] = set()  # those on the caller's CPUs
         self.settings = settle_machines(config, demand.most_rows, self._held)
         self._sources, self._input_seen = demand.sources, time.monotonic()
         self._name, self._started = f"raysgns-{uuid.uuid4().hex[:8]}", 0
@@ -89,18 +89,16 @@ class RayRuntime(Runtime):
     def restart_hosts(self) -> None:
         """Actors are never restarted by Ray, so an empty server can never be mistaken for the one that died."""
         self._end_hosts()
-        if not HAS_LABEL_SELECTORS:  # their nodes are then chosen here, among those that are up
-            self._capacity.await_server_node()
         # On one machine a process of its own would add nothing but its start and its memory.
         shares, numbers = len(live_nodes()) == 1, range(len(self.settings.parts_by_catalogue))
         self._servers = [
-            self._create(RaysgnsServer, "server", placing.for_host(number), number, shares and number in numbers)
+            self._create(RaysgnsServer, "server", placing.for_host(), number, shares and number in numbers)
             for number in range(self.settings.num_servers)
         ]
         catalogues: list[RayClient[Any]] = [
             RayClient(self._servers[number].actor, "catalogue")
             if shares
-            else self._create(RaysgnsCatalogue, "catalogue", placing.for_host(number), number)
+            else self._create(RaysgnsCatalogue, "catalogue", placing.for_host(), number)
             for number in numbers
         ]
         self.hosts = ModelHosts(catalogues, self._servers, RayClient(catalogues[0].actor, "reader"))
@@ -161,24 +159,24 @@ class RayRuntime(Runtime):
         return RayClient(named.remote(self.settings, *arguments), role)
 
     def _request_workers(self) -> None:
-        """A caller's own CPUs serve one worker. If they are too few, they serve only while no other worker comes."""
-        threads, held = self.settings.threads, self._held
-        options, has_enough = placing.for_worker(threads, held), held is not None and held.cpus >= threads
-        others = [client for client in (*self._workers, *self._pending) if client is not self._own_worker]
-        for _ in range(self.settings.num_workers - has_enough - len(others)) if options else ():
-            self._request_worker(options or {}, threads)
+        """A caller's own CPUs serve as many workers as fit. If none fits, they serve one until another comes."""
+        threads, wanted, held = self.settings.threads, self.settings.num_workers, self._held
+        own = min(held.cpus // threads, wanted) if held else 0
+        asked = {*self._workers, *self._pending}
+        self._own_workers &= asked
+        if options := placing.for_worker(threads, held):
+            for _ in range(wanted - own - len(asked - self._own_workers)):
+                self._request_worker(options, threads)
         if held is None:
             return
-        alive = sum(client is not self._own_worker for client in self._workers)
-        if not (has_enough or options is None or self._capacity.is_overdue(alive)):
-            self.dismiss(self._own_worker)
-        elif self._own_worker not in (*self._workers, *self._pending):
-            cpus = min(threads, max(held.cpus, 1))
-            if cpus < threads:
-                log.warning(
-                    "There is no room for a worker of %d CPUs, so one trains on the caller's %d.", threads, cpus
-                )
-            self._own_worker = self._request_worker(placing.beside_caller(), cpus)
+        if not own and (options is None or self._capacity.is_overdue(len(set(self._workers) - self._own_workers))):
+            own, threads = 1, max(held.cpus, 1)
+        for _ in range(own - len(self._own_workers)):
+            if threads < self.settings.threads:
+                log.warning(_NO_ROOM, self.settings.threads, threads)
+            self._own_workers.add(self._request_worker(placing.beside_caller(), threads))
+        for worker in () if own else self._own_workers:
+            self.dismiss(worker)
 
     def _request_worker(self, options: dict[str, Any], cpus: int) -> RayClient[Worker]:
         worker = self._create(RaysgnsWorker, "worker", options, self.hosts, cpus)

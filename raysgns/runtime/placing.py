@@ -7,18 +7,15 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 
 from raysgns.runtime.allowance import Holding
 from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
-from raysgns.runtime.capacity import MARKET_LABEL, lasting_nodes
+from raysgns.runtime.capacity import MARKET_LABEL
 
 
-def for_host(number: int) -> dict[str, Any]:
+def for_host() -> dict[str, Any]:
     """A server or a catalogue takes no CPU, so that it fits beside a worker that takes them all, and on a head with
     none. It asks for a little memory so that the autoscaler does not take its node for idle.
     """
     options = {"num_cpus": 0, "memory": 1 << 20, "scheduling_strategy": "SPREAD"}
-    if HAS_LABEL_SELECTORS:
-        return options | {"label_selector": {MARKET_LABEL: "!spot"}}
-    nodes = sorted(node["NodeID"] for node in lasting_nodes())
-    return options | {"scheduling_strategy": NodeAffinitySchedulingStrategy(nodes[number % len(nodes)], soft=True)}
+    return options | ({"label_selector": {MARKET_LABEL: "!spot"}} if HAS_LABEL_SELECTORS else {})
 
 
 def for_worker(threads: int, held: Holding | None) -> dict[str, Any] | None:

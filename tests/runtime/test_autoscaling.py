@@ -121,11 +121,11 @@ def test_an_autoscaler_with_only_spot_types_has_no_place_for_a_server(corpus, tm
     ("flags", "monitor_version", "message"),
     [
         (["--num-cpus=0"], 1, "The cluster has no CPUs, and no autoscaler"),
-        (["--num-cpus=1"], 2, "No node has the 2 CPUs that a worker needs.* the largest has 1"),
+        (["--num-cpus=1"], 1 + HAS_LABEL_SELECTORS, "No node has the 2 CPUs that a worker needs.* the largest has 1"),
     ],
 )
 def test_a_cluster_that_cannot_grow_is_not_waited_for(corpus, flags, monitor_version, message):
-    """With no autoscaler, Ray still runs a monitor that only reports. KubeRay runs version 2 of it."""
+    """With no autoscaler, Ray still runs a monitor that only reports. KubeRay runs version 2 of it, on a recent Ray."""
     environment = {"RAY_enable_autoscaler_v2": str(monitor_version - 1), "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
     with head(*flags, environment=environment) as address:
         with pytest.raises(TrainingError, match=message):

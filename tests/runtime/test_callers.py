@@ -118,16 +118,16 @@ def test_the_workers_of_a_placement_group_stay_in_it(corpus):
 
         def look(progress):
             if not free:
-                eventually(lambda: len(workers()) == 2, "both workers")
+                eventually(lambda: len(workers()) == 3, "all workers")
                 eventually(lambda: not any("CPU_group" in name for name in ray.available_resources()), "a full group")
                 free.append(ray.available_resources()["CPU"])
 
         free = []
         return train_here(corpus, on_round=look), free
 
-    expected = fingerprint(train(corpus, num_workers=2))
-    with group(1, 1) as both, caller(num_cpus=1, scheduling_strategy=PlacementGroupSchedulingStrategy(both, 0)) as call:
-        assert call(train_and_look) == (((True, 2, 1), expected, []), [HEAD_CPUS + NODE_CPUS - 2])
+    expected = fingerprint(train(corpus, num_workers=3))
+    with group(2, 1) as both, caller(num_cpus=2, scheduling_strategy=PlacementGroupSchedulingStrategy(both, 0)) as call:
+        assert call(train_and_look) == (((True, 3, 1), expected, []), [HEAD_CPUS + NODE_CPUS - 3])
 
 
 def test_the_example_of_a_tune_search(capsys):

@@ -16,6 +16,7 @@ import raysgns
 from raysgns.corpus.source import Source
 from raysgns.driver import dispatcher
 from raysgns.runtime import watchdog
+from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
 from raysgns.runtime.clients import RayClient
 from raysgns.runtime.cluster import RayRuntime
 from tests.clusters import eventually
@@ -23,6 +24,7 @@ from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signall
 from tests.support import counts, fingerprint, topic_table, train
 
 HEAD_CPUS = 2
+SPOT = {"ray.io/market-type": "spot"} if HAS_LABEL_SELECTORS else {}  # an old Ray refuses this label
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,8 @@ def alive(role):
 def await_workers(count):
     """Calls are answered in order, so after these the run has heard from each worker too."""
     eventually(lambda: len(alive("worker")) == count, f"{count} workers")
-    ray.get([ray.get_actor(actor["Name"]).node.remote() for actor in alive("worker")])
+    workers = [ray.get_actor(actor["Name"]) for actor in alive("worker")]
+    ray.get([worker.node.remote() for worker in workers])
 
 
 def process_of(client):
@@ -128,7 +131,7 @@ def test_a_node_joins_late_takes_a_shard_and_is_lost_in_a_block(tmp_path, corpus
     def add_node(progress):
         if progress.round == 1:
             await_workers(HEAD_CPUS)
-            nodes.append(cluster.add_node(num_cpus=1, labels={"ray.io/market-type": "spot"}))
+            nodes.append(cluster.add_node(num_cpus=1, labels=SPOT))
             await_workers(HEAD_CPUS + 1)
 
     def remove_node_in_block(client, method, arguments):
@@ -225,7 +228,7 @@ def test_a_datasets_blocks_are_made_again_though_the_workers_hold_every_cpu(clus
     import ray.data
 
     def add_node():
-        return cluster.add_node(num_cpus=1, resources={"maker": 1}, labels={"ray.io/market-type": "spot"})
+        return cluster.add_node(num_cpus=1, resources={"maker": 1}, labels=SPOT)
 
     def make_rows(batch):  # enough to stay in the object store
         return {"text": [f"a b c{number % 7} d{number % 5} " * 20 for number in batch["id"]]}
