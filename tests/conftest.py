@@ -1,6 +1,8 @@
 """Shared fixtures. Importing this file makes it safe to start Ray, so it must come before `import ray`."""
 
 import atexit
+import functools
+import inspect
 import os
 import secrets
 import shutil
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import platformdirs
 import pytest
+from click.testing import CliRunner, Result
 from hypothesis import HealthCheck, settings
 
 # Compiled kernels stay in the real home folder, so that only the first run pays for them.
@@ -32,6 +35,11 @@ os.environ.update(
 )
 for _name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
     os.environ.pop(_name, None)
+
+# Before click 8.2, a result had the two streams either apart or together. The tests read them both ways.
+if "mix_stderr" in inspect.signature(CliRunner).parameters:
+    CliRunner.__init__ = functools.partialmethod(CliRunner.__init__, mix_stderr=False)
+    Result.output = property(lambda result: result.stdout + result.stderr)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
