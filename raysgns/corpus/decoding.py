@@ -161,7 +161,9 @@ def _extension(location: Location) -> str:
 
 def _unpacked(stored: IO[bytes], location: Location) -> Any:
     if (extension := _extension(location)) != ".zip":
-        return _decompressing(stored, COMPRESSIONS[extension]) if extension in COMPRESSIONS else stored
+        if extension in COMPRESSIONS:
+            return _decompressing(stored, COMPRESSIONS[extension])
+        return pa.PythonFile(stored, "r")  # on HDFS, the file of an older fsspec has no `readinto`
     archive = zipfile.ZipFile(stored)
     names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX/")]
     if len(names) != 1:
