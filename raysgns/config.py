@@ -136,9 +136,14 @@ class Config(BaseModel):
     patience: int | None = _option(None, "Stop after this many held-out losses in a row that are no new low.", ge=1)
 
     num_workers: int | None = _chosen(
-        "one a node", "Shards of the corpus. One actor is asked for each.", ge=1, le=4_096
+        "by the nodes' free CPUs: one a node where they are alike",
+        "Shards of the corpus. One actor is asked for each.",
+        ge=1,
+        le=4_096,
     )
-    threads: int | None = _chosen("a worker's share of its node's CPUs", "Threads of each worker.", ge=1, le=1_024)
+    threads: int | None = _chosen(
+        "a worker's share of the CPUs of its node, container or caller", "Threads of each worker.", ge=1, le=1_024
+    )
     num_servers: int | None = _chosen(
         "up to one for each node that is not spot, by the workers and the model's size",
         "Parameter servers that the rows are dealt over.",
