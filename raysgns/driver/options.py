@@ -1,5 +1,6 @@
 """Which options a run takes over from its model, and which cannot apply to it. None is ever ignored."""
 
+import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ from raysgns.locations import Location, without_credentials
 from raysgns.objectives import OBJECTIVES
 from raysgns.settings import has_documents, has_pieces, with_defaults
 from raysgns.storage.manifest import State
+
+log = logging.getLogger("raysgns")
 
 _FIXED_FOR_LIFE = (
     "objective",
@@ -76,6 +79,8 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         raise ConfigError(f"max_n must be 0, or at least min_n, which is {config.min_n}.")
     if config.freeze and config.initial_vectors and has_pieces(config) and not is_update:
         raise ConfigError("Frozen initial_vectors leave nothing for subwords or features to learn. Leave freeze out.")
+    if "id_column" in asked and not has_documents(config):
+        log.warning("id_column only keeps its column from being taken as the text. Document vectors need spherical.")
     lacking = {
         option: f"the objective {name}"
         for name, objective in reversed(OBJECTIVES.items())
