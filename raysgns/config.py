@@ -91,15 +91,15 @@ class Config(BaseModel):
     seed: int = _option(1, "Seed of every random choice.", ge=0, lt=2**63)
     shared_windows: int | None = _chosen(
         "by kind of run",
-        "Skip-gram: how many of a word's windows share each negative. Fewer are slower, and learn more in an epoch.",
+        "Skip-gram, CBOW: how many windows share each negative. Fewer are slower, and learn more in an epoch.",
         ge=1,
         le=16,
     )
     initial_norm: float = _option(
-        1, "Skip-gram: the length of a new key's random context row. 0 is word2vec's start.", ge=0, le=10
+        1, "Skip-gram, CBOW: the length of a new key's random context row. 0 is word2vec's start.", ge=0, le=10
     )
     score_offset: float | None = _chosen(
-        "ln(negative)", "Skip-gram: what is taken from a dot product to give a pair's score.", ge=-20, le=20
+        "ln(negative)", "Skip-gram, CBOW: what is taken from a dot product to give a pair's score.", ge=-20, le=20
     )
     learning_rate: float | None = _chosen("by objective and kind of run", "The rate at the start.", ge=0, le=1e6)
     schedule: Literal["linear", "constant", "inverse-time"] | None = _chosen(

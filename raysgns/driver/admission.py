@@ -27,6 +27,7 @@ class Admission:
     model: LiveModel
     ledger: Ledger
     _phrases: Ref[pa.Table] | None = None
+    _features: Ref[pa.Table] | None = None
 
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
@@ -34,6 +35,8 @@ class Admission:
         is_new = not ledger.position.counted
         if self.planner.settings.phrases and self._phrases is None:
             self._phrases = model.hosts.reader.ask(Reader.share, self._settle_phrases(batch))
+        if ledger.features is not None and self._features is None:
+            self._features = model.hosts.reader.ask(Reader.share, ledger.features)
         with ledger.timing("read"):
             plans = [replace(plan, phrases=self._phrases) for plan in self.planner.deal(batch, model)]
             self.dispatcher.begin_batch(plans)
@@ -48,7 +51,7 @@ class Admission:
             origins = number_rows((span for span, _ in spans), ledger.state.rows_read - (0 if is_new else rows))
             plans = self.planner.with_replay(plans, origins, sum(tokens for _, tokens in spans))
             weights = model.hosts.ask_parts(Catalogue.weights)
-            self.dispatcher.revise([replace(plan, weights=weights, features=ledger.features) for plan in plans])
+            self.dispatcher.revise([replace(plan, weights=weights, features=self._features) for plan in plans])
             bound = self.dispatcher.run(Worker.bind, {shard: Job((is_new,), job.weight) for shard, job in jobs.items()})
             if is_new and model.id_type is not None:
                 self._admit_documents()

@@ -37,7 +37,7 @@ def edit(
     model = LiveModel.load(runtime, snapshot)
     key_array = _as_array(keys, model.key_type, "keys")
     if model.id_type is None and documents:
-        raise ModelError("A skip-gram model has no documents. Only the objective 'spherical' has.")
+        raise ModelError("Skip-gram and CBOW have no documents. Only the objective 'spherical' has.")
     ids = _as_array(documents, model.id_type or pa.int64(), "document ids")
     given = len(key_array) + len(ids)
     if report.kind == "remove":

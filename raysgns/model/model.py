@@ -168,7 +168,9 @@ class Model:
 
     def _require_documents(self) -> None:
         if self._snapshot.version.id_type is None:
-            raise ModelError("A skip-gram model has no document vectors. Train with objective 'spherical' to get them.")
+            raise ModelError(
+                "Skip-gram and CBOW have no document vectors. Train with objective 'spherical' to get them."
+            )
 
     def _read_table(self, name: str) -> KeyedVectors:
         snapshot = self._snapshot

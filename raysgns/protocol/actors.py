@@ -89,6 +89,8 @@ class Server(Protocol):
 class Catalogue(Protocol):
     """It holds some parts of the catalogue: which keys and documents have rows, their counts, and unigram tables.
 
+    Pieces get their rows through the methods for documents, since no model has both.
+
     It ignores keys and ids that belong to other parts. A list that it returns has an item for each
     part that it holds, and a list that it takes has one for every part. Each method that returns
     growth must be followed by `hand_over`.

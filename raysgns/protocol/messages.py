@@ -48,7 +48,7 @@ class ShardPlan:
     replayed: list[Split] = field(default_factory=list)
     origins: dict[tuple[int, int], int] = field(default_factory=dict)
     weights: Sequence[Weight] = ()
-    features: pa.Table | None = None
+    features: Ref[pa.Table] | None = None
 
 
 class Assignment(NamedTuple):

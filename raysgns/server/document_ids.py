@@ -1,4 +1,4 @@
-"""Which documents have a row."""
+"""Which documents have a row. A model of bags has no documents, and keeps its pieces here in the same way."""
 
 import numpy as np
 import pyarrow as pa

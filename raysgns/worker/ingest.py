@@ -145,5 +145,5 @@ class Ingest:
         chances = weights(lexicon.counts, self._settings.ns_exponent) / max(z, 1e-30)
         shard = Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)
         if has_pieces(self._settings):
-            shard.bags = bags_of(lexicon.keys, self._settings, self.plan.features)
+            shard.bags = bags_of(lexicon.keys, self._settings, self.plan.features and self.plan.features.fetch())
         return shard

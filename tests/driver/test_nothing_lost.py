@@ -152,21 +152,21 @@ def test_counts_are_saved_before_any_key_has_a_vector(tmp_path):
 
 @pytest.fixture
 def full_tmpdir(monkeypatch):
-    monkeypatch.setattr(scratch, "_SPOOL_BYTES", 500)
+    monkeypatch.setattr(scratch, "_SPOOL_BYTES", 5_000)  # room for a mini-batch, but not for many
     monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: io.FileIO("/dev/full", "w+"))
 
 
 def test_a_full_temporary_folder_is_explained(tmp_path, full_tmpdir):
     with pytest.raises(TrainingError, match=r"TMPDIR.*No space"):
-        train(iter(rows(0, 100)), tmp_path)
+        train(iter(rows(0, 1_000)), tmp_path)
 
 
 def test_a_full_temporary_folder_costs_a_stream_no_row(tmp_path, monkeypatch, full_tmpdir):
     SimulatedCluster(monkeypatch, room=1)
-    stream = iter(rows(0, 100))
-    with pytest.raises(TrainingError, match="TMPDIR"):
+    stream = iter(rows(0, 200))
+    with pytest.raises(TrainingError, match="keep the input.*TMPDIR"):
         train(stream, tmp_path, use_ray=True, num_workers=1, **STREAM)
-    assert counts(update(tmp_path, stream)) == counted(rows(0, 100))
+    assert counts(update(tmp_path, stream)) == counted(rows(0, 200))
 
 
 def test_a_run_without_an_output_gives_no_advice_to_resume(corpus):

@@ -15,6 +15,8 @@ from tests.support import fingerprint, train
 SPOT = "--labels=ray.io/market-type=spot"
 needs_labels = pytest.mark.skipif(not HAS_LABEL_SELECTORS, reason="this Ray's autoscaler knows no labels")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):

@@ -77,6 +77,7 @@ def group(*cpus):
         ray.util.remove_placement_group(reserved)
 
 
+@pytest.mark.slow
 def test_a_driver_sizes_its_worker_to_the_large_node_less_what_an_actor_holds(corpus, caplog):
     with caller(num_cpus=1, scheduling_strategy=on_large_node()) as call:
         call(int)

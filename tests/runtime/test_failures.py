@@ -123,6 +123,7 @@ def test_workers_killed_in_ingest_and_in_a_round(tmp_path, corpus, intercept):
     assert "Lost     2 workers" in model.report.summary()
 
 
+@pytest.mark.slow
 def test_a_node_joins_late_takes_a_shard_and_is_lost_in_a_block(tmp_path, corpus, cluster, intercept):
     # Rows this long are too much to send with a call, so they go through the node's object store.
     scenario = Scenario(tmp_path, corpus, "sgns", "train", vector_size=512, epochs=2)
@@ -163,6 +164,7 @@ def test_one_of_three_servers_killed_before_any_checkpoint(tmp_path, corpus):
     assert (model.report.workers_lost, model.report.servers_lost) == (0, 1)
 
 
+@pytest.mark.slow
 def test_the_catalogue_has_a_process_only_among_several_nodes_and_can_be_killed(tmp_path, corpus, cluster):
     scenario, catalogues = Scenario(tmp_path, corpus, "spherical", "train", num_workers=2), []
     scenario.check(scenario.run(use_ray=True, on_round=lambda progress: catalogues.extend(alive("catalogue"))))
@@ -194,6 +196,7 @@ def test_a_server_killed_before_and_after_a_checkpoint_of_a_stream(tmp_path, cor
     assert model.report.servers_lost == 2
 
 
+@pytest.mark.slow
 def test_a_frozen_server_is_replaced(tmp_path, corpus, monkeypatch):
     scenario, frozen = Scenario(tmp_path, corpus, "sgns", "train", num_workers=2), []
 
@@ -224,6 +227,7 @@ def test_the_driver_reads_no_row_of_files_or_of_a_dataset(corpus, monkeypatch):
     assert counts(model) == dict(zip(*expected[0][:2], strict=True))
 
 
+@pytest.mark.slow
 def test_a_datasets_blocks_are_made_again_though_the_workers_hold_every_cpu(cluster, intercept):
     import ray.data
 
@@ -247,6 +251,7 @@ def test_a_datasets_blocks_are_made_again_though_the_workers_hold_every_cpu(clus
     assert counts(model)["a"] == 40_000 and len(nodes) == 2
 
 
+@pytest.mark.slow
 def test_a_stopped_worker_is_overtaken(tmp_path, corpus, monkeypatch):
     scenario, stopped = Scenario(tmp_path, corpus, "sgns", "incremental", num_workers=2), []
     monkeypatch.setattr(dispatcher, "HUNG_FACTOR", 10_000)
@@ -307,6 +312,7 @@ def marked_processes(mark):
     return [environment for environment in environments if environment.get("RAYSGNS_TEST_MARK") == mark]
 
 
+@pytest.mark.slow
 def test_ctrl_c_then_sigterm_then_sigkill_of_the_driver(tmp_path, corpus, cluster):
     """The first two drivers start a Ray of their own, whose processes a signal to the group must spare."""
     model, mark = tmp_path / "model", uuid.uuid4().hex

@@ -57,13 +57,16 @@ def test_the_address_auto_is_refused_when_it_leads_to_a_dead_cluster(corpus, tmp
         train(corpus, use_ray=True, address="auto")
 
 
-@pytest.mark.parametrize("flag", ["--ray", "--num-workers=2", "--num-servers=2"])
+@pytest.mark.parametrize(
+    "flag", ["--num-workers=2", *(pytest.param(flag, marks=pytest.mark.slow) for flag in ("--ray", "--num-servers=2"))]
+)
 def test_a_flag_or_several_actors_start_ray_though_a_dead_cluster_left_its_address(corpus, tmp_path, flag):
     with tempfile.TemporaryDirectory(prefix="h", dir="/tmp", ignore_cleanup_errors=True) as folder:
         leave_address(folder, free_ports(1)[0])
         assert ON_RAY in announced(corpus, tmp_path, flag, RAY_TMPDIR=folder)
 
 
+@pytest.mark.slow
 def test_a_running_cluster_an_address_or_a_connection_is_used(corpus, tmp_path):
     with (
         tempfile.TemporaryDirectory(prefix="h", dir="/tmp", ignore_cleanup_errors=True) as folder,

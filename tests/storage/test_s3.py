@@ -149,6 +149,7 @@ def test_on_ray_the_actors_read_and_write_with_the_storage_options(
     assert fingerprint(model) == fingerprint(train(corpus, num_workers=2))
 
 
+@pytest.mark.slow
 def test_on_ray_a_stream_and_published_vectors_do_not_pass_through_the_driver(
     local_ray, options, other_client, root, text, corpus, tmp_path, monkeypatch
 ):

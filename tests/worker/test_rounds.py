@@ -42,9 +42,12 @@ def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, mon
     monkeypatch.setattr("raysgns.worker.block._LEGS_AHEAD", 0)  # so that no row arrives during a leg
     plans, plan, run, legs_trained = [], worker_module.plan_itinerary, worker_module.ShardWorker._run, []
 
-    def run_and_compare(worker, tables, epoch, slots, frequent, block):
+    def run_and_compare(worker, tables, epoch, slots, frequent, block, pieces):
         before, leg = {name: rows.sums.copy() for name, rows in tables.items()}, plans[-1].legs
-        result, number = run(worker, tables, epoch, slots, frequent, block), [leg.block for leg in leg].index(block)
+        result, number = (
+            run(worker, tables, epoch, slots, frequent, block, pieces),
+            [leg.block for leg in leg].index(block),
+        )
         for name, stay in plans[-1].stays.items():
             moved = tables[name].sums != before[name]
             assert (stay.first[moved] <= number).all() and (stay.last[moved] >= number).all()
