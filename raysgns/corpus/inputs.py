@@ -109,6 +109,7 @@ class MemoryInput:
         pieces = _checked(read_memory(data, config, self.feed.pull if self.feed else iter), check)
         self._kept: ScratchList[tuple[int, Batch]] = ScratchList()
         self._config = config
+        self._unkept: TrainingError | None = None  # why some batches cannot be given again
         if not config.incremental:
             self.sources = _spooled(pieces)
         elif config.schedule == "linear":
@@ -121,6 +122,8 @@ class MemoryInput:
         if not self._config.incremental:
             yield from _one_batch(self.sources, start)
             return
+        if self._unkept:
+            raise self._unkept
         yield from (batch for number, batch in self._kept if number >= start)
         for number, batch in self._batches:
             if self._config.use_ray:  # where a server can be lost
@@ -141,6 +144,7 @@ class MemoryInput:
         except TrainingError as error:
             if not self.feed:
                 raise
+            self._kept, self._unkept = ScratchList(), error  # a failed write may have spoilt the whole file
             self.feed.close(error)
 
 

@@ -164,7 +164,7 @@ def test_a_full_temporary_folder_is_explained(tmp_path, full_tmpdir):
 def test_a_full_temporary_folder_costs_a_stream_no_row(tmp_path, monkeypatch, full_tmpdir):
     SimulatedCluster(monkeypatch, room=1)
     stream = iter(rows(0, 200))
-    with pytest.raises(TrainingError, match="keep the input.*TMPDIR"):
+    with pytest.raises(TrainingError, match=r"keep the input.*TMPDIR"):
         train(stream, tmp_path, use_ray=True, num_workers=1, **STREAM)
     assert counts(update(tmp_path, stream)) == counted(rows(0, 200))
 
