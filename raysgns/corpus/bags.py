@@ -72,8 +72,9 @@ def _ngrams(words: pa.Array, min_n: int, max_n: int, bucket: int) -> tuple[Array
             longer = np.flatnonzero(at + byte < stops)
             hashes[longer] = (hashes[longer] ^ signed[at[longer] + byte]) * _FNV_PRIME
         if length >= min_n:
-            is_mark = (stops == ends[owners]) | (at == np.append(0, ends)[owners])
-            wanted = slice(None) if length > 1 else ~is_mark  # < and > alone are no n-grams
+            wanted: Array | slice = slice(None)
+            if length == 1:  # < and > alone are no n-grams
+                wanted = (stops != ends[owners]) & (at != np.append(0, ends)[owners])
             found.append((owners[wanted], hashes[wanted].astype(np.int64) % bucket))
         characters = characters + 1
     owners, ids = map(np.concatenate, zip(*found, strict=True))

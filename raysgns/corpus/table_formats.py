@@ -48,7 +48,7 @@ class TableFinder:
 
     def delta_tables(self, root: Location, paths: Iterable[str]) -> dict[str, Location]:
         """The Delta table of each file in one, among those at or below `root`. Any other table is refused."""
-        if "http" in root.fs.protocol:  # a web server has pages, and no folders
+        if root.speaks("http"):  # a web server has pages, and no folders
             return {}
         files = [root.at(path) for path in paths if path != root.path or _PART.fullmatch(root.name)]
         folders = list(dict.fromkeys(file.parent for file in files))

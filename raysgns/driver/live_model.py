@@ -72,9 +72,10 @@ class LiveModel:
             rows = np.max(self.hosts.ask_catalogues(Catalogue.document_rows, pa.array(ids)), axis=0)
             pieces = np.zeros((len(ids), vectors.shape[1]), np.float32)
             pieces[rows >= 0] = self._pull("pieces", rows[rows >= 0])
-            for nth in range(bags.lengths.max()):
-                longer = np.flatnonzero(bags.lengths > nth)
-                vectors[longer] += pieces[places[bags.offsets[longer] + nth]] / (bags.lengths[longer, None] + 1)
+            lengths = bags.lengths
+            for nth in range(lengths.max()):
+                longer = np.flatnonzero(lengths > nth)
+                vectors[longer] += pieces[places[bags.offsets[longer] + nth]] / (lengths[longer, None] + 1)
         return lexicon.keys, vectors
 
     def save(

@@ -41,7 +41,7 @@ def open_new_files(
     with_rows = history.with_rows()
     known = {file.url: file.is_whole for n, file in enumerate(history.files) if file.is_whole or n in with_rows}
     listing = list_files(paths, config.storage_options, output, known)
-    chosen = _Sorting(listing, history, config, run).choose()
+    chosen = _Sorting(listing, history, with_rows, config, run).choose()
     in_tables = {str(file.location) for file in listing.changed}
     for url in run.report.files_changed:
         problem = _MIXED if url in in_tables else _CHANGED
@@ -84,14 +84,14 @@ def _open(files: Sequence[tuple[InputFile, File]], config: Config) -> list[Sourc
 class _Sorting:
     """Sets a listing against the history. Numbers are places in `history.files`."""
 
-    def __init__(self, listing: Listing, history: History, config: Config, run: Run) -> None:
+    def __init__(self, listing: Listing, history: History, with_rows: set[int], config: Config, run: Run) -> None:
         self._listing, self._history, self._config, self._run = listing, history, config, run
         self._present = {str(file.location): file for group in listing.groups for file in group}
         self._at_url, self._with_digest = defaultdict[str, list[int]](list), defaultdict[str, list[int]](list)
         for number, record in enumerate(history.files):
             self._at_url[record.url].append(number)
             self._with_digest[record.digest].append(number)
-        self._counted = history.with_rows()
+        self._counted = with_rows
         self._holders: dict[int, File] = {}  # the one file that stands for each record
 
     def choose(self) -> list[tuple[InputFile, File]]:

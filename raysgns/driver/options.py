@@ -96,6 +96,8 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
 
 
 def check_key_type(config: Config, key_type: pa.DataType) -> None:
+    if config.max_n and pa.types.is_integer(key_type):
+        raise ConfigError("max_n needs keys that are strings: integers have no subwords. Cast them, or use features.")
     if config.phrases and pa.types.is_integer(key_type):
         raise ConfigError(
             "phrases joins words, and these keys are integers. Give them as strings, or leave phrases out."

@@ -10,7 +10,6 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.driver.dispatcher import Dispatcher, Job
-from raysgns.driver.options import check_key_type
 from raysgns.protocol.actors import Reader, Worker
 from raysgns.protocol.client import Client
 from raysgns.protocol.counts import Census, Counts, Words, unpack_pairs
@@ -33,7 +32,6 @@ class PhraseFinder:
 
     def find(self, plans: Sequence[ShardPlan]) -> pa.Table:
         """The content of phrases.parquet. Each pass reads the batch, with the phrases of those before it joined."""
-        check_key_type(self.settings, plans[0].key_type)
         passes = [self._run_pass(1, plans)]
         while len(passes) < self.settings.phrases and len(passes[-1]):
             earlier = self.reader.ask(Reader.share, pa.concat_tables(passes))

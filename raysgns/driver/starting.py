@@ -8,7 +8,7 @@ from raysgns.corpus.columns import INTEGER, STRING
 from raysgns.corpus.source import Source, common_type
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
-from raysgns.errors import ConfigError
+from raysgns.driver.options import check_key_type
 from raysgns.locations import Location
 from raysgns.model.published import read_published
 from raysgns.protocol.actors import Catalogue, Reader, Server
@@ -28,10 +28,7 @@ def start_model(runtime: Runtime, ledger: Ledger, sources: Sequence[Source]) -> 
     if ledger.snapshot is None:
         id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if has_documents(settings) else None
         model = LiveModel(runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
-        if settings.max_n and model.key_type == INTEGER:
-            raise ConfigError(
-                "max_n needs keys that are strings: integers have no subwords. Cast them, or use features."
-            )
+        check_key_type(settings, model.key_type)
         if settings.initial_vectors:
             _adopt(Location.of(settings.initial_vectors, settings.storage_options), model, ledger, settings)
             ledger.set_landmarks(model)

@@ -14,21 +14,22 @@ from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows
 from raysgns.kernels.sgns import (
-    FORGETTING,
     INPUTS,
     REACH,
     Shape,
     Step,
     Tile,
     apportion,
+    forget,
     judge,
     move,
     score,
     size_moves,
     stiffen,
+    take_negatives,
 )
 from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
-from raysgns.kernels.windows import DRAWS_AHEAD, Windows
+from raysgns.kernels.windows import Windows
 
 # Repeats of a key in a step are found by these last bits of its slot. Keys that share them are braked a little more.
 _BINS = 1 << 10
@@ -167,12 +168,8 @@ def train_cbow(
                 simd.prefetch(simd.row(words.vectors, windows.kept[centre + INPUTS + shape.window // 2 + 1]), column)
         is_used = _share_out(windows, first, inputs, low, high, means)
         store_scores(step.pairs, 0, is_used)
-        for i in range(inputs, outputs):
-            keep_rolled()
-            store_scores(step.weights, INPUTS * i, is_used * (f32(shape.negative) / f32(outputs - inputs)))
-            step.slots[INPUTS + i] = windows.negatives[cursor]
-            step.upcoming[INPUTS + i] = windows.negatives[cursor + DRAWS_AHEAD]
-            cursor = cursor + 1 if cursor + 1 < windows.draw_count[0] else 0
+        weights = is_used * (f32(shape.negative) / f32(outputs - inputs))
+        cursor = take_negatives(windows, cursor, inputs, outputs, weights, step)
         for i in range(outputs):
             keep_rolled()
             store_scores(step.scores, INPUTS * i, zero)
@@ -201,5 +198,5 @@ def train_cbow(
         if last_tile is not None:
             move(rows, context.vectors, inputs, inputs, outputs, last_column, last_tile, step)
             _move_words(words.vectors, windows, low, high, last_column, last_tile, rows, means)
-        step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)
+        forget(step)
     return loss, float(window_count)

@@ -221,6 +221,24 @@ def move(
 
 
 @inlined
+def take_negatives(windows: Windows, cursor: int, positions: int, outputs: int, weights: Any, step: Step) -> int:
+    """Makes the draws from `cursor` on the outputs after the positions. Returns where the next step's begin."""
+    for i in range(positions, outputs):
+        keep_rolled()
+        store_scores(step.weights, INPUTS * i, weights)
+        step.slots[INPUTS + i] = windows.negatives[cursor]
+        step.upcoming[INPUTS + i] = windows.negatives[cursor + DRAWS_AHEAD]
+        cursor = cursor + 1 if cursor + 1 < windows.draw_count[0] else 0
+    return cursor
+
+
+@inlined
+def forget(step: Step) -> None:
+    """Sets the weight that the running means give to the next step. They are plain means at first."""
+    step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)
+
+
+@inlined
 def _choose_inputs(windows: Windows, first: int, count: int, step: Step) -> int:
     """Takes the centres from window `first` on, and returns how many. A span that fits one step is not divided."""
     inputs, after = min(INPUTS, count - first), first + INPUTS
@@ -289,12 +307,7 @@ def train_skip_gram(
             outputs = positions + 1 + int(pairs * shape.negative / (inputs * shape.shared_windows) - 0.01)
             weights = load_scores(step.pairs, 0) * (f32(shape.negative) / f32(outputs - positions))
             simd.prefetch_item(windows.negatives, cursor + _WINDOWS_AHEAD)
-            for i in range(positions, outputs):
-                keep_rolled()
-                store_scores(step.weights, INPUTS * i, weights)
-                step.slots[INPUTS + i] = windows.negatives[cursor]
-                step.upcoming[INPUTS + i] = windows.negatives[cursor + DRAWS_AHEAD]
-                cursor = cursor + 1 if cursor + 1 < windows.draw_count[0] else 0
+            cursor = take_negatives(windows, cursor, positions, outputs, weights, step)
             # Rows are fetched later, bit by bit. Asking for their pages here lets the misses overlap.
             for j in range(inputs):
                 keep_rolled()
@@ -320,7 +333,7 @@ def train_skip_gram(
                 move(words.vectors, context.vectors, inputs, positions, outputs, column, tile, step)
             if last_tile is not None:
                 move(words.vectors, context.vectors, inputs, positions, outputs, last_column, last_tile, step)
-            step.running[1] = max(step.running[1] / (1 + step.running[1]), FORGETTING)  # a plain mean at first
+            forget(step)
             all_pairs += pairs
         first += inputs
     return loss, all_pairs
