@@ -4,7 +4,7 @@ import datetime
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,23 +12,18 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config
-from raysgns.corpus.formats import open_sources
-from raysgns.corpus.frames import is_ray_dataset
-from raysgns.corpus.inputs import Input, MemoryInput, SourceInput, as_paths
-from raysgns.corpus.listing import list_files
+from raysgns.corpus.inputs import Input
 from raysgns.corpus.source import Source, common_type
-from raysgns.driver import features, options
+from raysgns.driver import features, opening, options
 from raysgns.driver.editing import edit
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop
-from raysgns.driver.novelty import open_new_files, reopen_files
 from raysgns.driver.progress import Observers
 from raysgns.errors import InputError, ModelError
 from raysgns.locations import Location, StorageOptions
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.settings import has_documents, with_defaults
 from raysgns.storage import custody
-from raysgns.storage.history import History
 from raysgns.storage.manifest import Checkpoint, Run, Version, arrow_type, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
@@ -43,7 +38,7 @@ class Caller:
 
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
-    open_dataset: Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
+    open_dataset: opening.OpenDataset
     observers: Observers
     features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
@@ -83,9 +78,9 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
             if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
                 raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
             base = Snapshot(source, version)
-        opened = SourceInput(reopen_files(run, config), config)
+        opened = opening.reopen_input(run, config)
         facts = None if checkpoint.version else features.read_again(base, config)
-        _finish(writer, base, opened, _open_validation(config), facts, config, caller, None)
+        _finish(writer, base, opened, opening.open_validation(config), facts, config, caller, None)
 
 
 def edit_model(
@@ -122,13 +117,6 @@ def _displaced(writer: Writer, config: Config) -> Checkpoint | None:
     return None
 
 
-def _open_validation(config: Config) -> list[Source]:
-    if config.validation is None:
-        return []
-    (files,) = list_files([config.validation], config.storage_options, None).groups
-    return open_sources(files, config.replacing(id_column=None))
-
-
 def _start(
     writer: Writer, base: Snapshot | None, earlier: Checkpoint | None, data: Any, given: Config, caller: Caller
 ) -> Report | None:
@@ -146,8 +134,8 @@ def _start(
         run.base_version, run.rows_before = base.version.folder, base.state().rows_read
     news = features.read_news(base, config, caller.features, is_inherited=given.features is None)
     config, asked = config.replacing(features=news.features), asked - news.options
-    validation = _open_validation(config)
-    opened = _open_input(data, writer.folder, base, run, config, asked, validation, caller)
+    validation = opening.open_validation(config)
+    opened = opening.open_input(data, writer.folder, base, run, config, asked, validation, caller.open_dataset)
     # An update of a checkpoint makes a finished model of it, even with no new row.
     is_idle = not opened.sources and not (config.incremental and run.files is None)
     if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
@@ -162,29 +150,6 @@ def _start(
     common_type([*opened.sources, *validation], "key_type", arrow_type(base.version.key_type) if base else None, "key")
     _finish(writer, base, opened, validation, news.facts, config, caller, Checkpoint(run=run, earlier=earlier))
     return None
-
-
-def _open_input(
-    data: Any,
-    output: Location,
-    base: Snapshot | None,
-    run: Run,
-    config: Config,
-    asked: Collection[str],
-    validation: Sequence[Source],
-    caller: Caller,
-) -> Input:
-    if paths := as_paths(data):
-        sources: Sequence[Source] = open_new_files(paths, output, History(base), config, run)
-    elif is_ray_dataset(data):
-        sources = caller.open_dataset(data, config)
-    else:
-        in_memory = MemoryInput(data, config, lambda first: options.check_reading(asked, [first, *validation]))
-        run.report.from_stream = in_memory.feed is not None
-        return in_memory
-    if sources:
-        options.check_reading(asked, [*sources, *validation])
-    return SourceInput(sources, config)
 
 
 def _finish(

@@ -1,0 +1,53 @@
+"""From what a user names as input to what the loop reads."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from raysgns.config import Config
+from raysgns.corpus.formats import open_sources
+from raysgns.corpus.frames import is_ray_dataset
+from raysgns.corpus.inputs import Input, MemoryInput, SourceInput, as_paths
+from raysgns.corpus.listing import list_files
+from raysgns.corpus.source import Source
+from raysgns.driver import options
+from raysgns.driver.novelty import open_new_files, reopen_files
+from raysgns.locations import Location
+from raysgns.storage.history import History
+from raysgns.storage.manifest import Run
+from raysgns.storage.snapshot import Snapshot
+
+OpenDataset = Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
+
+
+def open_input(
+    data: Any,
+    output: Location,
+    base: Snapshot | None,
+    run: Run,
+    config: Config,
+    asked: Collection[str],
+    validation: Sequence[Source],
+    open_dataset: OpenDataset,
+) -> Input:
+    if paths := as_paths(data):
+        sources: Sequence[Source] = open_new_files(paths, output, History(base), config, run)
+    elif is_ray_dataset(data):
+        sources = open_dataset(data, config)
+    else:
+        in_memory = MemoryInput(data, config, lambda first: options.check_reading(asked, [first, *validation]))
+        run.report.from_stream = in_memory.feed is not None
+        return in_memory
+    if sources:
+        options.check_reading(asked, [*sources, *validation])
+    return SourceInput(sources, config)
+
+
+def reopen_input(run: Run, config: Config) -> Input:
+    return SourceInput(reopen_files(run, config), config)
+
+
+def open_validation(config: Config) -> list[Source]:
+    if config.validation is None:
+        return []
+    (files,) = list_files([config.validation], config.storage_options, None).groups
+    return open_sources(files, config.replacing(id_column=None))
