@@ -16,6 +16,7 @@ from raysgns.locations import Location, PathLike, StorageOptions, explaining
 from raysgns.model.composed import ComposedRows, Pieces
 from raysgns.model.export import export
 from raysgns.model.fasttext import Surroundings
+from raysgns.model.scoring import scoring_tables
 from raysgns.model.stored import Rows, StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.custody import check_replaceable
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from raysgns.corpus.phrases import Joiner
     from raysgns.model.inference import Inferrer
 
-TABLES = ("words", "context", "sum", "documents")
+TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
 
 Result = TypeVar("Result")
 log = logging.getLogger("raysgns")
@@ -87,11 +88,17 @@ class Model:
         return self.reports[-1]
 
     def table(self, name: str) -> KeyedVectors:
-        """One of "words", "context", "sum" (of those two) and "documents"."""
+        """One of "words", "context", "sum" (of those two), "documents", "queries" and "candidates".
+
+        The inner product of a query and a candidate is the score that `recommend` gives.
+        """
         if name not in TABLES:
             raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
         if name == "documents":
             self._require_documents()
+        while name in ("queries", "candidates") and name not in self._tables:
+            tables, words, context, config = self._tables, self.table("words"), self.table("context"), self.config
+            tables |= scoring_tables(words, context, config) if tables is self._tables else {}  # or it has moved on
         if name not in self._tables:
             table = self._from_one_version(lambda: self._read_table(name))
             self._tables[name] = table

@@ -1,0 +1,43 @@
+"""The tables "queries" and "candidates", whose inner product is the model's score of one key after another.
+
+Negative sampling learns the odds of a pair against the noise, which draws by count ** ns_exponent.
+So a candidate has one number more than its context row, which puts the noise back, and a query has a 1 there.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from raysgns.arrays import Array
+from raysgns.config import Config
+from raysgns.model.stored import Rows
+from raysgns.model.vectors import KeyedVectors
+
+
+class _WidenedRows:
+    """The rows of the trained keys and then of the others, each with one more number."""
+
+    def __init__(self, trained: Rows, others: Array, last_column: Array) -> None:
+        self._trained, self._others, self._last_column = trained, others, last_column
+        self.vector_size = trained.vector_size + 1
+
+    def take(self, places: Array | slice) -> Array:
+        wanted = np.arange(*places.indices(len(self._last_column))) if isinstance(places, slice) else places
+        first_other = len(self._last_column) - len(self._others)
+        taken, is_trained = np.empty((len(wanted), self.vector_size), np.float32), wanted < first_other
+        taken[is_trained, :-1] = self._trained.take(wanted[is_trained])
+        taken[~is_trained, :-1] = self._others[wanted[~is_trained] - first_other]
+        taken[:, -1] = self._last_column[wanted]
+        return taken
+
+    def whole(self) -> Array:
+        return self.take(slice(None))
+
+
+def scoring_tables(words: KeyedVectors, context: KeyedVectors, config: Config) -> dict[str, KeyedVectors]:
+    keys: pa.Array = words._keys
+    counts, none = words.counts, np.zeros((0, words.vector_size), np.float32)
+    rows = {
+        "queries": _WidenedRows(words._stored, none, np.ones(len(keys))),
+        "candidates": _WidenedRows(context._stored, none, config.ns_exponent * np.log(np.maximum(counts, 1))),
+    }
+    return {name: KeyedVectors(keys, counts, stored) for name, stored in rows.items()}
