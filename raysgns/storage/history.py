@@ -29,7 +29,9 @@ _FEWEST_TOKENS_A_PLACE = 2_000
 _FILES, _SPANS = "files.parquet", "spans.parquet"
 _SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
 _FILE_SCHEMA = pa.schema(
-    dict.fromkeys(TrainedFile.model_fields, pa.string()) | {"size": pa.int64(), "is_whole": pa.bool_()}
+    dict.fromkeys(TrainedFile.model_fields, pa.string())
+    | {"size": pa.int64()}
+    | dict.fromkeys(("is_whole", "is_rejected", "is_missing"), pa.bool_())
 )
 
 

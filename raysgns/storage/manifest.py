@@ -1,7 +1,7 @@
 """The JSON side of the stored format. docs/format.md describes it."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
@@ -52,12 +52,16 @@ class TrainedFile(BaseModel, frozen=True):
     checksum: str = ""  # empty where it would have cost too much
     options: str = ""  # READING_OPTIONS, as JSON
     is_whole: bool = True  # False if a run ended with some of its rows still to be counted
+    is_rejected: bool = False  # by a gate or a rollback, so that those rows are counted only on request
+    is_missing: bool = False  # when a replay last looked for it
 
 
 class Version(BaseModel):
     """One whole copy of a model, in a folder of its own."""
 
     folder: str = Field(pattern=f"^{VERSION_FOLDER}$")
+    number: int | None = None  # which users know it by. A checkpoint has none
+    published: str | None = None  # ISO 8601, in UTC
     files: dict[str, int]  # sizes, so that a missing or shortened file is found on loading
     objective: str
     vector_size: int
@@ -85,7 +89,12 @@ class State(BaseModel):
     document_rate: float = 0  # where inference starts
     rows_read: int = 0
     tokens_trained: int = 0
-    reports: list[Report] = []
+    reports: list[Report] = []  # the last run's. Format 1 has every run's here
+    earlier_runs: int = 0  # whose reports are in a file of their own
+
+    @property
+    def runs(self) -> int:
+        return self.earlier_runs + len(self.reports)
 
 
 class Position(BaseModel, frozen=True):
@@ -145,12 +154,25 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     generation: int = 0
     model: Version | None = None
+    kept: list[Version] = []  # the other finished versions, by number. A rollback leaves some above the model's
+    keep_versions: int = 1
     checkpoint: Checkpoint | None = None
+
+    @model_validator(mode="after")
+    def _from_format_one(self) -> Self:
+        """Its one finished version has no number."""
+        if self.model and self.model.number is None:
+            self.model = self.model.model_copy(update={"number": 1})
+        return self
+
+    def numbered(self) -> dict[int, Version]:
+        """Every finished version, oldest first."""
+        return dict(sorted((each.number, each) for each in (*self.kept, self.model) if each and each.number))
 
     def versions(self) -> dict[str, Version]:
         """Every version that it names, by folder."""
         runs = (self.checkpoint, self.checkpoint and self.checkpoint.earlier)
-        named = (self.model, *(checkpoint.version for checkpoint in runs if checkpoint))
+        named = (self.model, *self.kept, *(checkpoint.version for checkpoint in runs if checkpoint))
         return {version.folder: version for version in named if version}
 
 
@@ -173,6 +195,14 @@ def find_manifest(folder: Location) -> Manifest | None:
         return Manifest.model_validate(content)
     except (ValueError, ValidationError) as error:
         raise ModelError(f"{location} is damaged: {' '.join(str(error).split())[:200]}") from None
+
+
+def version_numbered(folder: Location, manifest: Manifest, number: int) -> Version:
+    numbered = manifest.numbered()
+    if number not in numbered:
+        kept = ", ".join(map(str, numbered)) or "none"
+        raise ModelError(f"{folder} has no version {number!r}. It keeps {kept}. To keep more, raise keep_versions.")
+    return numbered[number]
 
 
 def read_manifest(folder: Location) -> Manifest:

@@ -1,6 +1,8 @@
 """Reading and writing the files of one version of a model."""
 
+import gzip
 import io
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -14,9 +16,11 @@ from numpy.typing import DTypeLike
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.locations import Location, explaining
-from raysgns.storage.manifest import Manifest, State, Version, read_manifest
+from raysgns.storage.manifest import Manifest, State, Version, read_manifest, version_numbered
+from raysgns.storage.report import Report
 
 STATE = "state.json"
+REPORTS = "reports.jsonl.gz"
 PHRASES = "phrases.parquet"
 # Tables are read and written in pieces of this size, so that no process needs room for a whole one.
 PIECE_BYTES = 32 << 20
@@ -101,6 +105,16 @@ class Snapshot:
         with self._reading(STATE):
             return State.model_validate_json(self.content(STATE).tobytes())
 
+    def reports(self) -> list[Report]:
+        """Of every run, oldest first."""
+        with self._reading(REPORTS), gzip.open(io.BytesIO(self.earlier_reports())) as lines:
+            earlier = [Report.model_validate_json(line) for line in lines]
+        return earlier + self.state().reports
+
+    def earlier_reports(self) -> bytes:
+        """Those that are not in the state, as they are stored."""
+        return self.content(REPORTS).tobytes() if REPORTS in self.version.files else b""
+
     def phrases(self) -> pa.Table | None:
         return self.table(PHRASES) if PHRASES in self.version.files else None
 
@@ -140,16 +154,21 @@ class Snapshot:
                 yield
             except FileNotFoundError:
                 raise MissingFileError(f"The model is damaged: {location} is missing.") from None
-            except ValueError as error:
+            except (ValueError, EOFError, zlib.error) as error:
                 raise ModelError(f"The model is damaged: {location} cannot be read: {str(error)[:200]}") from None
 
 
-def open_snapshot(folder: Location, checkpoint: bool = False) -> tuple[Manifest, Snapshot]:
+def newest(manifest: Manifest, checkpoint: bool = False) -> Version | None:
     """The finished model; or the checkpoint, if it is asked for or there is nothing else."""
+    saved = manifest.checkpoint.latest() if manifest.checkpoint else None
+    return (saved or manifest.model) if checkpoint else (manifest.model or saved)
+
+
+def open_snapshot(folder: Location, checkpoint: bool = False, number: int | None = None) -> tuple[Manifest, Snapshot]:
+    """The version with that number, or else the `newest`."""
     while True:
         manifest = read_manifest(folder)
-        saved = manifest.checkpoint.latest() if manifest.checkpoint else None
-        version = (saved or manifest.model) if checkpoint else (manifest.model or saved)
+        version = newest(manifest, checkpoint) if number is None else version_numbered(folder, manifest, number)
         if version is None:
             advice = f" If it has stopped: {manifest.checkpoint.way_on()}" if manifest.checkpoint else ""
             raise ModelError(f"The run at {folder} has written no checkpoint yet.{advice}")

@@ -1,5 +1,6 @@
 """Changing a stored model: write new files, switch the manifest in one step, remove the old files."""
 
+import datetime
 import re
 import uuid
 from contextlib import suppress
@@ -21,6 +22,7 @@ class Writer:
 
     def __init__(self, folder: Location) -> None:
         self.folder = folder
+        self.draft: Version | None = None  # a run's result, which is written and not yet published
 
     def __enter__(self) -> Self:
         fs, path = self.folder.fs, self.folder.path
@@ -68,11 +70,32 @@ class Writer:
             folder.make_folder()
         return folder
 
-    def commit(self, model: Version | None, checkpoint: Checkpoint | None) -> None:
+    def publish(self, version: Version, keep_versions: int) -> None:
+        """Makes it the model, under the next number. Versions that were rolled back go, and so do the oldest."""
+        numbered, current = self.manifest.numbered(), self.manifest.model
+        earlier = [each for number, each in numbered.items() if current and number <= (current.number or 0)]
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        new = version.model_copy(update={"number": max(numbered, default=0) + 1, "published": now})
+        self.commit(new, None, [*earlier, new][-keep_versions:-1], keep_versions)
+
+    def commit(
+        self,
+        model: Version | None,
+        checkpoint: Checkpoint | None,
+        kept: list[Version] | None = None,
+        keep_versions: int | None = None,
+    ) -> None:
+        """The last two stay as they are, unless they are given."""
+        manifest = Manifest(
+            generation=self.manifest.generation + 1,
+            model=model,
+            kept=self.manifest.kept if kept is None else kept,
+            keep_versions=keep_versions or self.manifest.keep_versions,
+            checkpoint=checkpoint,
+        )
         with explaining(ModelError, f"write to {self.folder}"):
             names, switch = self.folder.names(), Switch(self.folder / MANIFEST)
             self._check_unchanged()
-            manifest = Manifest(generation=self.manifest.generation + 1, model=model, checkpoint=checkpoint)
             if not switch.to(manifest.model_dump_json(indent=1).encode()):
                 raise self._overtaken()
             self.manifest = manifest.model_copy(deep=True)
