@@ -11,6 +11,8 @@ from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
 from raysgns.storage.snapshot import open_snapshot
 
+REJECTED = 3  # the exit status of an update that fails its gate
+
 _config = click.option(
     "--config",
     metavar="FILE",
