@@ -68,6 +68,9 @@ class Server(Protocol):
 
     def decay(self, factor: float) -> None: ...
 
+    def turn(self, matrix: Array) -> None:
+        """Multiplies every row of every table by an orthogonal matrix."""
+
     def read_piece(self, table: str, content: str, numbers: slice, is_final: bool) -> Array: ...
 
     def write_piece(self, table: str, content: str, numbers: Array | slice, piece: Array) -> None: ...
@@ -111,6 +114,23 @@ class Catalogue(Protocol):
 
     def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
         """A shard that comes again, or after a later batch has begun, is ignored."""
+
+    def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
+        """Notes keys as seen, which a bounded tally may lack. It is ignored once the shard has been counted."""
+
+    def age(self) -> None:
+        """Begins an update, which has seen no key or document yet."""
+
+    def expire_keys(self, after: int) -> list[Growth]:
+        """Forgets the keys that so many updates in a row have not seen, whether they have rows or not."""
+
+    def expire_documents(self, after: int) -> list[Growth]: ...
+
+    def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
+        """The ids of the pieces of the keys that have rows."""
+
+    def keep_pieces(self, ids: pa.Array) -> list[Growth]:
+        """Forgets all others."""
 
     def rivals(self) -> list[messages.Rivals]: ...
 

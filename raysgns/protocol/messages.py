@@ -203,6 +203,7 @@ class StoredPart:
 
     tables: dict[str, pa.Table]  # keys, pending, removed and documents
     rows: Array  # of the key tables, ascending: those that this part gives out
+    free_id_rows: Array  # those of the documents or pieces that this part gives out, and that no id has
     unigram: Array  # places in `rows`
     z: float
     error: int

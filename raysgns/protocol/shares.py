@@ -24,6 +24,7 @@ from raysgns.storage.manifest import PartFigures
 from raysgns.storage.snapshot import PIECE_BYTES, Snapshot, catalogue_name, part_name, write_array, write_table
 
 _CONTENTS = {"vectors": np.float32, "sums": np.float64, "frozen": np.bool_}
+_FREE_ID_ROWS = "free.npy"
 
 
 def _piece_rows(settings: Settings) -> int:
@@ -74,6 +75,7 @@ def write_catalogue(
     for part in held:
         stored = catalogue.ask(Catalogue.state, part)
         arrays = {"unigram.npy": stored.unigram} | ({"rows.npy": stored.rows} if parts > 1 else {})
+        arrays |= {_FREE_ID_ROWS: stored.free_id_rows} if len(stored.free_id_rows) else {}
         with explaining(ModelError, f"write to {folder}"):
             for kind, listing in _listings(id_table).items():
                 name = catalogue_name(listing, part, parts)
@@ -98,7 +100,8 @@ def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapsh
             tables["documents"] = placed.append_column("position", pa.array(lines - len(lines)))
         rows = snapshot.array(named("rows.npy")) if stored_parts > 1 else np.arange(version.rows["words"])
         unigram, figures = np.asarray(snapshot.array(named("unigram.npy"))), version.catalogue[number]
-        stored = StoredPart(tables, np.array(rows, np.int32), unigram, figures.unigram_z, figures.count_error)
+        free = np.array(snapshot.array(named(_FREE_ID_ROWS)) if named(_FREE_ID_ROWS) in version.files else (), np.int32)
+        stored = StoredPart(tables, np.array(rows, np.int32), free, unigram, figures.unigram_z, figures.count_error)
         catalogue.ask(Catalogue.load, stored, number, stored_parts)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, grouped
+from raysgns.corpus.bags import bags_of
 from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import MakeRef, Ref
@@ -24,10 +25,13 @@ class _Arrivals:
     def __init__(self) -> None:
         self._serial, self._shards = -1, set[int]()
 
-    def is_first(self, serial: int, shard: int) -> bool:
+    def awaits(self, serial: int, shard: int) -> bool:
         if serial > self._serial:
             self._serial, self._shards = serial, set()
-        if serial < self._serial or shard in self._shards:
+        return serial == self._serial and shard not in self._shards
+
+    def is_first(self, serial: int, shard: int) -> bool:
+        if not self.awaits(serial, shard):
             return False
         self._shards.add(shard)
         return True
@@ -74,6 +78,30 @@ class KeyCatalogue(Catalogue):
         if self._counted_keys.is_first(serial, shard):
             for part, places in self._dealt(tally.keys):
                 part.keys.observe(tally.take(places))
+
+    def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
+        if self._counted_keys.awaits(serial, shard):
+            for part, places in self._dealt(keys):
+                part.keys.see(pick(keys, places))
+
+    def age(self) -> None:
+        for part in self._parts.values():
+            part.keys.age()
+            part.ids.age()
+
+    def expire_keys(self, after: int) -> list[Growth]:
+        return [part.note_keys(part.keys.expire(after)) for part in self._parts.values()]
+
+    def expire_documents(self, after: int) -> list[Growth]:
+        return [part.note_documents(part.ids.expire(after)) for part in self._parts.values()]
+
+    def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
+        lines = features.fetch() if features else None
+        bags = (bags_of(part.keys.living_keys(), self._settings, lines) for part in self._parts.values())
+        return [pa.array(bag.ids).unique().to_numpy() for bag in bags]
+
+    def keep_pieces(self, ids: pa.Array) -> list[Growth]:
+        return [part.note_documents(part.ids.keep_only(pick(ids, places))) for part, places in self._dealt(ids)]
 
     def rivals(self) -> list[messages.Rivals]:
         return [part.keys.rivals() for part in self._parts.values()]

@@ -6,26 +6,29 @@ import pyarrow as pa
 from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.hash_table import ABSENT
 from raysgns.protocol.messages import DocumentTally, RowChanges
+from raysgns.server.row_pool import RowPool
 from raysgns.vocab.index import KeyIndex
 
-_NEVER_READ = np.iinfo(np.int64).max
+# What is kept of each id, as it is stored, and what a new id starts with. `position` is of its first row of input.
+_FIRST_VALUES = {
+    "count": np.int64(0),
+    "removed": np.False_,
+    "position": np.int64(np.iinfo(np.int64).max),
+    "row": np.int32(0),
+    "unseen": np.int32(0),
+}
 
 
 class DocumentIds:
-    """Rows are numbered from 0 as ids come. One with a count of 0 has no vector."""
+    """Rows are numbered from 0. Every id has one, but an id with a count of 0 has no vector in it."""
 
     def __init__(self, id_type: pa.DataType) -> None:
-        self._index = KeyIndex(id_type)
-        self._counts, self._removed = empty(np.int64), empty(bool)
-        self._positions = empty(np.int64)  # of each one's first row of input
+        self._index, self.pool = KeyIndex(id_type), RowPool()
+        self._columns = {name: empty(value.dtype) for name, value in _FIRST_VALUES.items()}
         self._observed: list[DocumentTally] = []
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(self._counts))
-
-    @property
-    def row_count(self) -> int:
-        return len(self._index)
+        return int(np.count_nonzero(self._column("count")))
 
     def observe(self, tally: DocumentTally) -> None:
         self._observed.append(tally)
@@ -34,46 +37,76 @@ class DocumentIds:
         tallies, self._observed = self._observed, []
         positions = np.concatenate([tally.positions for tally in tallies])
         order = np.argsort(positions)
-        rows = self._add(pa.concat_arrays([tally.ids for tally in tallies]).take(order))
+        numbers = self._add(pa.concat_arrays([tally.ids for tally in tallies]).take(order))
         tokens = np.concatenate([tally.tokens for tally in tallies])[order]
-        allowed = ~self._removed[rows]
-        started = np.unique(rows[allowed & (self._counts[rows] == 0)])
-        np.add.at(self._counts, rows[allowed], tokens[allowed])
-        np.minimum.at(self._positions, rows, positions[order])
-        changes = RowChanges(started, self._index.hashes[started], empty(np.int32), self.row_count)
+        counts, allowed = self._column("count"), ~self._column("removed")[numbers]
+        started = np.unique(numbers[allowed & (counts[numbers] == 0)])
+        np.add.at(counts, numbers[allowed], tokens[allowed])
+        np.minimum.at(self._column("position"), numbers, positions[order])
+        self._column("unseen")[numbers] = 0
+        rows = self._column("row")[started]
+        changes = RowChanges(rows, self._index.hashes[started], empty(np.int32), self.pool.count)
         return changes, int(allowed.sum()) - len(started), int((~allowed).sum())
 
     def rows(self, ids: pa.Array) -> Array:
-        rows = self._index.find(ids)
-        known = np.flatnonzero(rows != ABSENT)
-        rows[known[self._counts[rows[known]] == 0]] = ABSENT
-        return rows
+        numbers = self._index.find(ids)
+        known = np.flatnonzero(numbers != ABSENT)
+        found = numbers[known]
+        numbers[known] = np.where(self._column("count")[found] > 0, self._column("row")[found], ABSENT)
+        return numbers
 
     def remove(self, ids: pa.Array) -> RowChanges:
-        rows = np.unique(self._add(ids))
-        freed = rows[self._counts[rows] > 0]
-        self._counts[rows], self._removed[rows] = 0, True
-        return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
+        numbers = np.unique(self._add(ids))
+        changes = self._erase(numbers)
+        self._column("removed")[numbers] = True
+        return changes
 
     def restore(self, ids: pa.Array) -> int:
-        rows = np.unique(self._index.find(ids))
-        rows = rows[rows != ABSENT]
-        restored = int(self._removed[rows].sum())
-        self._removed[rows] = False
+        numbers, removed = np.unique(self._index.find(ids)), self._column("removed")
+        numbers = numbers[numbers != ABSENT]
+        restored = int(removed[numbers].sum())
+        removed[numbers] = False
         return restored
 
-    def state(self) -> pa.Table:
-        size = self.row_count
-        columns = {"count": self._counts, "removed": self._removed, "position": self._positions}
-        return pa.table({"key": self._index.keys} | {name: column[:size] for name, column in columns.items()})
+    def age(self) -> None:
+        self._column("unseen")[:] += 1
 
-    def load(self, state: pa.Table) -> None:
-        rows = self._add(state["key"].cast(self._index.key_type).combine_chunks())
-        self._counts[rows], self._removed[rows] = state["count"].to_numpy(), state["removed"].to_numpy()
-        self._positions[rows] = state["position"].to_numpy()
+    def expire(self, after: int) -> RowChanges:
+        return self._forget((self._column("unseen") >= after) & ~self._column("removed"))
+
+    def keep_only(self, ids: pa.Array) -> RowChanges:
+        numbers, unwanted = self._index.find(ids), np.ones(len(self._index), bool)
+        unwanted[numbers[numbers != ABSENT]] = False
+        return self._forget(unwanted)
+
+    def state(self) -> pa.Table:
+        return pa.table({"key": self._index.keys} | {name: self._column(name) for name in self._columns})
+
+    def load(self, state: pa.Table, row_count: int) -> None:
+        self._add(state["key"].cast(self._index.key_type).combine_chunks())
+        for name in self._columns.keys() & state.column_names:
+            self._column(name)[:] = state[name].to_numpy()
+        self.pool = RowPool(row_count, self._column("row"))
+
+    def _column(self, name: str) -> Array:
+        return self._columns[name][: len(self._index)]
 
     def _add(self, ids: pa.Array) -> Array:
-        rows = self._index.add(ids)
-        self._counts, self._removed = grown(self._counts, self.row_count), grown(self._removed, self.row_count)
-        self._positions = grown(self._positions, self.row_count, _NEVER_READ)
-        return rows
+        known, numbers = len(self._index), self._index.add(ids)
+        size = len(self._index)
+        self._columns = {name: grown(self._columns[name], size, first) for name, first in _FIRST_VALUES.items()}
+        self._column("row")[known:] = self.pool.take(size - known)
+        return numbers
+
+    def _erase(self, numbers: Array) -> RowChanges:
+        freed = self._column("row")[numbers[self._column("count")[numbers] > 0]]
+        self._column("count")[numbers] = 0
+        return RowChanges(empty(np.int32), empty(np.uint64), freed, self.pool.count)
+
+    def _forget(self, gone: Array) -> RowChanges:
+        changes = self._erase(np.flatnonzero(gone))
+        if gone.any():
+            self.pool.give_back(self._column("row")[gone])
+            self._columns = {name: self._column(name)[~gone] for name in self._columns}
+            self._index = KeyIndex.of(self._index.keys.filter(~gone))
+        return changes

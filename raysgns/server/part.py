@@ -66,16 +66,18 @@ class Part:
     def state(self) -> StoredPart:
         tables, rows, unigram = self.keys.tables(), self._key_rows.rows, self.keys.unigram
         tables["keys"] = _with_rows(tables["keys"], rows[tables["keys"]["row"].to_numpy()])
-        tables["documents"] = self.ids.state().append_column("row", pa.array(self._document_rows.rows))
-        return StoredPart(tables, rows, unigram.slots, unigram.z, self.keys.error)
+        ids, id_rows = self.ids.state(), self._document_rows.rows
+        tables["documents"] = _with_rows(ids, id_rows[ids["row"].to_numpy()])
+        return StoredPart(tables, rows, id_rows[self.ids.pool.free], unigram.slots, unigram.z, self.keys.error)
 
     def load(self, stored: StoredPart) -> None:
         live, self._key_rows = stored.tables["keys"], OwnedRows(np.array(stored.rows))
         tables = stored.tables | {"keys": _with_rows(live, stored.rows.searchsorted(live["row"].to_numpy()))}
         self.keys.load(tables, len(stored.rows), stored.unigram, stored.z, stored.error)
         if "documents" in tables:
-            self.ids.load(tables["documents"])
-            self._document_rows = OwnedRows(np.array(tables["documents"]["row"].to_numpy()))
+            taken = tables["documents"]["row"].to_numpy()
+            self._document_rows = OwnedRows(rows := np.sort(np.concatenate([taken, stored.free_id_rows])))
+            self.ids.load(_with_rows(tables["documents"], rows.searchsorted(taken)), len(rows))
 
     def inherit(self, shares: Sequence[StoredPart]) -> None:
         """Loads what `divide` has left it of each part of a catalogue that was cut another way."""
@@ -83,7 +85,8 @@ class Part:
         if "documents" in tables:
             tables["documents"] = tables["documents"].sort_by("row")
         rows = np.sort(np.concatenate([share.rows for share in shares]))
-        self.load(StoredPart(tables, rows, empty(np.int32), 0, max(share.error for share in shares)))
+        free = np.concatenate([share.free_id_rows for share in shares])
+        self.load(StoredPart(tables, rows, free, empty(np.int32), 0, max(share.error for share in shares)))
         self.keys.reconsider()
 
     def _note(self, owned: OwnedRows, changes: RowChanges) -> Growth:
@@ -101,7 +104,9 @@ def divide(stored: StoredPart, heirs: range, parts: int) -> dict[int, StoredPart
     for place, heir in enumerate(heirs):
         tables = {kind: pick(table, dealt[kind][place]) for kind, table in stored.tables.items()}
         rows = np.concatenate([tables["keys"]["row"].to_numpy(), free[place :: len(heirs)]])
-        shares[heir] = StoredPart(tables, rows, empty(np.int32), 0, stored.error)
+        shares[heir] = StoredPart(
+            tables, rows, stored.free_id_rows[place :: len(heirs)], empty(np.int32), 0, stored.error
+        )
     return shares
 
 

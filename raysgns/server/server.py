@@ -57,6 +57,10 @@ class RowServer(Server):
             sums, first = table.column("sums"), self._objective.first_sum
             sums[:] = first + (sums - first) * factor
 
+    def turn(self, matrix: Array) -> None:
+        for table in self._tables.values():
+            table.turn(matrix)
+
     def read_piece(self, table: str, content: str, numbers: slice, is_final: bool) -> Array:
         piece = np.ascontiguousarray(self._tables[table].column(content)[numbers])
         if not np.isfinite(piece).all():

@@ -11,6 +11,9 @@ from raysgns.kernels.rows import FROZEN, Rows, copy_rows
 from raysgns.objectives.base import Objective
 from raysgns.protocol.messages import Push, RoundedRows, RowValues
 
+_NUMBERS_A_TURN = 1 << 20
+_TURNING_BITS = 26  # two vectors of whole numbers that are this long have a product that float64 holds exactly
+
 
 class Table:
     """Rows are addressed by their number on this server. The first `private` slots are left for threads."""
@@ -54,6 +57,16 @@ class Table:
         """A view of every row's "vectors", "sums" or "frozen" flag."""
         columns = {"vectors": self._rows.vectors[:, : self._size], "sums": self._rows.sums, "frozen": self._frozen}
         return columns[content][self._private : self._private + self.count]
+
+    def turn(self, matrix: Array) -> None:
+        """The sums are exact, because BLAS would round them by the shape, and so by the number of servers."""
+        vectors, step = self.column("vectors"), _NUMBERS_A_TURN // self._size
+        whole_matrix = np.rint(np.ldexp(matrix, _TURNING_BITS))
+        for start in range(0, len(vectors), step):
+            rows = vectors[start : start + step].astype(np.float64)
+            shifts = _TURNING_BITS - np.frexp(np.linalg.norm(rows, axis=1, keepdims=True))[1]
+            turned = np.rint(np.ldexp(rows, shifts)) @ whole_matrix + 0.0  # which makes every zero a positive one
+            vectors[start : start + step] = np.ldexp(turned, -shifts - _TURNING_BITS)
 
     def lend(self) -> Rows:
         end = self._private + self.count

@@ -9,6 +9,7 @@ from raysgns.arrays import Array, derive_seed, empty, grown
 from raysgns.config import Config
 from raysgns.kernels.hash_table import ABSENT
 from raysgns.protocol.messages import Lexicon, Rivals, RowChanges, Weight
+from raysgns.server.row_pool import RowPool
 from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity
 from raysgns.vocab.unigram import UnigramTable
 
@@ -31,14 +32,18 @@ class Vocabulary:
         self._counter = KeyCounter(key_type)
         self._rows = empty(np.int32)  # by key number
         self._row_counts = empty(np.int64)  # by row: the counts that the unigram table follows
-        self._free = empty(np.int32)  # sorted
+        self._unseen = empty(np.int32)  # by key number: the updates since the last one that saw it
+        self._pool = RowPool()
         self._touched: list[Array] = []  # key numbers counted since the last admission
         self._total = 0
-        self.row_count = 0
         self.unigram = UnigramTable(self._slots, config.ns_exponent)
 
     def __len__(self) -> int:
-        return self.row_count - len(self._free)
+        return self.row_count - len(self._pool.free)
+
+    @property
+    def row_count(self) -> int:
+        return self._pool.count
 
     @property
     def error(self) -> int:
@@ -54,9 +59,28 @@ class Vocabulary:
     def observe(self, tally: Tally) -> None:
         """Counts one shard of a batch."""
         self._touched.append(self._add(tally))
+        self._unseen[self._touched[-1]] = 0
         # Twice, so that pruning is rare enough to be cheap.
         if self._capacity and len(self._counter.index) > 2 * self._capacity:
             self._forget(self._counter.prune(self._capacity))
+
+    def see(self, keys: pa.Array) -> None:
+        numbers = self._counter.index.find(keys)
+        self._unseen[numbers[numbers != ABSENT]] = 0
+
+    def age(self) -> None:
+        self._unseen[: len(self._counter.index)] += 1
+
+    def expire(self, after: int) -> RowChanges:
+        """Forgets the keys, with their counts. One that is removed stays so."""
+        rows, freed = self._key_rows(), empty(np.int32)
+        if (stale := (self._unseen[: len(rows)] >= after) & (rows != REMOVED)).any():
+            freed = self._evict(np.flatnonzero(stale & (rows >= 0)), PENDING, self._random())
+            self._forget(~stale)
+        return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
+
+    def living_keys(self) -> pa.Array:
+        return self._counter.index.keys.filter(self._key_rows() >= 0)
 
     def rivals(self) -> Rivals:
         rows, counts = self._key_rows(), self._counter.counts
@@ -102,8 +126,7 @@ class Vocabulary:
     def remove(self, keys: pa.Array) -> RowChanges:
         zeros = np.zeros(len(keys), np.int64)
         numbers = np.unique(self._add(Tally(keys, zeros, zeros)))
-        random = np.random.default_rng(derive_seed(self._config.seed, self._total))
-        freed = self._evict(numbers[self._rows[numbers] >= 0], REMOVED, random)
+        freed = self._evict(numbers[self._rows[numbers] >= 0], REMOVED, self._random())
         self._rows[numbers] = REMOVED
         self._counter.counts[numbers] = self._counter.residuals[numbers] = 0
         return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
@@ -140,7 +163,7 @@ class Vocabulary:
     def tables(self) -> dict[str, pa.Table]:
         rows, tally = self._key_rows(), self._counter.tally()
         table = pa.table({"key": tally.keys, "count": tally.counts, "row": rows, "residual": tally.residuals})
-        live = np.flatnonzero(rows >= 0)
+        table, live = table.append_column("unseen", pa.array(self._unseen[: len(rows)])), np.flatnonzero(rows >= 0)
         return {
             "keys": table.take(live[np.lexsort((rows[live], -tally.counts[live]))]),
             "pending": table.filter((rows == PENDING) & (tally.counts > 0)).drop_columns("row"),
@@ -154,20 +177,21 @@ class Vocabulary:
             zeros = np.zeros(len(table), np.int64)
             keys = table["key"].cast(self._counter.index.key_type).combine_chunks()
             numbers = self._add(Tally(keys, columns.get("count", zeros), columns.get("residual", zeros)))
-            self._rows[numbers] = columns.get("row", row)
-        self._counter.error, self.row_count = error, row_count
+            self._rows[numbers], self._unseen[numbers] = columns.get("row", row), columns.get("unseen", 0)
+        self._counter.error, self._pool = error, RowPool(row_count, tables["keys"]["row"].to_numpy())
         self._derive_row_counts()
-        is_free = np.ones(self.row_count, bool)
-        is_free[tables["keys"]["row"].to_numpy()] = False
-        self._free = np.flatnonzero(is_free).astype(np.int32)
         self.unigram = UnigramTable(self._slots, self._config.ns_exponent, np.array(slots), z)
 
     def _key_rows(self) -> Array:
         return self._rows[: len(self._counter.index)]
 
+    def _random(self) -> np.random.Generator:
+        return np.random.default_rng(derive_seed(self._config.seed, self._total))
+
     def _add(self, tally: Tally) -> Array:
         numbers = self._counter.add(tally)
         self._rows = grown(self._rows, len(self._counter.index), PENDING)
+        self._unseen = grown(self._unseen, len(self._counter.index))
         removed = numbers[self._rows[numbers] == REMOVED]
         self._counter.counts[removed] = self._counter.residuals[removed] = 0
         return numbers
@@ -177,7 +201,7 @@ class Vocabulary:
 
     def _forget(self, worth_counting: Array) -> None:
         kept = worth_counting | (self._key_rows() != PENDING)
-        self._rows = self._key_rows()[kept]
+        self._rows, self._unseen = self._key_rows()[kept], self._unseen[: len(kept)][kept]
         self._counter.keep(kept)
         if self._touched:
             self._touched = [np.arange(len(self._rows))]  # the numbers have changed
@@ -189,11 +213,8 @@ class Vocabulary:
         self._total = int(self._row_counts.sum())
 
     def _place(self, numbers: Array) -> Array:
-        reused, self._free = self._free[: len(numbers)], self._free[len(numbers) :]
-        added = np.arange(self.row_count, self.row_count + len(numbers) - len(reused), dtype=np.int32)
-        self.row_count += len(added)
+        self._rows[numbers] = self._pool.take(len(numbers))
         self._row_counts = grown(self._row_counts, self.row_count)
-        self._rows[numbers] = np.concatenate([reused, added])
         return self._rows[numbers]
 
     def _evict(self, numbers: Array, status: int, random: np.random.Generator) -> Array:
@@ -202,6 +223,6 @@ class Vocabulary:
             before = self._row_counts[rows]
             self._rows[numbers], self._row_counts[rows] = status, 0
             self._total -= int(before.sum())
-            self._free = np.union1d(self._free, rows)
+            self._pool.give_back(rows)
             self.unigram.evict(rows, before, self._row_counts[: self.row_count], random)
         return rows
