@@ -2,9 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from raysgns.driver.live_model import LiveModel
+from raysgns.evaluation.spaces import paired_cosines, places_among
 from raysgns.storage.report import Drift
 
 _LANDMARK_KEYS = 10_000
@@ -19,8 +19,6 @@ def measure_drift(model: LiveModel, landmarks: pa.Table, features: pa.Table | No
     keys, now = model.word_vectors(landmarks["key"].combine_chunks(), _LANDMARK_KEYS, features)
     if not len(keys):
         return None
-    kept = landmarks["vector"].take(pc.index_in(keys, landmarks["key"])).combine_chunks()
-    before = kept.flatten().to_numpy().reshape(now.shape)
-    norms = np.linalg.norm(now, axis=1) * np.linalg.norm(before, axis=1)
-    cosines = (now * before).sum(axis=1) / np.maximum(norms, 1e-30)
+    kept = landmarks["vector"].take(places_among(keys, landmarks["key"].combine_chunks())).combine_chunks()
+    cosines = paired_cosines(now, kept.flatten().to_numpy().reshape(now.shape))
     return Drift(keys=len(keys), mean_cosine=float(cosines.mean()), lowest_tenth=float(np.percentile(cosines, 10)))

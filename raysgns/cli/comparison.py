@@ -1,0 +1,47 @@
+"""The command that compares two models."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from raysgns.cli.flags import option_flags
+from raysgns.evaluation import comparison
+
+_SHOWN = 10
+
+
+def _describe(result: dict[str, Any]) -> Iterator[str]:
+    keys = result["keys"]
+    yield f"Keys        {keys['old']:,} old, {keys['new']:,} new, {keys['shared']:,} shared"
+    for change in ("gained", "lost"):
+        listed = [*map(repr, result[change][:_SHOWN]), *["..."] * (keys[change] > _SHOWN)]
+        yield f"{change.title():12}{keys[change]:,}{': ' * bool(listed)}{', '.join(listed)}"
+    if not keys["compared"]:
+        return
+    yield f"Compared    the {keys['compared']:,} most frequent shared keys"
+    for title, name in (("Cosine", "cosine"), ("If aligned", "aligned_cosine")):
+        figures = ", ".join(f"{figure.replace('_', ' ')} {value:.3f}" for figure, value in (result[name] or {}).items())
+        yield f"{title:12}{figures or 'none, since the vector sizes differ'}"
+    yield f"Neighbours  {result['shared_neighbours']:.1%} of a key's ten nearest are the same"
+    if not result["same_space"]:
+        yield "The models are in different spaces, so a vector of one means nothing in the other."
+    name = "cosine" if result["same_space"] else "aligned_cosine"
+    yield f"\nMoved most\n{name.replace('_', ' '):>16}  neighbours  key"
+    for moved in result["moved_most"][:_SHOWN]:
+        yield f"{moved[name]:16.3f}  {moved['shared_neighbours']:10.0%}  {moved['key']!r}"
+
+
+@click.command()
+@click.argument("old")
+@click.argument("new")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with longer lists.")
+@option_flags("storage_options")
+def compare(old: str, new: str, as_json: bool, storage_options: Any) -> None:
+    """Show the keys gained and lost between two models, and how far the others have moved."""
+    result = comparison.compare(old, new, storage_options=storage_options)
+    click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_describe(result)))
+
+
+COMMANDS = (compare,)

@@ -1,0 +1,111 @@
+"""What differs between two models."""
+
+import logging
+from typing import Any
+
+import numpy as np
+
+from raysgns.arrays import Array
+from raysgns.errors import ModelError
+from raysgns.evaluation.cosines import batches, unit
+from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
+from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.model.model import Model
+from raysgns.model.vectors import KeyedVectors
+from raysgns.storage.manifest import type_name
+
+log = logging.getLogger("raysgns")
+
+# These bound the time, the memory and the result, whatever the models' sizes.
+_COMPARED_KEYS, _QUERIES, _QUERIES_AT_ONCE, _NEIGHBOURS, _LISTED = 10_000, 2_000, 250, 10, 100
+# Two models share a space if their mean cosine is this much of what the best orthogonal map would make it.
+_SAME_SPACE = 0.8
+
+Compared = Model | KeyedVectors | PathLike
+
+
+def compare(old: Compared, new: Compared, *, storage_options: StorageOptions = None) -> dict[str, Any]:
+    """Keys gained and lost, cosines, shared neighbours and the keys that moved most; see docs/spaces.md.
+
+    It compares the word vectors of two models or of their folders, or any two tables, such as `model.dv`.
+    The result is what `raysgns compare --json` prints.
+    """
+    before, after = _table(old, storage_options), _table(new, storage_options)
+    if (was := type_name(before._keys.type)) != (now := type_name(after._keys.type)):
+        raise ModelError(f"These models can share no key: the old one's keys are {was}, and the new one's {now}.")
+    places = places_among(after._keys, before._keys)
+    is_lost = np.ones(len(before), bool)
+    is_lost[places[places >= 0]] = False
+    gained, lost, chosen = np.flatnonzero(places < 0), np.flatnonzero(is_lost), frequent_in_both(places, _COMPARED_KEYS)
+    result: dict[str, Any] = {
+        "keys": {
+            "old": len(before),
+            "new": len(after),
+            "shared": len(after) - len(gained),
+            "gained": len(gained),
+            "lost": len(lost),
+            "compared": len(chosen),
+        },
+        "gained": after._keys.take(gained[:_LISTED]).to_pylist(),
+        "lost": before._keys.take(lost[:_LISTED]).to_pylist(),
+    }
+    if not len(chosen):
+        figures = dict.fromkeys(("cosine", "aligned_cosine", "shared_neighbours"))
+        return result | figures | {"same_space": False, "moved_most": []}
+    first, second = unit(before._stored.take(places[chosen])), unit(after._stored.take(chosen))
+    return result | _movement(after._keys.take(chosen).to_pylist(), first, second)
+
+
+def _table(given: Compared, storage_options: StorageOptions) -> KeyedVectors:
+    if isinstance(given, KeyedVectors):
+        return given
+    if isinstance(given, Model):
+        return given.wv
+    folder = Location.of(given, storage_options)
+    if not (model := Model(folder)).finished:
+        log.warning("%s is unfinished: these are the vectors of its last checkpoint.", folder)
+    return model.wv
+
+
+def _movement(keys: list[Any], first: Array, second: Array) -> dict[str, Any]:
+    smaller, larger = sorted((first, second), key=lambda vectors: vectors.shape[1])
+    aligned = paired_cosines(smaller @ orthogonal_map(smaller, larger), larger)
+    plain = paired_cosines(first, second) if first.shape == second.shape else None
+    same_space = plain is not None and bool(plain.mean() >= _SAME_SPACE * aligned.mean())
+    moved = np.argsort(plain if plain is not None and same_space else aligned, kind="stable")[:_LISTED]
+    queries = np.linspace(0, len(keys) - 1, min(len(keys), _QUERIES)).round().astype(int)
+    return {
+        "cosine": None if plain is None else _spread(plain),
+        "aligned_cosine": _spread(aligned),
+        "shared_neighbours": float(_shared_neighbours(first, second, queries).mean()),
+        "same_space": same_space,
+        "moved_most": [
+            {
+                "key": keys[place],
+                "cosine": None if plain is None else float(plain[place]),
+                "aligned_cosine": float(aligned[place]),
+                "shared_neighbours": float(shared),
+            }
+            for place, shared in zip(moved, _shared_neighbours(first, second, moved), strict=True)
+        ],
+    }
+
+
+def _spread(cosines: Array) -> dict[str, float]:
+    lowest_tenth, median = np.percentile(cosines, [10, 50]).tolist()
+    return {"mean": float(cosines.mean()), "median": median, "lowest_tenth": lowest_tenth}
+
+
+def _shared_neighbours(first: Array, second: Array, queries: Array) -> Array:
+    """The share of each query's nearest rows in one table that are so in the other too. A lone row has lost none."""
+    if not (count := min(_NEIGHBOURS, len(first) - 1)):
+        return np.ones(len(queries))
+
+    def nearest(vectors: Array, asked: Array) -> Array:
+        cosines = vectors[asked] @ vectors.T
+        cosines[np.arange(len(asked)), asked] = -np.inf
+        return np.argpartition(cosines, -count)[:, -count:]
+
+    asked = [queries[some] for some in batches(len(queries), _QUERIES_AT_ONCE)]
+    matches = (nearest(first, some)[:, :, None] == nearest(second, some)[:, None] for some in asked)
+    return np.concatenate([match.sum(axis=(1, 2)) / count for match in matches])
