@@ -5,10 +5,9 @@ import json
 from collections.abc import Sequence
 from importlib import resources
 from string import Template
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
@@ -21,9 +20,11 @@ from raysgns.storage.report import Report
 # These keep the file to a few megabytes, whatever the model's size and age.
 _SEARCH_KEYS, _SEARCH_BYTES, _KEY_CHARACTERS = 10_000, 2_000_000, 80
 _MAP_KEYS, _FREQUENCY_POINTS = 500, 200
-_RUNS, _CURVE_POINTS, _DRIFT_POINTS = 30, 200, 1_000
+_RUNS, _CURVE_POINTS, _LIFE_POINTS = 30, 200, 1_000
 
 _MAP_NEIGHBOURS, _MAP_STEPS = 12, 500
+
+Item = TypeVar("Item")
 
 # Paths and addresses are left out, since a report is made to be passed around.
 _SHOWN_OPTIONS = (
@@ -46,7 +47,6 @@ def write_report(model: Model, name: str, output: Location) -> None:
 
 def _facts(model: Model, name: str) -> dict[str, Any]:
     runs = list(enumerate(model.reports, 1))
-    drift = [{"run": number} | report.drift.model_dump() for number, report in runs if report.drift]
     return {
         "name": name,
         "finished": model.finished,
@@ -54,7 +54,7 @@ def _facts(model: Model, name: str) -> dict[str, Any]:
         "keys": len(model.wv),
         "documents": model.reports[-1].documents,
         "runs": [_run(number, report) for number, report in runs[-_RUNS:]],
-        "drift": drift[-_DRIFT_POINTS:],
+        "life": [_milestone(number, report) for number, report in _thinned(runs, _LIFE_POINTS)],
         "frequencies": _frequencies(model.wv),
     } | _frequent_keys(model.wv)
 
@@ -66,14 +66,25 @@ def _run(number: int, report: Report) -> dict[str, Any]:
         "summary": report.summary(),
         "options": {name: report.options[name] for name in _SHOWN_OPTIONS if name in report.options},
         "dropped": report.dropped(),
-        "curve": _thinned(report.curve),
-        "held_out": _thinned(report.held_out),
+        "curve": [point.model_dump() for point in _thinned(report.curve, _CURVE_POINTS)],
+        "held_out": [point.model_dump() for point in _thinned(report.held_out, _CURVE_POINTS)],
     }
 
 
-def _thinned(points: Sequence[BaseModel]) -> list[dict[str, Any]]:
-    places = np.linspace(0, len(points) - 1, min(len(points), _CURVE_POINTS)).round().astype(int)
-    return [points[place].model_dump() for place in places]
+def _milestone(number: int, report: Report) -> dict[str, Any]:
+    """What the charts of the model's life show of one run."""
+    figures = {
+        "loss": report.closing_loss() or report.loss,
+        "held_out": report.held_out[-1].loss if report.held_out else None,
+    } | (report.drift.model_dump(exclude={"keys"}) if report.drift else {})
+    sizes = report.model_dump(include={"keys", "documents", "keys_added", "keys_evicted"})
+    rounded = {name: round(figure, 5) for name, figure in figures.items() if figure is not None}
+    return {"run": number, "title": f"{report.kind} of {report.started[:10]}"} | sizes | rounded
+
+
+def _thinned(items: Sequence[Item], most: int) -> list[Item]:
+    """At even steps from the first to the last."""
+    return [items[place] for place in np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
 
 
 def _frequencies(words: KeyedVectors) -> list[tuple[int, int, str]]:

@@ -18,6 +18,7 @@ from raysgns.evaluation.html import flatten
 from tests.support import topic_table, train, update, write_parquet
 
 HOSTILE_KEYS = ["<script>alert(1)</script>", "</script><img src=x onerror=alert(2)>", "<!--<script>", "$facts"]
+LIFE = ("life-loss", "vocabulary", "turnover")
 
 # Runs before the page's own script. Once that has, it acts as a reader would and notes what is on the page.
 READER = """<script>
@@ -35,7 +36,8 @@ addEventListener("load", () => {
   document.querySelector("#map g").dispatchEvent(new Event("click"));
   seen.clicked = query.value;
   for (const id of ["loss", "held-out", "throughput", "frequencies", "drift"]) seen[id] = texts(`#${id} circle`).length;
-  for (const id of ["time", "dropped"]) seen[id] = texts(`#${id} td:first-child`);
+  for (const id of ["life-loss", "vocabulary", "turnover"]) seen[id] = texts(`#${id} circle title`);
+  for (const id of ["frequent", "time", "dropped"]) seen[id] = texts(`#${id} td:first-child`);
   seen.map = texts("#map text");
   seen.unfinished = !document.getElementById("unfinished").hidden;
   seen.markup = texts("body img, body script").length;
@@ -90,6 +92,11 @@ def test_every_part_is_drawn_and_keys_stay_text(browse, corpus, tmp_path):
     assert seen["loss"] == seen["throughput"] == len(report.curve) > 0
     assert seen["held-out"] == len(report.held_out) > 0
     assert seen["drift"] == 2 and seen["frequencies"] > 50
+    life = {name: [float(re.search(r": (\S+) at", title)[1]) for title in seen[name]] for name in LIFE}
+    losses = [first.closing_loss(), report.closing_loss(), first.held_out[-1].loss, report.held_out[-1].loss]
+    assert life["life-loss"] == pytest.approx(losses, rel=1e-4)
+    assert (life["vocabulary"], life["turnover"]) == ([180, 184], [4, 0])
+    assert seen["frequent"] == words.index_to_key[:8]
     assert seen["time"] == list(report.seconds)
     assert seen["dropped"] == list(report.dropped()) != []
     assert seen["first_summary"] == first.summary()

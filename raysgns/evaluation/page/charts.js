@@ -42,12 +42,13 @@ function axis(values, from, to, { logarithmic, integers }) {
 }
 
 // `series` maps a name to points [x, y] or [x, y, remark].
-function lineChart(series, { across, empty, logarithmic = false, fromZero = false }) {
+function lineChart(series, { across, empty, logarithmic = false, fromZero = false, counts = false }) {
   const points = Object.values(series).flat();
   if (!points.length) return note(empty);
   const [width, height, left, right, top, bottom] = [560, 220, 50, 540, 18, 184];
   const x = axis(points.map((point) => point[0]), left, right, { logarithmic, integers: true });
-  const y = axis(points.map((point) => point[1]).concat(fromZero ? [0] : []), bottom, top, { logarithmic });
+  const levels = points.map((point) => point[1]).concat(fromZero ? [0] : []);
+  const y = axis(levels, bottom, top, { logarithmic, integers: counts });
   const label = (text, atX, atY, anchor) => svg("text", { x: atX, y: atY, "text-anchor": anchor }, text);
 
   const chart = svg("svg", { viewBox: `0 0 ${width} ${height}`, role: "img" });

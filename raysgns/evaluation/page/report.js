@@ -48,12 +48,29 @@ function showModel(facts) {
 
   const noKeys = "The model has no keys.";
   show("frequencies", lineChart({ count: facts.frequencies }, { across: "rank", empty: noKeys, logarithmic: true }));
-  const drift = (field) => facts.drift.map((point) => [point.run, point[field]]);
-  const series = { mean: drift("mean_cosine"), "10th percentile": drift("lowest_tenth") };
-  show("drift", lineChart(series, { across: "run", empty: "The model has not been updated." }));
+  const first = facts.frequencies.slice(0, 8).map(([, count, key]) => [key, whole(count), count / facts.frequencies[0][1]]);
+  show("frequent", first.length ? table(first) : note(noKeys));
+}
+
+function showLife(life) {
+  // `fields` maps a line's name to its field. A line that no run has a figure for is left out.
+  const chart = (id, runs, fields, settings) => {
+    const line = (name, field) =>
+      runs.filter((run) => field in run).map((run) => [run.run, run[field], `${name}, ${run.title}`]);
+    const lines = Object.entries(fields).map(([name, field]) => [name, line(name, field)]);
+    const series = Object.fromEntries(lines.filter(([, points]) => points.length));
+    show(id, lineChart(series, { across: "run", empty: "The model has not been updated.", ...settings }));
+  };
+  const counting = { fromZero: true, counts: true };
+  const documents = life.some((run) => run.documents) ? { documents: "documents" } : {};
+  chart("life-loss", life, { training: "loss", "held out": "held_out" }, { empty: "Nothing has been trained." });
+  chart("drift", life, { mean: "mean_cosine", "10th percentile": "lowest_tenth" });
+  chart("vocabulary", life, { keys: "keys", ...documents }, counting);
+  chart("turnover", life.slice(1), { added: "keys_added", evicted: "keys_evicted" }, counting);
 }
 
 const facts = JSON.parse(byId("facts").textContent);
 showModel(facts);
+showLife(facts.life);
 showRuns(facts.runs);
 showExplorer(facts);
