@@ -1,0 +1,54 @@
+"""Three public logs, each cut into sequences to train on and later ones whose last item is to be predicted.
+
+The folder holds beauty/sequences.parquet and items.parquet, retail/events.parquet and globo/events.parquet.
+docs/recommendations.md says where they come from. A validation split ends before the test's rows begin.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+Sequences = list[list]
+
+
+class Split(NamedTuple):
+    train: Sequences  # oldest first, where the log has times
+    test: Sequences
+
+
+def beauty(folder: Path, is_validation: bool) -> Split:
+    users = [items.tolist() for items in pd.read_parquet(folder / "beauty/sequences.parquet")["items"]]
+    return Split([items[:-2] for items in users], [items[:-1] if is_validation else items for items in users])
+
+
+def retail(folder: Path, is_validation: bool) -> Split:
+    """Each later basket is cut twice, at random places."""
+    lines = pd.read_parquet(folder / "retail/events.parquet")
+    lines = lines[(lines["Quantity"] > 0) & ~lines["InvoiceNo"].str.startswith("C")]
+    lines = lines.drop_duplicates(["InvoiceNo", "StockCode"])
+    start, stop = ("2011-10-01", "2011-11-01") if is_validation else ("2011-11-01", "2012-01-01")
+    baskets, random = _split(lines, "InvoiceNo", "StockCode", "InvoiceDate", start, stop), np.random.default_rng(0)
+    cut = [items[: random.integers(2, len(items) + 1)] for items in 2 * baskets.test if len(items) > 1]
+    return Split(baskets.train, cut)
+
+
+def globo(folder: Path, is_validation: bool) -> Split:
+    clicks = pd.read_parquet(folder / "globo/events.parquet").sort_values(["time", "item"])
+    start = pd.Timestamp("2017-10-05 13:00Z" if is_validation else "2017-10-05 15:00Z")
+    return _split(clicks, "session", "item", "time", start, start + pd.Timedelta("2h"))
+
+
+def _split(events: pd.DataFrame, group: str, item: str, time: str, start: object, stop: object) -> Split:
+    began = events.groupby(group)[time].transform("min")
+    return Split(
+        *(
+            events[chosen].groupby(group, sort=False)[item].agg(list).tolist()
+            for chosen in (began < start, (began >= start) & (began < stop))
+        )
+    )
+
+
+SPLITS: dict[str, Callable[[Path, bool], Split]] = {"beauty": beauty, "retail": retail, "globo": globo}
