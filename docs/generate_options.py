@@ -21,7 +21,7 @@ file wins over an earlier one. `configs/` has ready files.
 
 An option that cannot apply is an error, such as `margin` for skip-gram, or `delimiter` with no CSV among the
 inputs. That concerns only what a call sets to something other than the default, and not what an update inherits.
-`train` accepts `replay`, `decay` and `strict`, and keeps them for updates.
+`train` accepts `replay`, `decay`, `expire_after` and `strict`, and keeps them for updates.
 
 A resume keeps every option of its run. An update keeps those that were given before, and takes its own
 defaults for the rest. It does not keep {_names(MACHINE_OPTIONS | ONE_RUN_OPTIONS)}.

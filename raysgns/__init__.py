@@ -3,7 +3,17 @@
 from raysgns.api import load, load_word2vec_format, remove, restore, resume, train, update
 from raysgns.config import Config
 from raysgns.driver.progress import Progress
-from raysgns.errors import ConfigError, InputError, ModelError, RaysgnsError, TrainingError, UnknownKeyError
+from raysgns.errors import (
+    BusyError,
+    ConfigError,
+    GateError,
+    InputError,
+    ModelError,
+    RaysgnsError,
+    TrainingError,
+    UnknownKeyError,
+)
+from raysgns.evaluation.comparison import compare
 from raysgns.evaluation.scores import evaluate
 from raysgns.model.model import Model
 from raysgns.model.vectors import KeyedVectors
@@ -12,8 +22,10 @@ from raysgns.storage.report import Report
 __version__ = "0.1.0"
 
 __all__ = [
+    "BusyError",
     "Config",
     "ConfigError",
+    "GateError",
     "InputError",
     "KeyedVectors",
     "Model",
@@ -23,6 +35,7 @@ __all__ = [
     "Report",
     "TrainingError",
     "UnknownKeyError",
+    "compare",
     "evaluate",
     "load",
     "load_word2vec_format",

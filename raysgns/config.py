@@ -1,13 +1,16 @@
 """Every option, declared once. Keywords, YAML keys, flags and docs/options.md all come from here."""
 
 import codecs
+import json
 import os
+import re
 from collections.abc import Mapping
+from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
 import fsspec
 import yaml
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
 from raysgns.errors import ConfigError, did_you_mean
@@ -17,7 +20,7 @@ from raysgns.objectives import OBJECTIVES, ObjectiveName
 MOST_SERVERS = 256
 MACHINE_OPTIONS = frozenset({"num_workers", "threads", "num_servers", "address", "use_ray", "storage_options"})
 # These describe one run's circumstances, so an update does not inherit them either.
-ONE_RUN_OPTIONS = frozenset({"initial_vectors", "overwrite"})
+ONE_RUN_OPTIONS = frozenset({"initial_vectors", "align_to", "overwrite", "gate", "retry_rejected"})
 # These may hold credentials.
 NEVER_STORED = frozenset({"storage_options"})
 
@@ -49,7 +52,27 @@ _ELSEWHERE = {
     "maxsentencelength batchwords": "Leave it out: a row may have any length.",
 }
 
+_UNIT_SECONDS = {
+    "ms millisecond": 0.001,
+    "s sec second": 1,
+    "m min minute": 60,
+    "h hour": 3_600,
+    "d day": 86_400,
+    "w week": 604_800,
+}
+
 _Path = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+
+
+def read_gap(text: str) -> tuple[float, bool]:
+    """The length of a session_gap, and whether it has a unit. If so, the length is in seconds."""
+    if parts := re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([a-z]*)", text):
+        if not parts[2]:
+            return float(parts[1]), False
+        for names, seconds in _UNIT_SECONDS.items():
+            if parts[2] in names.split() or parts[2].removesuffix("s") in names.split()[1:]:
+                return float(parts[1]) * seconds, True
+    raise ValueError("a number with one of the units ms, s, m, h, d and w, such as 30m, or with none")
 
 
 def _option(default: Any, description: str, **limits: Any) -> Any:
@@ -132,11 +155,25 @@ class Config(BaseModel):
     )
     max_vocab_size: int | None = _option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
     decay: float = _option(1, "An update first multiplies the earlier counts by this.", gt=0, le=1)
+    expire_after: int | None = _option(
+        None,
+        "Evict the keys and documents that this many updates in a row have not seen. A stream counts its mini-batches.",
+        ge=1,
+        lt=2**31,
+    )
     freeze: bool = _option(False, "Keep the existing vectors as they are, and train only new keys.")
     initial_vectors: _Path | None = _option(None, "A word2vec or GloVe file whose vectors a new model starts from.")
+    align_to: _Path | None = _option(None, "A model into whose space the finished one is turned. No score changes.")
 
-    column: str | None = _chosen("text, or the only one that would do", "The column of text or of token lists.")
+    column: str | None = _chosen("text, or the only one that would do", "The column of text, token lists or items.")
     id_column: str | None = _chosen("a row's position", "The column of document ids.")
+    group_by: tuple[str, ...] | None = _option(
+        None, "For one event a row: the column, or columns, whose events make one sequence."
+    )
+    order_by: str | None = _chosen("the order of the rows", "The column of times or numbers that orders events.")
+    session_gap: str | None = _option(
+        None, "A longer pause ends a sequence: 30m, 12h, or a plain number in the units of order_by."
+    )
     tokenizer: Literal["whitespace", "words"] = _option(
         "whitespace", "Split text at white space, or into lower-cased runs of letters, marks and digits."
     )
@@ -152,6 +189,20 @@ class Config(BaseModel):
     holdout: float = _option(0, "Share of the rows kept out of training, to measure the loss on.", ge=0, le=0.5)
     validation: _Path | None = _option(None, "A file, folder or glob to measure the held-out loss on.")
     patience: int | None = _option(None, "Stop after this many held-out losses in a row that are no new low.", ge=1)
+
+    keep_versions: int = _option(1, "Finished versions kept in the model's folder, the current one among them.", ge=1)
+    max_loss_rise: float | None = _option(
+        None, "Reject an update whose held-out loss is above the current model's by more than this share.", ge=0
+    )
+    max_drift: float | None = _option(
+        None, "Reject an update that leaves the frequent keys a mean cosine below 1 less this.", ge=0, le=2
+    )
+    score_tests: dict[str, JsonValue] | None = _option(
+        None, "Keywords of evaluate, such as {pairs: men.txt}. Reject an update that scores worse on them."
+    )
+    max_score_drop: float = _option(0.01, "How far each score of score_tests may fall in one update.", ge=0)
+    gate: bool = _option(True, "Turn it off to publish one update whatever its loss, drift and scores.")
+    retry_rejected: bool = _option(False, "Train the input's files that a gate or a rollback has rejected.")
 
     num_workers: int | None = _chosen(
         "by the nodes' free CPUs: one a node where they are alike",
@@ -204,6 +255,33 @@ class Config(BaseModel):
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '\r\n"'):
             raise ValueError("one ASCII character other than a quote or a line break, or 'tab'")
         return delimiter
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _as_names(cls, names: Any) -> Any:
+        """An empty name turns the option off, which a flag could not say otherwise."""
+        names = [names] if isinstance(names, str | int) else names
+        if not isinstance(names, list | tuple | None):
+            raise ValueError("a column's name, or a list of those")
+        return tuple(name for name in names or () if name != "") or None
+
+    @field_validator("session_gap", mode="before")
+    @classmethod
+    def _is_a_gap(cls, gap: Any) -> str | None:
+        if gap is None or gap == "":
+            return None
+        text = f"{gap.total_seconds():f}s" if isinstance(gap, timedelta) else str(gap)
+        read_gap(text)
+        return text
+
+    @field_validator("score_tests", mode="before")
+    @classmethod
+    def _as_json(cls, tests: Any) -> Any:
+        """They are stored for later updates."""
+        try:
+            return json.loads(json.dumps(tests, default=os.fspath))
+        except TypeError:
+            raise ValueError("a mapping of evaluate's keywords, whose tests are in files") from None
 
     def given(self) -> dict[str, Any]:
         """The options that were set, as opposed to left at their defaults."""

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from raysgns.storage.report import Report
 
 DIVERGED = "Training diverged: some vectors are no longer finite, and they were not saved. Lower learning_rate."
 
@@ -22,8 +26,18 @@ class ModelError(RaysgnsError):
     """A model cannot be read or written, or lacks what was asked of it."""
 
 
+class BusyError(ModelError):
+    """Another process is writing to the model, so this one has changed nothing."""
+
+
 class TrainingError(RaysgnsError):
     """A run cannot go on."""
+
+
+class GateError(TrainingError):
+    """An update failed its gate, and was not published. `report` is that update's, with the figures in `gate`."""
+
+    report: "Report"
 
 
 class UnknownKeyError(RaysgnsError, KeyError):

@@ -22,6 +22,11 @@ def has_documents(config: Config) -> bool:
     return "documents" in OBJECTIVES[config.objective].tables
 
 
+def id_columns(config: Config) -> tuple[str, ...]:
+    """Those whose values make a document's id. With none, its position does."""
+    return (config.group_by or ()) if config.id_column is None else (config.id_column,)
+
+
 def has_pieces(config: Config) -> bool:
     """Whether keys have bags: see corpus/bags.py."""
     return bool(config.max_n or config.features)

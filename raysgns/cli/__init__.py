@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from raysgns import RaysgnsError, __version__
-from raysgns.cli import demo, evaluation, inspection, training
+from raysgns import GateError, RaysgnsError, __version__
+from raysgns.cli import comparison, demo, evaluation, inspection, neighbours, training
 from raysgns.config import advice_on
 
 USERS_MISTAKE = 2
@@ -20,6 +20,9 @@ class _Program(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except GateError as error:
+            click.echo(f"{error.report.summary()}\n{error}", err=True)
+            ctx.exit(training.REJECTED)
         except RaysgnsError as error:
             click.echo(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
             ctx.exit(USERS_MISTAKE)
@@ -38,7 +41,7 @@ def program() -> None:
     """Train word, item and document embeddings on one machine or on a Ray cluster."""
 
 
-for _module in (training, evaluation, inspection, demo):
+for _module in (training, evaluation, comparison, inspection, neighbours, demo):
     for _command in _module.COMMANDS:
         program.add_command(_command)
 

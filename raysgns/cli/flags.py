@@ -37,7 +37,8 @@ def _parse_json(context: click.Context, parameter: click.Parameter, text: str | 
     except ValueError:
         parsed = text
     if not isinstance(parsed, dict | None):
-        raise click.BadParameter("""it must be a JSON object, such as '{"anon": true}'.""")  # never echo a credential
+        example = '{"pairs": "men.txt"}' if parameter.name == "score_tests" else '{"anon": true}'
+        raise click.BadParameter(f"it must be a JSON object, such as '{example}'.")  # never echo a credential
     return parsed
 
 
@@ -52,10 +53,12 @@ def _flag(option: str) -> Decorator:
     """Values stay text here, so that Config checks a flag as it checks a keyword or a YAML key."""
     field, kinds = Config.model_fields[option], _kinds(option)
     settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
-    if option == "storage_options":
+    if option in ("storage_options", "score_tests"):
         settings |= {"metavar": "JSON", "callback": _parse_json}
-    elif option in ("validation", "initial_vectors", "features"):
+    elif option in ("validation", "initial_vectors", "features", "align_to"):
         settings |= {"metavar": "TEXT", "multiple": True, "callback": _only_one}
+    elif option == "group_by":
+        settings |= {"metavar": "TEXT", "multiple": True, "callback": lambda context, parameter, names: names or None}
     elif choices(field.annotation):
         settings["metavar"] = "|".join(choices(field.annotation))
     elif bool not in kinds:

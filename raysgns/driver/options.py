@@ -9,13 +9,14 @@ import pyarrow as pa
 from raysgns.config import NEVER_STORED, Config
 from raysgns.corpus.columns import is_list
 from raysgns.corpus.formats import READING_OPTIONS
+from raysgns.corpus.inputs import as_paths
 from raysgns.corpus.plan import read_whole
 from raysgns.corpus.source import Source
 from raysgns.driver.features import AS_STORED, IN_MEMORY
 from raysgns.errors import ConfigError
 from raysgns.locations import Location, without_credentials
 from raysgns.objectives import OBJECTIVES
-from raysgns.settings import has_documents, has_pieces, with_defaults
+from raysgns.settings import has_documents, has_pieces, id_columns, with_defaults
 from raysgns.storage.manifest import State
 
 log = logging.getLogger("raysgns")
@@ -30,7 +31,7 @@ _FIXED_FOR_LIFE = (
     "phrases",
     "phrase_threshold",
 )
-_LOCATION_OPTIONS = ("validation", "initial_vectors", "features")
+_LOCATION_OPTIONS = ("validation", "initial_vectors", "features", "align_to")
 
 
 def inherit(state: State, config: Config) -> Config:
@@ -45,9 +46,10 @@ def inherit(state: State, config: Config) -> Config:
             )
     fixed = {name: getattr(before, name) for name in _FIXED_FOR_LIFE}
     config = Config(**state.options | {"initial_norm": state.settled["initial_norm"]} | config.given() | fixed)
-    if has_documents(config) and (config.id_column is None) != (state.settled["id_column"] is None):
-        keyed_by = "position" if state.settled["id_column"] is None else "a column"
-        raise ConfigError(f"An update cannot add or drop id_column: the model's documents are keyed by {keyed_by}.")
+    if has_documents(config) and len(id_columns(config)) != len(id_columns(before)):
+        keyed_by = {0: "position", 1: "a column"}.get(len(id_columns(before)), "several columns")
+        option = "id_column" if config.group_by == before.group_by else "a column of group_by"
+        raise ConfigError(f"An update cannot add or drop {option}: the model's documents are keyed by {keyed_by}.")
     if has_pieces(config) != has_pieces(before):
         raise ConfigError("An update cannot give features to a model that has none, or take them away. Train again.")
     return config
@@ -59,6 +61,12 @@ def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
     for name in _LOCATION_OPTIONS:
         if kept.get(name) and kept[name] not in (IN_MEMORY, AS_STORED):
             kept[name] = str(Location.of(kept[name], config.storage_options))
+    if tests := kept.get("score_tests"):
+        kept["score_tests"] = tests | {
+            name: [str(Location.of(path, config.storage_options)) for path in paths]
+            for name in ("pairs", "analogies", "labels", "sequences")
+            if (paths := as_paths(tests.get(name)))
+        }
     return kept | ({"address": without_credentials(kept["address"])} if kept.get("address") else {})
 
 
@@ -71,14 +79,23 @@ def asked_for(given: Config, config: Config, is_update: bool) -> set[str]:
 def check_options(asked: Collection[str], config: Config, is_update: bool) -> None:
     if config.patience and not (config.holdout or config.validation):
         raise ConfigError("patience needs a held-out loss to watch. Set holdout or validation.")
+    if config.max_loss_rise is not None and not (config.holdout or config.validation):
+        raise ConfigError("max_loss_rise needs rows that are not trained on. Set validation or holdout.")
     if config.freeze and not (is_update or config.initial_vectors):
         raise ConfigError(
             "freeze keeps existing vectors, and a new model has none. Use it with update or initial_vectors."
         )
+    if config.freeze and config.align_to:
+        raise ConfigError("align_to would turn the vectors that freeze keeps. Leave align_to out, or turn freeze off.")
     if config.max_n and config.max_n < config.min_n:
         raise ConfigError(f"max_n must be 0, or at least min_n, which is {config.min_n}.")
     if config.freeze and config.initial_vectors and has_pieces(config) and not is_update:
         raise ConfigError("Frozen initial_vectors leave nothing for subwords or features to learn. Leave freeze out.")
+    if config.group_by and config.incremental:
+        raise ConfigError(
+            "incremental trains rows as they come, and group_by must see them all first. "
+            "Turn incremental off, and give each day's events to update."
+        )
     if "id_column" in asked and not has_documents(config):
         log.warning("id_column only keeps its column from being taken as the text. Document vectors need spherical.")
     lacking = {
@@ -87,9 +104,12 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         for option in objective.own_options - OBJECTIVES[config.objective].own_options
     }
     lacking |= {} if config.max_n else dict.fromkeys(("min_n", "bucket"), "subwords, which max_n turns on")
+    lacking |= {} if config.score_tests else {"max_score_drop": "a run with score_tests"}
     lacking |= {} if config.incremental else {"batch_tokens": "an incremental run"}
     lacking |= {} if config.schedule == "inverse-time" else {"schedule_tokens": "the schedule inverse-time"}
     lacking |= {} if config.phrases else {"phrase_threshold": "a run with phrases"}
+    lacking |= {} if config.group_by else dict.fromkeys(("order_by", "session_gap"), "a run with group_by")
+    lacking |= {"tokenizer": "a run without group_by, whose rows are texts"} if config.group_by else {}
     lacking |= {} if config.use_ray else {"address": "a run on Ray"}
     for option in sorted(lacking.keys() & asked):
         raise ConfigError(f"{option} applies only to {lacking[option]}. Choose that, or leave {option} out.")

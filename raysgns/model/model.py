@@ -1,29 +1,26 @@
 """A stored model, opened for use."""
 
 import logging
+import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
-from raysgns.model.composed import ComposedRows, Pieces
 from raysgns.model.export import export
 from raysgns.model.fasttext import Surroundings
 from raysgns.model.scoring import scoring_tables
-from raysgns.model.stored import Rows, StoredRows, SummedRows
+from raysgns.model.tables import read_table
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.custody import check_replaceable
-from raysgns.storage.features import stored_lines
-from raysgns.storage.manifest import State, arrow_type, read_manifest
+from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import MissingFileError, open_snapshot, part_name, write_bytes
+from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 from raysgns.storage.writer import Writer
 
 if TYPE_CHECKING:
@@ -36,16 +33,16 @@ Result = TypeVar("Result")
 log = logging.getLogger("raysgns")
 
 
-def _integers(column: pa.ChunkedArray) -> Array:
-    """Arrow's own to_numpy imports pandas, which would double the time that it takes to open a model."""
-    return np.from_dlpack(column.combine_chunks())
-
-
 class Model:
     """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`."""
 
-    def __init__(self, folder: Location, checkpoint: bool = False) -> None:
-        self._folder, self._wants_checkpoint = folder, checkpoint
+    outcome: Literal["trained", "resumed", "updated", "idle"] | None = None  # what `refresh` did, if it returned this
+    _cached_reports: list[Report]
+
+    def __init__(self, folder: Location, checkpoint: bool = False, version: int | Version | None = None) -> None:
+        """`version` is the number of one that is kept, or a version that has not been published."""
+        self._folder, self._wants_checkpoint, self._wanted_version = folder, checkpoint, version
+        self._reading = threading.RLock()  # so that no thread caches a part of a version that another has left
         self._open()
 
     def __repr__(self) -> str:
@@ -55,7 +52,10 @@ class Model:
 
     def __getstate__(self) -> dict[str, Any]:
         """The tables would be a second copy of the files."""
-        return vars(self) | {"_tables": {}, "_cached_inferrer": None, "_cached_joiner": None}
+        return vars(self) | {"_tables": {}, "_cached_inferrer": None, "_cached_joiner": None, "_reading": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _reading=threading.RLock())
 
     @property
     def wv(self) -> KeyedVectors:
@@ -70,7 +70,12 @@ class Model:
     @property
     def finished(self) -> bool:
         """False if this is a checkpoint."""
-        return self._snapshot.version == self._manifest.model
+        return self.version is not None
+
+    @property
+    def version(self) -> int | None:
+        """The number that `load` and `rollback` know it by. A checkpoint has none."""
+        return self._snapshot.version.number
 
     @property
     def config(self) -> Config:
@@ -80,12 +85,32 @@ class Model:
     @property
     def reports(self) -> list[Report]:
         """One for each run that changed the model, oldest first."""
-        return self._state.reports
+        with self._reading:
+            self._cached_reports = self._cached_reports or self._from_one_version(lambda: self._snapshot.reports())
+            return self._cached_reports
 
     @cached_property
     def report(self) -> Report:
         """What the last run read, dropped and trained."""
-        return self.reports[-1]
+        return self._state.reports[-1]
+
+    def is_stale(self) -> bool:
+        """Whether an update, a rollback or a removal has since changed the folder's model. It reads one small file."""
+        current = newest(read_manifest(self._folder), self._wants_checkpoint)
+        return current is not None and current.folder != self._snapshot.version.folder
+
+    def latest(self) -> "Model":
+        """This model, or if it is stale the current one, with the tables read that this one has used.
+
+        This one is left as it is, so other threads can go on querying it.
+        """
+        if not self.is_stale():
+            return self
+        current = Model(self._folder, self._wants_checkpoint)
+        for name in list(self._tables):
+            if name != "documents" or current._snapshot.version.id_type:
+                current.table(name)
+        return current
 
     def table(self, name: str) -> KeyedVectors:
         """One of "words", "context", "sum" (of those two), "documents", "queries" and "candidates".
@@ -96,13 +121,16 @@ class Model:
             raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
         if name == "documents":
             self._require_documents()
-        while name in ("queries", "candidates") and name not in self._tables:
-            tables, words, context, config = self._tables, self.table("words"), self.table("context"), self.config
-            tables |= scoring_tables(words, context, config) if tables is self._tables else {}  # or it has moved on
-        if name not in self._tables:
-            table = self._from_one_version(lambda: self._read_table(name))
-            self._tables[name] = table
-        return self._tables[name]
+        if (table := self._tables.get(name)) is not None:
+            return table
+        with self._reading:
+            while name in ("queries", "candidates") and name not in self._tables:
+                tables, words, context, config = self._tables, self.table("words"), self.table("context"), self.config
+                tables |= scoring_tables(words, context, config) if tables is self._tables else {}  # or it has moved on
+            if name not in self._tables:
+                table = self._from_one_version(lambda: read_table(self._snapshot, name))
+                self._tables[name] = table
+            return self._tables[name]
 
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
         """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
@@ -147,10 +175,15 @@ class Model:
             folder = writer.new_version()
             for name in self._snapshot.version.files:
                 write_bytes(folder / name, self._snapshot.content(name).data)
-            writer.commit(self._snapshot.version.model_copy(update={"folder": folder.name}), None)
+            keep_versions = writer.manifest.keep_versions if writer.manifest.model else self.config.keep_versions
+            writer.publish(self._snapshot.version.model_copy(update={"folder": folder.name}), keep_versions)
 
     def _open(self) -> None:
-        self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint)
+        if isinstance(wanted := self._wanted_version, Version):
+            self._manifest, self._snapshot = read_manifest(self._folder), Snapshot(self._folder, wanted)
+        else:
+            self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint, wanted)
+        self._cached_reports = []
         self._tables: dict[str, KeyedVectors] = {}
         self._cached_inferrer: Inferrer | None = None
         self._cached_joiner: Joiner | None = None
@@ -158,9 +191,10 @@ class Model:
 
     @property
     def _state(self) -> State:
-        if self._cached_state is None:
-            self._cached_state = self._from_one_version(lambda: self._snapshot.state())
-        return self._cached_state
+        if (state := self._cached_state) is None:
+            with self._reading:
+                state = self._cached_state = self._from_one_version(lambda: self._snapshot.state())
+        return state
 
     def _from_one_version(self, read: Callable[[], Result]) -> Result:
         """A remote model is read lazily. If an update has replaced it meanwhile, all of it moves to the new version."""
@@ -179,47 +213,10 @@ class Model:
                 "Skip-gram and CBOW have no document vectors. Train with objective 'spherical' to get them."
             )
 
-    def _read_table(self, name: str) -> KeyedVectors:
-        snapshot = self._snapshot
-        if name == "documents":
-            listed = snapshot.listing("documents.parquet", ["key", "count", "row", "position"])
-            rows = np.flatnonzero(_integers(listed["count"]))  # in format 1, where a line's number is its row
-            listed = listed.filter(pc.greater(listed["count"], 0))
-            if "row" in listed.column_names:
-                if (np.diff(_integers(listed["position"])) < 0).any():
-                    listed = listed.sort_by("position")
-                rows = _integers(listed["row"])
-        else:
-            listed = snapshot.listing("keys.parquet", ["key", "count", "row"])
-            if len(snapshot.version.catalogue) > 1:
-                listed = listed.sort_by([("count", "descending"), ("row", "ascending")])
-            rows = _integers(listed["row"])
-        keys, pieces = listed["key"].combine_chunks(), None
-        stored: Rows = self._read_rows("words" if name == "sum" else name, rows)
-        if name in ("words", "sum") and "pieces" in snapshot.version.rows:
-            pieces = self._read_pieces()
-            stored = ComposedRows(stored, keys, pieces)
-        if name == "sum":
-            stored = SummedRows(stored, self._read_rows("context", rows))
-        return KeyedVectors(keys, _integers(listed["count"]), stored, pieces)
-
     def _surroundings(self, table: str) -> Surroundings:
         snapshot, context = self._snapshot, None if table == "documents" else self.table("context")._stored
         around = Surroundings(self.config, self.table(table)._pieces, context)
         return around if snapshot is self._snapshot else self._surroundings(table)  # a remote model may have moved on
-
-    def _read_rows(self, table: str, rows: Array) -> StoredRows:
-        parts = range(self._snapshot.version.parts)
-        return StoredRows([self._snapshot.array(part_name(table, part)) for part in parts], rows)
-
-    def _read_pieces(self) -> Pieces:
-        snapshot = self._snapshot
-        listed = snapshot.listing("pieces.parquet", ["key", "count", "row"])
-        ids, counts, rows = (_integers(listed[column]) for column in ("key", "count", "row"))
-        used = np.flatnonzero(counts)
-        used = used[np.argsort(ids[used])]
-        config = Config(**snapshot.state().settled)
-        return Pieces(ids[used], self._read_rows("pieces", rows[used]), config, stored_lines(snapshot))
 
     def _phrases(self) -> pa.Table | None:
         return self._from_one_version(lambda: self._snapshot.phrases())
@@ -227,17 +224,19 @@ class Model:
     def _joiner(self) -> "Joiner":
         from raysgns.corpus.phrases import Joiner  # imports Numba
 
-        if self._cached_joiner is None:
-            self._cached_joiner = Joiner(self._phrases())
-        return self._cached_joiner
+        with self._reading:
+            if self._cached_joiner is None:
+                self._cached_joiner = Joiner(self._phrases())
+            return self._cached_joiner
 
     def _inferrer(self) -> "Inferrer":
         from raysgns.model.inference import Inferrer  # imports Numba
 
         self._require_documents()
-        if self._cached_inferrer is None:
-            phrases, words = self._phrases(), self.wv
-            self._cached_inferrer = Inferrer(
-                words._keys, words.counts, words.vectors, self._state.document_rate, phrases
-            )
-        return self._cached_inferrer
+        with self._reading:
+            if self._cached_inferrer is None:
+                phrases, words = self._phrases(), self.wv
+                self._cached_inferrer = Inferrer(
+                    words._keys, words.counts, words.vectors, self._state.document_rate, phrases
+                )
+            return self._cached_inferrer
