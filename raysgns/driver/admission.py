@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from raysgns.corpus.inputs import Batch
 from raysgns.corpus.plan import number_rows
+from raysgns.driver.alignment import Aligner
 from raysgns.driver.batches import ADMITTING, Planner
 from raysgns.driver.dispatcher import Dispatcher, Job
+from raysgns.driver.expiry import Expiry
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.phrases import PhraseFinder
@@ -29,23 +31,28 @@ class Admission:
     _phrases: Ref[pa.Table] | None = None
     _features: Ref[pa.Table] | None = None
 
+    def __post_init__(self) -> None:
+        settings = self.planner.settings
+        self._expiry = Expiry(settings, self.model, self.ledger)
+        self._aligner = Aligner(settings, self.model, self.ledger) if settings.align_to else None
+
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
         ledger, model = self.ledger, self.model
         is_new = not ledger.position.counted
         if self.planner.settings.phrases and self._phrases is None:
             self._phrases = model.hosts.reader.ask(Reader.share, self._settle_phrases(batch))
-        if ledger.features is not None and self._features is None:
-            self._features = model.hosts.reader.ask(Reader.share, ledger.features)
+        self._share_features()
         with ledger.timing("read"):
             plans = [replace(plan, phrases=self._phrases) for plan in self.planner.deal(batch, model)]
             self.dispatcher.begin_batch(plans)
             jobs = {shard: Job((), plan.hand.weight) for shard, plan in enumerate(plans)}
             reports = self.dispatcher.run(Worker.read, jobs)
         with ledger.timing("count"):
+            has_tokens = any(report.tallies["tokens_read"] for report in reports)
             if is_new:
                 ledger.is_whole = False
-                self._admit_keys(jobs)
+                self._admit_keys(jobs, has_tokens)
             spans = [entry for report in reports for entry in report.spans]
             rows = sum(span.rows for span, _ in spans)
             origins = number_rows((span for span, _ in spans), ledger.state.rows_read - (0 if is_new else rows))
@@ -54,7 +61,7 @@ class Admission:
             self.dispatcher.revise([replace(plan, weights=weights, features=self._features) for plan in plans])
             bound = self.dispatcher.run(Worker.bind, {shard: Job((is_new,), job.weight) for shard, job in jobs.items()})
             if is_new and model.id_type is not None:
-                self._admit_documents()
+                self._admit_documents(has_tokens)
             if is_new and self.planner.settings.trains_pieces:
                 model.grow(model.hosts.ask_parts(Catalogue.admit_documents), ("pieces",))
             self.planner.remember_files(batch.end.source, batch.end.source + (batch.end.unread is not None))
@@ -67,6 +74,19 @@ class Admission:
         ledger.is_whole = True
         return shard_tokens
 
+    def finish(self) -> None:
+        """The last changes to a model that has been trained."""
+        self.ledger.is_whole = False  # a resume would make them again
+        self._share_features()
+        self._expiry.end_run(self._features)
+        if self._aligner:
+            with self.ledger.timing("align"):
+                self._aligner.align()
+
+    def _share_features(self) -> None:
+        if self.ledger.features is not None and self._features is None:
+            self._features = self.model.hosts.reader.ask(Reader.share, self.ledger.features)
+
     def _settle_phrases(self, batch: Batch) -> pa.Table:
         """A model's first batch decides them for life, so that a key never changes its meaning."""
         if self.ledger.phrases is None:
@@ -75,20 +95,28 @@ class Admission:
                 self.ledger.phrases = finder.find(self.planner.deal(batch, self.model))
         return self.ledger.phrases
 
-    def _admit_keys(self, jobs: dict[int, Job[()]]) -> None:
+    def _admit_keys(self, jobs: dict[int, Job[()]], has_tokens: bool) -> None:
         hosts, cap = self.model.hosts, self.planner.settings.max_vocab_size
+        if has_tokens:
+            self._expiry.begin_batch()
         # Counts add up in any order, but a bounded summary depends on it.
         for together in [{shard: job} for shard, job in jobs.items()] if cap else [jobs]:
             self.dispatcher.run(Worker.count, together)
+        if has_tokens and self._expiry.batch_ends_update:  # first, so that the new keys get their rows and their room
+            self._expiry.expire_keys()
         rooms = share_rooms(hosts.ask_parts(Catalogue.rivals), cap) if cap else None
         growth = self.model.grow(hosts.ask_parts(Catalogue.admit_keys, self.planner.seed(ADMITTING), rooms))
         self.ledger.add(keys_added=growth.started, keys_evicted=growth.freed)
+        if self._aligner and not self.planner.settings.incremental:
+            self._aligner.check_shared()
 
-    def _admit_documents(self) -> None:
+    def _admit_documents(self, has_tokens: bool) -> None:
         growth = self.model.grow(self.model.hosts.ask_parts(Catalogue.admit_documents), ("documents",))
         self.ledger.add(
             documents_added=growth.started, documents_repeated=growth.repeated, documents_removed=growth.removed
         )
+        if has_tokens and self._expiry.batch_ends_update:
+            self._expiry.expire_documents()
 
 
 def share_rooms(rivals: Sequence[Rivals], cap: int) -> list[int]:
