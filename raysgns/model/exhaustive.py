@@ -11,7 +11,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 
-_TILE_KEYS, _BLOCK_QUERIES = 1 << 13, 1 << 9
+_TILE_KEYS, _BLOCK_QUERIES = 1 << 9, 1 << 10
 _BLOCK_RESULTS = 1 << 18
 _PAIRS_AT_ONCE = 1 << 10
 # Scoring a pair by itself costs about as much as partitioning this many products.
@@ -63,24 +63,37 @@ class Exhaustive:
         """The matrix product only rules candidates out. The few that are left get `inner_products`."""
         shape, width = (len(queries), self.count), max(_TILE_KEYS, self.count)
         best = Best(np.zeros(shape, np.int64), np.full(shape, -np.inf, np.float32))
-        errors = self._error * np.linalg.norm(queries, axis=1, keepdims=True)
-        memory = np.empty(len(queries) * width, np.float32)
+        errors = self._error * np.linalg.norm(queries, axis=1)
+        memory, floors = np.empty(len(queries) * width, np.float32), best.scores[:, -1] - errors
+        waiting: list[tuple[Array, Array]] = []
+        pairs = 0
         for start in range(0, len(self.candidates), width):
             tile = self.candidates[start : start + width]
             products = np.matmul(queries, tile.T, out=memory[: len(queries) * len(tile)].reshape(-1, len(tile)))
-            passed = products > best.scores[:, -1:] - errors
-            if np.count_nonzero(passed) > best.scores.size + products.size // _PRODUCTS_A_PAIR:
-                passed &= products >= np.partition(products, -self.count)[:, -self.count, None] - 2 * errors
-            rows, places = np.divmod(np.flatnonzero(passed), len(tile))
-            _admit(best, rows, start + places, inner_products(queries, rows, tile, places))
+            hopeful = np.flatnonzero(products.max(axis=1) > floors)
+            rows, places = self._passing(products[hopeful], floors[hopeful, None], errors[hopeful, None])
+            waiting.append((hopeful[rows], start + places))
+            pairs += len(rows)
+            if 2 * pairs > best.scores.size or start + width >= len(self.candidates):
+                rows, places = map(np.concatenate, zip(*waiting, strict=True))
+                best = _merged(best, rows, places, inner_products(queries, rows, self.candidates, places))
+                waiting, pairs, floors = [], 0, best.scores[:, -1] - errors
         return best
 
+    def _passing(self, products: Array, floors: Array, errors: Array) -> tuple[Array, Array]:
+        """The rows and columns of the products that may be among the best."""
+        passed = np.flatnonzero(products > floors)
+        if len(passed) > len(products) * self.count + products.size // _PRODUCTS_A_PAIR:
+            least = np.partition(products, -self.count)[:, -self.count, None] - 2 * errors
+            passed = np.flatnonzero((products > floors) & (products >= least))
+        return np.divmod(passed, products.shape[1])
 
-def _admit(best: Best, rows: Array, places: Array, scores: Array) -> None:
-    """Merges pairs, which are in order and come after all earlier ones, into their rows."""
-    changed, count = np.unique(rows), best.places.shape[1]
-    rows = np.concatenate([changed.repeat(count), rows])
-    places, scores = np.append(best.places[changed], places), np.append(best.scores[changed], scores)
+
+def _merged(best: Best, rows: Array, places: Array, scores: Array) -> Best:
+    """Within a row, the new places must be in order, and after all earlier ones."""
+    every_row, count = np.arange(len(best.places)), best.places.shape[1]
+    rows = np.append(every_row.repeat(count), rows)
+    places, scores = np.append(best.places, places), np.append(best.scores, scores)
     order = np.lexsort((-scores, rows))
-    kept = order[rows[order].searchsorted(changed)[:, None] + np.arange(count)]
-    best.places[changed], best.scores[changed] = places[kept], scores[kept]
+    kept = order[rows[order].searchsorted(every_row)[:, None] + np.arange(count)]
+    return Best(places[kept], scores[kept])
