@@ -1,7 +1,8 @@
 """Approximate search with Faiss, tuned against exact search on a sample of the keys.
 
 The index groups the candidates into lists by k-means, and keeps two bits of each number. A query scans the most
-promising lists for a shortlist, which is then scored exactly.
+promising lists for a shortlist, which is then scored exactly. A table's first keys stay out of the index and are always
+searched: they are the most frequent, so they score well with queries from far outside their list.
 """
 
 import logging
@@ -24,6 +25,7 @@ _SAMPLE_KEYS = 2_000
 _STANDARD_ERRORS = 3  # above RECALL on the sample, so that all the keys reach it too
 _TRAINING_KEYS_A_LIST = 40  # Faiss warns of fewer
 _KEYS_A_PASS = 1 << 15
+_HEAD = 1 / 64
 # Scoring more than this share of the table pair by pair is slower than the whole matrix product.
 _LONGEST_SHORTLIST = 1 / 16
 
@@ -45,7 +47,8 @@ def _faiss() -> Any:
 
 @dataclass(frozen=True)
 class _Approximate:
-    exact: Exhaustive
+    candidates: Array
+    head: Exhaustive
     rotation: Array
     serialized: Array
     probes: int
@@ -58,16 +61,14 @@ class _Approximate:
 
     def __call__(self, queries: Array) -> Best:
         _faiss()
-        count = self.exact.count
-        places = np.sort(self._index.search(queries @ self.rotation, _shortlist(count, self.probes))[1])
-        rows = np.arange(len(queries)).repeat(places.shape[1])
-        scores = inner_products(queries, rows, self.exact.candidates, places.ravel()).reshape(places.shape)
-        scores[places < 0] = -np.inf
+        head, count = self.head(queries), self.head.count
+        found = np.sort(self._index.search(queries @ self.rotation, _shortlist(count, self.probes))[1])
+        rows, places = np.arange(len(queries)).repeat(found.shape[1]), found + len(self.head.candidates)
+        scores = inner_products(queries, rows, self.candidates, places.ravel()).reshape(found.shape)
+        scores[found < 0] = -np.inf  # the lists held too few
+        places, scores = np.hstack([head.places, places]), np.hstack([head.scores, scores])
         order = np.argsort(-scores, kind="stable")[:, :count]
-        best = Best(np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1))
-        if (short := best.places[:, -1] < 0).any():  # their lists held too few
-            best.places[short], best.scores[short] = self.exact(queries[short])
-        return best
+        return Best(np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1))
 
 
 def _shortlist(count: int, probes: int) -> int:
@@ -96,7 +97,8 @@ def tuned_search(exact: Exhaustive, queries: Callable[[Array], Array], threads: 
     """The quickest search that reaches RECALL. `queries` gives the queries of the keys at some places."""
     _faiss()
     total, random = len(exact.candidates), np.random.default_rng(0)
-    lists = min(math.isqrt(total), total // _TRAINING_KEYS_A_LIST)
+    head, rest = np.split(exact.candidates, [max(int(_HEAD * total), exact.count)])
+    lists = min(math.isqrt(len(rest)), len(rest) // _TRAINING_KEYS_A_LIST)
     steps = sorted({min(round(4 * 2 ** (step / 2)), lists) for step in range(2 * lists.bit_length())})
     steps = [probes for probes in steps if _shortlist(exact.count, probes) <= _LONGEST_SHORTLIST * total]
     if not steps:
@@ -108,7 +110,7 @@ def tuned_search(exact: Exhaustive, queries: Callable[[Array], Array], threads: 
         return np.concatenate([best.scores for _, best in results])
 
     log.info("Building an index of %s keys.", f"{total:,}")
-    untuned = _Approximate(exact, *_build(exact.candidates, lists, random), probes=0)
+    untuned = _Approximate(exact.candidates, Exhaustive(head, exact.count), *_build(rest, lists, random), probes=0)
     tuning, checking = np.array_split(random.choice(total, min(total, 2 * _SAMPLE_KEYS), replace=False), 2)
     floors = scores(exact, tuning)[:, -1:]  # a key that ties with the last true neighbour is as good
     for probes in steps:
