@@ -1,6 +1,6 @@
 """Which columns can be trained on, and which of a table's to use."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -10,6 +10,9 @@ from raysgns.errors import InputError, did_you_mean
 
 STRING, INTEGER = pa.large_string(), pa.int64()
 DEFAULT_COLUMN = "text"
+_IF_EVENTS = "If each row is one event, set group_by to the column of its session or user."
+
+Rows = tuple[pa.Array, pa.Array | None]  # texts and ids
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,16 @@ class Columns:
     id_column: str | None
     key_type: pa.DataType | None  # None for a column of nothing but nulls
     id_type: pa.DataType | None
+    are_events = False
+
+    @property
+    def names(self) -> list[str]:
+        """Those that have to be read."""
+        return list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
+
+    def rows(self, values_of: Callable[[str], pa.Array], name: str) -> Rows:
+        """From the columns of a part of the table called `name`."""
+        return values_of(self.column), None if self.id_column is None else values_of(self.id_column)
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -67,11 +80,12 @@ def _spellings(names: Sequence[str], wanted: str) -> list[str]:
 def needed_columns(names: Sequence[str], config: Config) -> list[str]:
     """The columns that `choose_columns` has to see: those that the options name, or all if one is missing."""
     wanted = [DEFAULT_COLUMN if config.column is None else config.column, config.id_column]
+    wanted += [*config.group_by, config.order_by] if config.group_by else []
     found = [_spellings(names, name) for name in wanted if name is not None]
     return [name for name in names if not all(found) or any(name in spellings for spellings in found)]
 
 
-def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
+def find_column(schema: pa.Schema, wanted: str, name: str) -> str | None:
     """A column's name as the table spells it."""
     found = _spellings(schema.names, wanted)
     if len(found) > 1:
@@ -79,7 +93,7 @@ def _find(schema: pa.Schema, wanted: str, name: str) -> str | None:
     return found[0] if found else None
 
 
-def _offer(usable: list[str], option: str) -> str:
+def offer(usable: list[str], option: str) -> str:
     if not usable:
         return "No other column would do."
     return f"Set {option} to one that would do: {', '.join(map(repr, usable))}."
@@ -92,28 +106,32 @@ def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
     if config.id_column is not None:
         usable = [field.name for field in schema if scalar_key_type(field.type) is not None]
         usable = [column for column in usable if not _spellings([column], wanted)]
-        id_column = _find(schema, config.id_column, name)
+        id_column = find_column(schema, config.id_column, name)
         if id_column is None:
             hint = did_you_mean(config.id_column, usable)
-            raise InputError(f"{name} has no column {config.id_column!r}.{hint} {_offer(usable, 'id_column')}")
+            raise InputError(f"{name} has no column {config.id_column!r}.{hint} {offer(usable, 'id_column')}")
         if (id_type := scalar_key_type(schema.field(id_column).type)) is None:
             kind = schema.field(id_column).type
             raise InputError(
                 f"Column {id_column!r} of {name} holds {kind}. Ids must be strings or integers, so cast it to one of "
-                f"those. {_offer(usable, 'id_column')}"
+                f"those. {offer(usable, 'id_column')}"
             )
 
     usable = [field.name for field in schema if _token_type(field.type) is not None and field.name != id_column]
     usable = [column for column in usable if schema.types[schema.names.index(column)] != pa.null()] or usable
-    column = _find(schema, wanted, name)
+    column = find_column(schema, wanted, name)
     if column is None and config.column is None and len(usable) == 1:
         column = usable[0]
     if column is None:
-        raise InputError(f"{name} has no column {wanted!r}.{did_you_mean(wanted, usable)} {_offer(usable, 'column')}")
+        hint = f" {_IF_EVENTS}" * (not usable)
+        raise InputError(
+            f"{name} has no column {wanted!r}.{did_you_mean(wanted, usable)} {offer(usable, 'column')}{hint}"
+        )
     if (key_type := _token_type(schema.field(column).type)) is None:
         kind = schema.field(column).type
         raise InputError(
-            f"Column {column!r} of {name} holds {kind}, not text or lists of tokens. {_offer(usable, 'column')}"
+            f"Column {column!r} of {name} holds {kind}, not text or lists of tokens. {offer(usable, 'column')} "
+            + _IF_EVENTS
         )
     key_type, id_type = (None if kind == pa.null() else kind for kind in (key_type, id_type))
     return Columns(column, id_column, key_type, id_type)

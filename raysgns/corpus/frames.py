@@ -92,8 +92,12 @@ def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
 
 def _pandas_table(frame: Any, config: Config) -> pa.Table:
     columns = [(str(name), series) for name, series in frame.items()]
-    if config.id_column in frame.index.names and config.id_column is not None and config.id_column not in frame:
-        columns.append((config.id_column, frame.index.get_level_values(config.id_column)))
+    in_index = {config.id_column, *(config.group_by or ()), config.order_by} - {None}
+    columns += [
+        (name, frame.index.get_level_values(name))
+        for name in frame.index.names
+        if name in in_index and name not in frame
+    ]
     needed = needed_columns([name for name, _ in columns], config)
     columns = [(name, series) for name, series in columns if name in needed]
     return pa.table([_from_pandas(series) for _, series in columns], [name for name, _ in columns])

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -11,14 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.config import Config
+from raysgns.corpus.events.grouping import Sequences
+from raysgns.corpus.events.log import as_pieces
 from raysgns.corpus.feed import Feed, is_stream
-from raysgns.corpus.memory import read_memory
+from raysgns.corpus.memory import NAME, read_memory
 from raysgns.corpus.plan import mini_batches, read_whole
 from raysgns.corpus.rest import Rest, following
 from raysgns.corpus.scratch import ScratchArray, ScratchList
 from raysgns.corpus.source import Chunk, MemorySource, Source, Span, common_type
 from raysgns.errors import ConfigError, TrainingError
 from raysgns.locations import PathLike, explaining
+from raysgns.settings import has_documents
 
 
 def as_paths(data: Any) -> Sequence[PathLike] | None:
@@ -110,7 +114,11 @@ class MemoryInput:
         self._kept: ScratchList[tuple[int, Batch]] = ScratchList()
         self._config = config
         self._unkept: TrainingError | None = None  # why some batches cannot be given again
-        if not config.incremental:
+        self.tallies: Counter[str] = Counter()  # by the name of a field of Report
+        if config.group_by:  # here, or every worker would be sent every event
+            sequences = Sequences(pieces, config, with_times=False)
+            self.sources, self.tallies = _spooled(as_pieces(sequences, NAME, has_documents(config))), sequences.tallies
+        elif not config.incremental:
             self.sources = _spooled(pieces)
         elif config.schedule == "linear":
             raise _unknown_length()

@@ -11,7 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.config import Config
-from raysgns.corpus.columns import DEFAULT_COLUMN, as_keys, choose_columns, is_list
+from raysgns.corpus.columns import DEFAULT_COLUMN, as_keys, is_list
+from raysgns.corpus.events.columns import columns_for
+from raysgns.corpus.events.records import records_as_tables
 from raysgns.corpus.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
 from raysgns.corpus.printed import check_not_printed
 from raysgns.corpus.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
@@ -36,6 +38,8 @@ def read_memory(data: Any, config: Config, pull: Callable[[Any], Iterator[Any]] 
             f"Cannot read a {type(data).__name__}. Give a list of paths, a table or an iterable of token lists. "
             "pyarrow.table makes a table of a dict of columns."
         )
+    if config.group_by:
+        return table_pieces(records_as_tables(iter(data), config), config)
     if column is not None and config.id_column is not None:
         raise InputError(_NO_IDS)
     return _unnamed(
@@ -64,12 +68,14 @@ def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[Memor
         if not len(table):
             continue
         table = _without_extensions(pa.table(table))  # noqa: PLW2901
-        columns = choose_columns(table.schema, config, NAME)
+        columns = columns_for(table.schema, config, NAME)
         for batch in table.to_batches(_MOST_ROWS_A_BATCH):
+            texts, ids = columns.rows(batch.column, NAME)
             if not row and len(batch) > 1:  # one text, as given to infer, shows too little
-                check_not_printed(batch[columns.column], config.tokenizer, NAME.capitalize())
-            ids = None if columns.id_column is None else _plain(batch[columns.id_column], columns.id_type)
-            chunk = Chunk(Span(0, 0, row, row + len(batch)), _plain(batch[columns.column], columns.key_type), ids)
+                check_not_printed(texts, config.tokenizer, NAME.capitalize())
+            texts = texts if columns.are_events else _plain(texts, columns.key_type)
+            ids = None if ids is None else _plain(ids, columns.id_type)
+            chunk = Chunk(Span(0, 0, row, row + len(batch)), texts, ids)
             for start, stop in even_ranges(len(chunk), chunk.texts.nbytes / CHUNK_BYTES):
                 yield MemorySource(chunk.slice(start, stop), NAME, columns.key_type, columns.id_type)
             row += len(batch)
@@ -145,6 +151,7 @@ def _token_list(row: Any, number: int) -> list[Any]:
     if isinstance(row, Iterable) and not isinstance(row, Mapping | Set | np.ndarray) and not hasattr(row, "columns"):
         return list(row)
     advice = "Put paths in a list." if isinstance(row, os.PathLike) else "For records with fields, pass a table."
+    advice += " If each is one event, set group_by." * isinstance(row, Mapping)
     raise InputError(f"{_ROW_RULE}: row {number} is a {type(row).__name__}. {advice}")
 
 

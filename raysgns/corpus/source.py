@@ -1,7 +1,7 @@
 """What every kind of input has in common: it is cut into splits, and read as chunks."""
 
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -9,12 +9,15 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from raysgns.corpus.columns import Columns
 from raysgns.corpus.files import File
 from raysgns.errors import InputError
 
 # A chunk is about this large: small enough for flat memory, large enough to hide Python's overhead.
 CHUNK_BYTES = 1 << 20
 TO_THE_END = 2**62
+# The reading options that any input with columns uses.
+COLUMN_OPTIONS = frozenset({"column", "id_column", "group_by", "order_by", "session_gap"})
 
 
 class Span(NamedTuple):
@@ -37,8 +40,9 @@ class Span(NamedTuple):
 @dataclass(frozen=True)
 class Chunk:
     span: Span
-    texts: pa.Array  # text or token lists, in any of the types that columns.py accepts
+    texts: pa.Array  # text or token lists, in any of the types that columns.py accepts; or events
     ids: pa.Array | None
+    tallies: Counter[str] | None = None  # of what was left out before it, by the name of a field of Report
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -90,7 +94,12 @@ class Source(ABC):
     id_column: str | None = None
     row_count: int | None = None  # where it is known without reading
     file: File | None = None
-    options: frozenset[str] = frozenset({"column", "id_column"})  # the reading options that it uses
+    options: frozenset[str] = COLUMN_OPTIONS  # the reading options that it uses
+    has_events = False  # if so, it is trained on only as a part of a Log
+
+    def use(self, columns: Columns) -> None:
+        self.columns, self.column, self.id_column = columns, columns.column, columns.id_column
+        self.key_type, self.id_type, self.has_events = columns.key_type, columns.id_type, columns.are_events
 
     def is_visible(self) -> bool:
         """Whether this process sees what the run was planned on. A local file may be on one machine alone."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from raysgns.arrays import derive_seed
+from raysgns.corpus.events.log import grouped
 from raysgns.corpus.inputs import Batch, Input, SourceInput
 from raysgns.corpus.plan import cut, deal
 from raysgns.corpus.source import Source, Span, common_type
@@ -61,8 +62,8 @@ class Planner:
         if batch.sources is None:
             hands = model.hosts.reader.ask(Reader.deal, self.seed(_DEALING))
         else:
-            hands = deal_hands(batch.sources, workers, self.seed(_DEALING))
-        validation = deal(cut(self.validation, workers), workers, self.settings.seed)
+            hands = deal_hands(grouped(batch.sources, self.settings), workers, self.seed(_DEALING))
+        validation = deal(cut(grouped(self.validation, self.settings), workers), workers, self.settings.seed)
         return [ShardPlan(model.key_type, model.id_type, *dealt) for dealt in zip(hands, validation, strict=True)]
 
     def with_replay(self, plans: list[ShardPlan], origins: dict[tuple[int, int], int], tokens: int) -> list[ShardPlan]:
@@ -99,6 +100,8 @@ class Planner:
     def remember_spans(self, spans: list[tuple[Span, int]], origins: dict[tuple[int, int], int]) -> None:
         if files := self.ledger.run.files:
             history = self.ledger.history
+            if logged := [number for number, source in enumerate(self.input.sources) if source.has_events]:
+                spans, origins = self._with_log_by_file(logged, spans, origins)
             history.add_spans(
                 (
                     span._replace(source=history.number_of(files[span.source])),
@@ -107,3 +110,13 @@ class Planner:
                 )
                 for span, tokens in spans
             )
+
+    def _with_log_by_file(
+        self, numbers: list[int], spans: list[tuple[Span, int]], origins: dict[tuple[int, int], int]
+    ) -> tuple[list[tuple[Span, int]], dict[tuple[int, int], int]]:
+        """A sequence is in no one file. So a log's files get spans with no rows and one origin, which ties them."""
+        tokens = sum(tokens for span, tokens in spans if span.source == numbers[0])
+        filled = [number for number in numbers if self.input.sources[number].row_count != 0]
+        of_files = [(Span(number, stop_row=0), tokens * (number == filled[0])) for number in filled]
+        others = [entry for entry in spans if entry[0].source != numbers[0]]
+        return others + of_files, origins | {(number, 0): origins[numbers[0], 0] for number in filled}

@@ -16,12 +16,14 @@ from raysgns.driver.batches import Planner, read_batches
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.ledger import Ledger
+from raysgns.driver.opening import check_has_whole_events
 from raysgns.driver.progress import Observers, Progress
 from raysgns.driver.rounds import Rounds
 from raysgns.driver.starting import start_model
 from raysgns.errors import InputError, TrainingError
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
+from raysgns.settings import has_documents
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
 
@@ -29,6 +31,7 @@ log = logging.getLogger("raysgns")
 
 # With no new checkpoint between them, this many lost servers are taken to be the run's own doing.
 _MOST_RESTORES = 5
+_LEAST_PAIRED_SHARE = 0.01
 
 
 @dataclass
@@ -120,6 +123,8 @@ class Loop:
     def _train(self, admission: Admission, batch: Batch) -> None:
         ledger, report, settings = self._ledger, self._ledger.report, self._settings
         rounds, prepared_epoch, number = self._prepare(admission, batch), ledger.position.epoch, ledger.position.batch
+        if not number:
+            self._check_input()
         while ledger.position.batch == number and self._goes_on:
             if rounds.are_done:
                 ledger.end_batch(batch.end)
@@ -173,6 +178,22 @@ class Loop:
         self._ledger.save(self._model, is_final)
         self._dispatcher.events.clear()
 
+    def _check_input(self) -> None:
+        """Before any training. The few pairs of a log that was not grouped would give a healthy loss."""
+        report, settings = self._ledger.report, self._settings
+        if report.robots:
+            log.warning(
+                "Leaving out %s events of %s group(s) so much larger than the others as to be taken for robots.",
+                f"{report.events_of_robots:,}",
+                f"{report.robots:,}",
+            )
+        # Elsewhere a lone token is of some use, or more input is to come. No pair at all has a message of its own.
+        needs_pairs = report.kind == "train" and not (settings.incremental or has_documents(settings))
+        if needs_pairs and 0 < report.paired_share() < _LEAST_PAIRED_SHARE:
+            raise InputError(report.lack_of_pairs())
+        if report.paired_share() < 0.5:
+            log.warning("%s", report.lack_of_pairs())
+
     def _check_learnt(self) -> None:
         report, objective = self._ledger.report, self._settings.make_objective()
         if (loss := report.closing_loss()) is None or loss <= objective.untrained_loss:
@@ -191,6 +212,7 @@ class Loop:
             if (settings.holdout or settings.validation) and not report.held_out:
                 log.warning("There is no held-out loss: no held-out row had two known tokens.")
             return
+        check_has_whole_events(report)
         if not report.rows_read:
             raise InputError("The input has no rows.")
         if not report.tokens_read:
@@ -204,4 +226,6 @@ class Loop:
         raise InputError(
             "No row has two tokens to pair, once rare keys are left out and frequent ones subsampled. "
             "Check that rows hold whole texts; for a tiny input, set min_count=1 and sample=0."
+            + f" {report.lack_of_pairs()}"
+            * (report.paired_share() < 0.5)
         )

@@ -1,7 +1,6 @@
 """Which rows of a run's files the model has not counted yet. Every row is counted once in a model's life."""
 
 import itertools
-import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ from contextlib import suppress
 
 from raysgns.config import Config
 from raysgns.corpus.files import File
-from raysgns.corpus.formats import open_sources
+from raysgns.corpus.formats import as_it_was_read, open_sources
 from raysgns.corpus.listing import Listing, list_files
 from raysgns.corpus.rest import Rest, Spent
 from raysgns.corpus.source import Source
@@ -74,7 +73,7 @@ def _open(files: Sequence[tuple[InputFile, File]], config: Config) -> list[Sourc
     """A file that was begun goes on with the options that it was begun with."""
     sources = []
     for (_, options), alike in itertools.groupby(files, lambda entry: (entry[0].group, entry[0].options)):
-        sources += open_sources([file for _, file in alike], config.replacing(**json.loads(options)))
+        sources += open_sources([file for _, file in alike], as_it_was_read(config, options))
     return [
         Rest(source, record.unread) if record.unread else source
         for (record, _), source in zip(files, sources, strict=True)

@@ -11,9 +11,11 @@ from raysgns.corpus.listing import list_files
 from raysgns.corpus.source import Source
 from raysgns.driver import options
 from raysgns.driver.novelty import open_new_files, reopen_files
+from raysgns.errors import InputError
 from raysgns.locations import Location
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Run
+from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
 
 OpenDataset = Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
@@ -36,10 +38,23 @@ def open_input(
     else:
         in_memory = MemoryInput(data, config, lambda first: options.check_reading(asked, [first, *validation]))
         run.report.from_stream = in_memory.feed is not None
+        for name, count in in_memory.tallies.items():
+            setattr(run.report, name, count)
+        if not (in_memory.sources or base):
+            check_has_whole_events(run.report)
         return in_memory
     if sources:
         options.check_reading(asked, [*sources, *validation])
     return SourceInput(sources, config)
+
+
+def check_has_whole_events(report: Report) -> None:
+    if report.events_read and not report.rows_read:
+        raise InputError(
+            f"None of the {report.events_read:,} events is whole: {report.events_without_group:,} have no group, "
+            f"{report.events_without_time:,} no time and {report.events_without_item:,} no item. "
+            "Check group_by, order_by and column."
+        )
 
 
 def reopen_input(run: Run, config: Config) -> Input:

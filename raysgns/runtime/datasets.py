@@ -10,7 +10,7 @@ import ray
 from raysgns.config import Config
 from raysgns.corpus.frames import with_needed_columns
 from raysgns.corpus.memory import NAME, table_pieces
-from raysgns.corpus.source import Chunk, Source, Span, Split, even_ranges
+from raysgns.corpus.source import COLUMN_OPTIONS, Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError, RaysgnsError
 from raysgns.parallel import map_on_threads
 from raysgns.runtime.allowance import holding
@@ -39,7 +39,7 @@ class BlockSource(Source):
     def __init__(self, block: Any, first_row: int, summary: _Summary, config: Config) -> None:
         self.block, self._first_row, self._summary, self._config = block, first_row, summary, config
         self.name, self.row_count, self.weight = NAME, summary.rows, summary.weight
-        self.key_type, self.id_type = summary.key_type, summary.id_type
+        self.key_type, self.id_type, self.has_events = summary.key_type, summary.id_type, bool(config.group_by)
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         first, rows = self._first_row, self._summary.rows
@@ -76,7 +76,7 @@ def _computed(dataset: Any, config: Config) -> Any:
 
 def block_sources(dataset: Any, config: Config) -> list[Source]:
     """The dataset is computed now: once the workers hold every CPU, its tasks would wait for ever."""
-    config = Config(column=config.column, id_column=config.id_column)
+    config = Config(**{name: getattr(config, name) for name in COLUMN_OPTIONS})
     if held := holding():  # the caller's CPUs may be the only ones, and Ray cannot run a task on those
         blocks = _computed(dataset, config).to_arrow_refs()
         summarised = map_on_threads(lambda block: _summarise(ray.get(block), config), blocks, max(held.cpus, 1))

@@ -108,7 +108,9 @@ class Ingest:
                     tokens_read=len(values),
                     rows_null=tokens.null_rows,
                     tokens_null=tokens.null_tokens,
+                    tokens_alone=int(np.count_nonzero((tokens.unjoined or tokens).lengths == 1)),
                 )
+                self._tallies.update(chunk.tallies)
             if self._settings.holdout:
                 held = held_out_rows(tokens, self._settings.holdout)
                 held_tokens = pa.array(np.repeat(held, lengths))

@@ -1,5 +1,6 @@
 """Which reader a file gets."""
 
+import json
 import posixpath
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -16,7 +17,10 @@ from raysgns.corpus.source import Source
 from raysgns.errors import InputError
 
 # The options that say how a file is read. A model keeps them for each file, to replay it by.
-READING_OPTIONS = ("column", "id_column", "input_format", "encoding", "delimiter", "escape_character")
+READING_OPTIONS = (
+    *("column", "id_column", "group_by", "order_by", "session_gap"),
+    *("input_format", "encoding", "delimiter", "escape_character"),
+)
 
 _READERS: dict[str, Callable[[File, Config], Source]] = {
     "parquet": ParquetSource,
@@ -47,6 +51,11 @@ def open_sources(files: Sequence[File], config: Config) -> list[Source]:
         formats = list(pool.map(lambda file: config.input_format or format_of(file), files))
         _check_alike(files, formats)
         return list(pool.map(lambda file, kind: _READERS[kind](file, config), files, formats))
+
+
+def as_it_was_read(config: Config, options: str) -> Config:
+    """With a file's stored reading options. Format 1 has no `group_by` among them."""
+    return config.replacing(**{"group_by": None} | json.loads(options))
 
 
 def format_by_name(name: str) -> str | None:

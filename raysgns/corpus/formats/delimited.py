@@ -10,10 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from raysgns.config import Config
-from raysgns.corpus.columns import DEFAULT_COLUMN, STRING, Columns, choose_columns
+from raysgns.corpus.columns import DEFAULT_COLUMN, STRING, Columns, Rows
 from raysgns.corpus.decoding import HEAD_BYTES
+from raysgns.corpus.events.columns import columns_for
 from raysgns.corpus.files import File
-from raysgns.corpus.formats.text import LineSource, Rows, is_blank
+from raysgns.corpus.formats.text import LineSource, is_blank
+from raysgns.corpus.source import COLUMN_OPTIONS
 from raysgns.errors import InputError
 
 log = logging.getLogger("raysgns")
@@ -31,7 +33,7 @@ _LAYOUT = "The first line must be the header, with no title above it. For anothe
 class CsvSource(LineSource):
     """Arrow's reader lets a stray quote swallow the rows after it, so records are first checked against a grammar."""
 
-    options = LineSource.options | {"column", "id_column", "delimiter", "escape_character"}
+    options = LineSource.options | COLUMN_OPTIONS | {"delimiter", "escape_character"}
     has_a_row_a_line = False
     default_delimiter = ","
 
@@ -48,6 +50,7 @@ class CsvSource(LineSource):
         self._has_quoting = True
         header = self._first_line()
         if header is None:
+            self.row_count = 0
             return
         if not re.fullmatch(self._record_pattern("*"), header):
             raise InputError(f"The header of {self.name} has a stray quote. {_LAYOUT.format(self._delimiter)}")
@@ -58,9 +61,7 @@ class CsvSource(LineSource):
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         for fields in self.fields(blocks):
-            assert self.column is not None
-            ids = None if self.id_column is None else fields[self._names.index(self.id_column)]
-            yield fields[self._names.index(self.column)], ids
+            yield self.columns.rows(dict(zip(self._names, fields, strict=True)).__getitem__, self.name)
 
     def fields(self, blocks: Iterable[str]) -> Iterator[list[pa.Array]]:
         """Every column of the rows in consecutive blocks of lines."""
@@ -106,10 +107,10 @@ class CsvSource(LineSource):
     def _choose(self, config: Config) -> Columns:
         """A column must be asked for by name, unless something else shows that the first line is a header."""
         is_one_word = len(self._names) == 1 and self._names[0].isidentifier()
-        if config.column is None and config.id_column is None and not is_one_word:
+        if config.column is None and config.id_column is None and not is_one_word and not config.group_by:
             config = config.replacing(column=DEFAULT_COLUMN)
         try:
-            columns = choose_columns(pa.schema((name, STRING) for name in self._names if name), config, self.name)
+            columns = columns_for(pa.schema((name, STRING) for name in self._names if name), config, self.name)
         except InputError as error:
             if len(self._names) == 1 and (other := re.search("[,;|\t]", self._names[0])):
                 raise InputError(
@@ -117,7 +118,7 @@ class CsvSource(LineSource):
                     f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it."
                 ) from None
             raise InputError(f"{error} {_LAYOUT.format(self._delimiter)}") from None
-        if config.column is None and columns.column.strip().casefold() != DEFAULT_COLUMN:
+        if config.column is None and not config.group_by and columns.column.strip().casefold() != DEFAULT_COLUMN:
             log.warning("Taking %r as the name of the text in %s. Set column to confirm it.", columns.column, self.name)
         return columns
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -9,10 +10,12 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from raysgns.config import Config
-from raysgns.corpus.columns import INTEGER, STRING, choose_columns
+from raysgns.corpus.columns import INTEGER, STRING, Rows
 from raysgns.corpus.decoding import HEAD_BYTES
+from raysgns.corpus.events.columns import EventColumns, columns_for
 from raysgns.corpus.files import File
-from raysgns.corpus.formats.text import LineSource, Rows, lines_of
+from raysgns.corpus.formats.text import LineSource, lines_of
+from raysgns.corpus.source import COLUMN_OPTIONS
 from raysgns.errors import InputError
 
 _RECORDS_TO_NAME_COLUMNS = 100
@@ -39,13 +42,13 @@ def _fault(value: Any, kind: pa.DataType) -> str | None:
         except (pa.ArrowException, TypeError):
             pass
         else:
-            if _type_of(value) in (kind, *_UNTYPED):
+            if _type_of(value) in (kind, *_UNTYPED) or (kind == pa.float64() and type(value) is int):
                 return None
     return f"is {json.dumps(value):.40}. A field must keep the type of its first value, with null for NaN."
 
 
 class JsonLinesSource(LineSource):
-    options = LineSource.options | {"column", "id_column"}
+    options = LineSource.options | COLUMN_OPTIONS
 
     def __init__(self, file: File, config: Config) -> None:
         super().__init__(file, config)
@@ -57,25 +60,30 @@ class JsonLinesSource(LineSource):
                     types[name] = _type_of(value)
                 types.setdefault(name, pa.null())
             if count % _RECORDS_TO_NAME_COLUMNS == 0:
-                self.use(choose_columns(pa.schema(types), config, self.name))
-                if self.key_type and (self.id_type or not self.id_column):
+                self.use(columns_for(pa.schema(types), config, self.name))
+                if not any(types[name] in _UNTYPED for name in self.columns.names):
                     break
         if count:
-            self.use(choose_columns(pa.schema(types), config, self.name))
-        self._schema = pa.schema({name: types[name] for name in (self.column, self.id_column) if name is not None})
-        if count:
-            self.check_first_rows(config)
+            self.use(columns_for(pa.schema(types), config, self.name))
+            self._schema = pa.schema({name: types[name] for name in self.columns.names})
+        self.check_first_rows(config)
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         for block in blocks:
             if len(lines := lines_of(block)):
-                try:
-                    table = self._read(lines)
-                except pa.ArrowInvalid:
-                    # Arrow refuses a long line, and NaN or half a character in any field. Nor does it say where.
-                    table = pa.Table.from_pylist(list(map(self._wanted_fields, lines.to_pylist())), self._schema)
-                ids = None if self.id_column is None else table[self.id_column].combine_chunks()
-                yield table[self.column].combine_chunks(), ids
+                (batch,) = self._table(lines).combine_chunks().to_batches()
+                yield self.columns.rows(batch.column, self.name)
+
+    def _table(self, lines: pa.Array) -> pa.Table:
+        schemas = [self._schema]
+        time = self.columns.time if isinstance(self.columns, EventColumns) else None
+        if time and self._schema.field(time).type == INTEGER:  # a time of 17.0 may be written as 17
+            schemas.append(self._schema.set(self._schema.get_field_index(time), pa.field(time, pa.float64())))
+        for schema in schemas:
+            with suppress(pa.ArrowInvalid):
+                return self._read(lines, schema)
+        # Arrow refuses a long line, and NaN or half a character in any field. Nor does it say where.
+        return pa.Table.from_pylist(list(map(self._wanted_fields, lines.to_pylist())), self._schema)
 
     def _records(self) -> Iterator[dict[str, Any]]:
         for block in self.text.blocks(HEAD_BYTES):
@@ -97,7 +105,7 @@ class JsonLinesSource(LineSource):
                 raise InputError(f"{self.text.place_of(line.__eq__)} is not a valid record: {field.name!r} {fault}")
         return record
 
-    def _read(self, lines: pa.Array) -> pa.Table:
+    def _read(self, lines: pa.Array, schema: pa.Schema) -> pa.Table:
         if pc.match_substring_regex(lines, r"^\s*\{").false_count:  # an older Arrow takes `null` for a record
             raise pa.ArrowInvalid("it is not an object")
         whole = pa.LargeListArray.from_arrays([0, len(lines)], lines)
@@ -105,7 +113,7 @@ class JsonLinesSource(LineSource):
         table = pyarrow.json.read_json(
             pa.BufferReader(content),
             pyarrow.json.ReadOptions(use_threads=False, block_size=len(content) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=self._schema, unexpected_field_behavior="ignore"),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
         )
         if len(table) != len(lines):
             raise pa.ArrowInvalid("it is not exactly one object")

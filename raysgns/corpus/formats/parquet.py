@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysgns.config import Config
-from raysgns.corpus.columns import choose_columns
+from raysgns.corpus.events.columns import columns_for
 from raysgns.corpus.files import File
 from raysgns.corpus.printed import check_not_printed
-from raysgns.corpus.source import CHUNK_BYTES, Chunk, Source, Span, Split, even_ranges
+from raysgns.corpus.source import CHUNK_BYTES, COLUMN_OPTIONS, Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError
 
 # A column of repeated values is far larger decoded than its metadata says.
@@ -26,17 +26,16 @@ class RowGroup(NamedTuple):
 
 
 class ParquetSource(Source):
-    options = frozenset({"input_format", "column", "id_column"})
+    options = COLUMN_OPTIONS | {"input_format"}
     file: File
 
     def __init__(self, file: File, config: Config) -> None:
         self.file, self.name = file, str(file.location)
         with self._open() as parquet:
             self._check_not_in_path(parquet.schema_arrow.names, config)
-            columns, metadata = choose_columns(parquet.schema_arrow, config, self.name), parquet.metadata
+            columns, metadata = columns_for(parquet.schema_arrow, config, self.name), parquet.metadata
             leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] == columns.column]
-        self.column, self.id_column = columns.column, columns.id_column
-        self.key_type, self.id_type = columns.key_type, columns.id_type
+        self.use(columns)
         self._tokenizer = config.tokenizer
         self._groups: list[RowGroup] = []
         self.row_count = 0
@@ -60,7 +59,6 @@ class ParquetSource(Source):
 
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         """Decodes only the row groups that the spans touch, and each only as far as they reach."""
-        names = list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
         number, last_row = spans[0].source, max(span.stop_row for span in spans)
         with self._open() as parquet:
             for index, (row, rows, weight) in enumerate(self._groups):
@@ -68,19 +66,19 @@ class ParquetSource(Source):
                 if not stops or not rows:
                     continue
                 size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * rows // max(weight, 1)))
-                for batch in parquet.iter_batches(size, [index], names, use_threads=False):
+                for batch in parquet.iter_batches(size, [index], self.columns.names, use_threads=False):
+                    texts, ids = self.columns.rows(batch.column, self.name)
                     if not row:  # here, since opening a file fetches none of its rows
-                        check_not_printed(batch[self.column], self._tokenizer, f"Column {self.column!r} of {self.name}")
-                    ids = None if self.id_column is None else batch[self.id_column]
+                        check_not_printed(texts, self._tokenizer, f"Column {self.column!r} of {self.name}")
                     if row + len(batch) >= last_row:  # nobody asks for more, so the file's own last check is not met
                         self.file.check()
-                    yield Chunk(Span(number, 0, row, row + len(batch)), batch[self.column], ids)
+                    yield Chunk(Span(number, 0, row, row + len(batch)), texts, ids)
                     row += len(batch)  # noqa: PLW2901
                     if row >= max(stops):
                         break
 
     def _check_not_in_path(self, names: list[str], config: Config) -> None:
-        for wanted in filter(None, (config.column, config.id_column)):
+        for wanted in filter(None, (config.column, config.id_column, *(config.group_by or ()), config.order_by)):
             if f"/{wanted.casefold()}=" in self.name.casefold() and wanted.casefold() not in map(str.casefold, names):
                 raise InputError(
                     f"{wanted!r} is a partition column, which is in the path of {self.name} and not in the file. In "

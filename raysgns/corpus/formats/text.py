@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.config import Config
-from raysgns.corpus.columns import STRING, Columns
+from raysgns.corpus.columns import STRING, Rows
 from raysgns.corpus.decoding import HEAD_BYTES, TextFile
 from raysgns.corpus.files import File
 from raysgns.corpus.printed import check_not_printed
@@ -19,8 +19,6 @@ _RANGE_BYTES = 2 * CHUNK_BYTES
 # Every stripe decodes the whole file, so a stripe is as heavy as this many ordinary splits.
 _SPLITS_A_STRIPE = 16
 _JSON_OBJECT = r'^\s*\[?\{\s*"[^"]*"\s*:.*\}[,\]]?\s*$'
-
-Rows = tuple[pa.Array, pa.Array | None]  # texts and ids
 
 
 def is_blank(texts: pa.Array) -> pa.Array:
@@ -50,14 +48,11 @@ class LineSource(Source):
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         """The rows in consecutive blocks of lines."""
 
-    def use(self, columns: Columns) -> None:
-        self.column, self.id_column = columns.column, columns.id_column
-        self.key_type, self.id_type = columns.key_type, columns.id_type
-
     def check_first_rows(self, config: Config) -> None:
         for texts, _ in self.parse(self.text.blocks(HEAD_BYTES)):
             if len(texts):
                 return check_not_printed(texts, config.tokenizer, f"Column {self.column!r} of {self.name}")
+        self.row_count = 0
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         if self.has_a_row_a_line and self.text.is_seekable:
@@ -85,6 +80,11 @@ class LineSource(Source):
 class TextSource(LineSource):
     def __init__(self, file: File, config: Config) -> None:
         super().__init__(file, config)
+        if config.group_by:
+            raise InputError(
+                f"{self.name} is read as plain text, which has no columns for group_by. Set input_format to jsonl, "
+                "csv or tsv, or if each line is a sequence already, set group_by to ''."
+            )
         if config.id_column is not None:
             raise InputError(
                 f"{self.name} is read as plain text, which has no id_column. Leave that out to key rows by "
