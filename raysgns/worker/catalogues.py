@@ -23,6 +23,9 @@ class Catalogues:
         dealt = self._dealt(tally.keys)
         gather(client.submit(Catalogue.count_keys, tally.take(places), serial, shard) for client, places in dealt)
 
+    def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
+        gather(client.submit(Catalogue.see_keys, pick(keys, at), serial, shard) for client, at in self._dealt(keys))
+
     def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None:
         dealt = self._dealt(tally.ids)
         gather(client.submit(Catalogue.count_documents, tally.take(places), serial, shard) for client, places in dealt)

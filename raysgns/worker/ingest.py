@@ -48,6 +48,10 @@ class Ingest:
     def tally(self) -> Tally:
         return self._writer.tally()
 
+    def keys_read(self) -> Iterator[pa.Array]:
+        """In pieces of bounded size. A key may be in several."""
+        return (keys for keys, _ in self._writer.exact_counts())
+
     def bind(self, catalogue: Catalogues) -> Shard:
         if self._shard is None:
             self._read(self.plan.replayed, is_new=False)

@@ -65,6 +65,9 @@ class ShardWorker(Worker):
     def count(self, assignment: Assignment) -> None:
         with explaining(TrainingError, _SCRATCH):
             tally = self._ingest(assignment).tally()
+        if tally.error:  # it has dropped rare keys, which must not expire as if they had not been seen
+            for keys in self._ingest(assignment).keys_read():
+                self._catalogue.see_keys(keys, assignment.serial, assignment.shard)
         self._catalogue.count_keys(tally, assignment.serial, assignment.shard)
 
     def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
