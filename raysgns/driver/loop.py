@@ -104,6 +104,7 @@ class Loop:
             planner.remember_files(len(self.input.sources))  # the last ones may have had no rows
         self._check_trained()
         self._check_learnt()
+        admission.finish()
         self._save(is_final=True)
 
     @property
