@@ -9,14 +9,17 @@ from typing import Any
 
 from raysgns import runtime
 from raysgns.config import Config, gather_options
-from raysgns.driver import run
+from raysgns.driver import editing, refreshing, run
 from raysgns.driver.features import IN_MEMORY
 from raysgns.driver.progress import Callback, Observers
+from raysgns.errors import ConfigError
+from raysgns.evaluation.gate import Gate, check_score_tests
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
 from raysgns.model.published import load_published
 from raysgns.model.vectors import Key, KeyedVectors
 from raysgns.runtime.need import needs_ray
+from raysgns.storage.rejection import roll_back
 
 log = logging.getLogger("raysgns")
 
@@ -86,9 +89,47 @@ def resume(
     return Model(folder)
 
 
-def load(model: PathLike, *, checkpoint: bool = False, storage_options: StorageOptions = None) -> Model:
-    """Opens a stored model: the finished one, or with `checkpoint` the latest state of a run that has not ended."""
-    loaded = Model(Location.of(model, storage_options), checkpoint)
+def refresh(
+    model: PathLike,
+    data: Any,
+    *,
+    config: Config | PathLike | None = None,
+    on_round: Callback | None = None,
+    on_epoch: Callback | None = None,
+    **options: Any,
+) -> Model:
+    """Trains, resumes or updates the model in a folder, whichever is due. `data` is files, as `train` takes them.
+
+    The result's `outcome` is "trained", "resumed", "updated" or "idle". It raises GateError if an update
+    fails its gate, and BusyError if another process is writing to the folder.
+    """
+    given, caller = _take(config, options, _caller(on_round, on_epoch))
+    folder = Location.of(model, given.storage_options)
+    outcome, idle_report = refreshing.refresh(folder, data, given, caller)
+    current = Model(folder)
+    current.outcome = outcome
+    if idle_report:
+        current.report = idle_report
+    return current
+
+
+def rollback(model: PathLike, version: int | None = None, *, storage_options: StorageOptions = None) -> Model:
+    """Makes a kept version the current one: the one with that number, or else the one before.
+
+    The files that it has not trained and the current one has are rejected. Updates skip them until `retry_rejected`.
+    """
+    folder = Location.of(model, storage_options)
+    roll_back(folder, version, storage_options)
+    return Model(folder)
+
+
+def load(
+    model: PathLike, *, version: int | None = None, checkpoint: bool = False, storage_options: StorageOptions = None
+) -> Model:
+    """Opens a stored model: the current one, a kept `version`, or the `checkpoint` of a run that has not ended."""
+    if checkpoint and version is not None:
+        raise ConfigError("A checkpoint has no version number. Give version or checkpoint, not both.")
+    loaded = Model(Location.of(model, storage_options), checkpoint, version)
     if not loaded.finished and not checkpoint:
         log.warning("The model is unfinished: these are the vectors of its last checkpoint.")
     return loaded
@@ -112,9 +153,9 @@ def load_word2vec_format(
 def remove(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
-    """Erases keys and documents from a stored model. Updates leave them out until they are restored."""
+    """Erases keys and documents from every kept version of a model. Updates leave them out until they are restored."""
     folder = Location.of(model, storage_options)
-    run.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
+    editing.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
@@ -123,16 +164,18 @@ def restore(
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
     folder = Location.of(model, storage_options)
-    run.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
+    editing.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
 def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run.Caller) -> tuple[Config, run.Caller]:
     """Options are written down, so a table of features that is in memory goes to the run beside them."""
-    if isinstance(features := options.get("features"), str | os.PathLike | None):
-        return gather_options(config, options), caller
-    return gather_options(config, options | {"features": IN_MEMORY}), replace(caller, features=features)
+    if not isinstance(features := options.get("features"), str | os.PathLike | None):
+        options, caller = options | {"features": IN_MEMORY}, replace(caller, features=features)
+    given = gather_options(config, options)
+    check_score_tests(given)
+    return given, caller
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:
-    return run.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Observers(on_round, on_epoch))
+    return run.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Gate, Observers(on_round, on_epoch))

@@ -11,7 +11,9 @@ from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.locations import Location
 from raysgns.model.export import FORMATS
 from raysgns.model.model import TABLES
+from raysgns.storage.history import History
 from raysgns.storage.manifest import read_manifest, type_name
+from raysgns.storage.rejection import describe_rejected
 from raysgns.storage.snapshot import open_snapshot
 
 # A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
@@ -23,12 +25,13 @@ def _describe(folder: Location) -> tuple[dict[str, Any], str]:
     manifest = read_manifest(folder)
     checkpoint = manifest.checkpoint
     if checkpoint and not (manifest.model or checkpoint.latest()):
-        options, reports = checkpoint.run.settled, []
+        options, reports, runs, rejected = checkpoint.run.settled, [], 0, []
         facts = {"objective": options["objective"], "vector_size": options["vector_size"], "keys": 0, "documents": 0}
     else:
         manifest, snapshot = open_snapshot(folder)
         state, checkpoint = snapshot.state(), manifest.checkpoint
-        options, reports = state.settled, state.reports
+        options, reports, runs = state.settled, state.reports, state.runs
+        rejected = [file.url for file in History(snapshot).files if file.is_rejected]
         facts = snapshot.version.model_dump(include={"objective", "vector_size", "key_type", "keys", "documents"})
         facts |= {"tokens_trained": state.tokens_trained, "bytes": sum(snapshot.version.files.values())}
     facts |= {
@@ -36,7 +39,15 @@ def _describe(folder: Location) -> tuple[dict[str, Any], str]:
         "unfinished_run": checkpoint
         and {"kind": checkpoint.run.report.kind, "rounds_saved": checkpoint.run.report.rounds},
         "format_version": manifest.format_version,
-        "runs": len(reports),
+        "runs": runs,
+        "version": manifest.model and manifest.model.number,
+        "versions": [
+            {"version": number, "current": version == manifest.model}
+            | version.model_dump(include={"published", "keys", "documents"})
+            | {"bytes": sum(version.files.values())}
+            for number, version in manifest.numbered().items()
+        ],
+        "rejected_files": rejected,
         "options": options,
         "report": reports[-1].model_dump(exclude={"curve", "options"}) if reports else None,
     }
@@ -48,7 +59,7 @@ def _describe(folder: Location) -> tuple[dict[str, Any], str]:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the options and the last run's report.")
 @option_flags("storage_options")
 def info(model: str, as_json: bool, storage_options: Any) -> None:
-    """Describe a model and its last run."""
+    """Describe a model, its versions and its last run."""
     facts, summary = _describe(Location.of(model, storage_options))
     if as_json:
         click.echo(json.dumps(facts, indent=2))
@@ -57,6 +68,13 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
         shown = ("yes" if value else "no") if isinstance(value, bool) else value
         if isinstance(shown, str | int):
             click.echo(f"{name.replace('_', ' '):16}{f'{shown:,}' if isinstance(shown, int) else shown}")
+    if facts["versions"]:
+        click.echo("\nVersions")
+    for kept in facts["versions"]:
+        state = "  current" if kept["current"] else "  rolled back" * (kept["version"] > facts["version"])
+        click.echo(f"{kept['version']:<8} {kept['published'] or '':25}  {kept['keys']:,} keys{state}")
+    if facts["rejected_files"]:
+        click.echo(f"\n{describe_rejected(facts['rejected_files'])}")
     if run := facts["unfinished_run"]:
         click.echo(
             f"\nAn unfinished {run['kind']} run has saved {run['rounds_saved']} rounds. "

@@ -1,17 +1,22 @@
 """The commands that write a model."""
 
+import json
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 import raysgns
+from raysgns import api
 from raysgns.cli.bar import progress_bar
 from raysgns.cli.flags import given, option_flags, typed_keys
+from raysgns.config import gather_options
 from raysgns.locations import Location
 from raysgns.storage.snapshot import open_snapshot
 
-REJECTED = 3  # the exit status of an update that fails its gate
+# Exit statuses. A scheduler takes any but 0 for a failure, so success is told in detail only on request.
+REJECTED, BUSY = 3, 4
+_DETAILED = {"idle": 0, "trained": 10, "resumed": 11, "updated": 12}
 
 _config = click.option(
     "--config",
@@ -61,6 +66,60 @@ def resume(model: str, **flags: Any) -> None:
     run_with_progress(raysgns.resume, model, **flags)
 
 
+@click.command()
+@click.argument("model")
+@_inputs
+@click.option("--json", "as_json", is_flag=True, help="Print the outcome, the current version and the run's report.")
+@click.option("--detailed-status", is_flag=True, help="Exit with 10 if it trained, 11 if it resumed, 12 if it updated.")
+@_config
+@option_flags()
+def refresh(model: str, inputs: tuple[str, ...], as_json: bool, detailed_status: bool, **flags: Any) -> None:
+    """Train, resume or update, whichever is due.
+
+    The exit status is 0 after any of those or if there is nothing new, 3 if an update fails its gate, and 4 if
+    another process is writing to MODEL.
+    """
+
+    def tell(outcome: str, version: int | None, report: raysgns.Report | None) -> None:
+        figures = report and report.model_dump(exclude={"curve", "options"})
+        facts = {"outcome": outcome, "version": version, "report": figures}
+        if as_json:
+            click.echo(json.dumps(facts, indent=2))
+
+    try:
+        with progress_bar() as on_round:
+            refreshed = api.refresh(model, inputs, on_round=on_round, **given(flags))
+    except raysgns.GateError as error:
+        storage_options = gather_options(flags.pop("config"), given(flags)).storage_options
+        tell("rejected", raysgns.load(model, storage_options=storage_options).version, error.report)
+        raise
+    except raysgns.BusyError as error:
+        tell("busy", None, None)
+        click.echo(error, err=True)
+        raise click.exceptions.Exit(BUSY) from None
+    except raysgns.RaysgnsError:
+        tell("failed", None, None)
+        raise
+    except KeyboardInterrupt:
+        tell("stopped", None, None)
+        raise
+    assert refreshed.outcome
+    if refreshed.outcome != "idle":
+        click.echo(f"{refreshed.report.summary()}\nVersion  {refreshed.version}, {refreshed.outcome}", err=True)
+    tell(refreshed.outcome, refreshed.version, refreshed.report)
+    raise click.exceptions.Exit(_DETAILED[refreshed.outcome] if detailed_status else 0)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--to", "version", metavar="N", type=int, help="A version that info lists. [default: the one before]")
+@option_flags("storage_options")
+def rollback(model: str, version: int | None, storage_options: Any) -> None:
+    """Make an earlier version the current one, and reject the files that were trained since."""
+    current = api.rollback(model, version, storage_options=storage_options)
+    click.echo(f"Version {current.version} is the current one.", err=True)
+
+
 def _editing_command(function: Callable[..., raysgns.Model], summary: str) -> click.Command:
     @click.command(function.__name__, help=summary)
     @click.argument("model")
@@ -84,6 +143,8 @@ COMMANDS = (
     train,
     update,
     resume,
+    refresh,
+    rollback,
     _editing_command(raysgns.remove, "Erase keys or documents, and keep them out of later updates."),
     _editing_command(raysgns.restore, "Let later updates learn removed keys or documents again."),
 )

@@ -1,9 +1,11 @@
 """The driver's part of a run's state. Only the ledger moves the run's position, and it saves all of the state."""
 
+import datetime
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 
@@ -16,14 +18,19 @@ from raysgns.settings import Settings
 from raysgns.storage import custody
 from raysgns.storage.features import Features
 from raysgns.storage.history import History
+from raysgns.storage.journal import Journal
 from raysgns.storage.manifest import Position, State
-from raysgns.storage.report import HeldOutPoint
+from raysgns.storage.report import HeldOutPoint, Report
 from raysgns.storage.snapshot import PHRASES, Snapshot
 from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
 
 _LANDMARKS = "landmarks.parquet"
+
+
+def new_report(kind: Any) -> Report:
+    return Report(kind=kind, started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"))
 
 
 class Ledger:
@@ -47,8 +54,8 @@ class Ledger:
         if self.snapshot and self.is_resumed:
             self.state.reports.pop()
             self._landmarks = self.snapshot.table(_LANDMARKS) if _LANDMARKS in self.snapshot.version.files else None
-        self.run_number = len(self.state.reports)
-        self.state.reports.append(self.report)
+        self.run_number = self.state.runs
+        self._journal = Journal(self.snapshot, self.state, self.report)
         self.state.options, self.state.settled = self.run.given, self.run.settled
         self._saved_position = self.position
 
@@ -121,9 +128,9 @@ class Ledger:
             self.add_seconds("save", time.perf_counter() - started)
             return self.state
 
-        version = model.save(self._writer, state, tables, is_final)
+        version = self._journal.add_to(model.save(self._writer, state, tables, is_final), self._writer)
         if is_final:
-            self._writer.commit(version, None)
+            self._writer.draft = version
         else:
             custody.keep(self._writer, self.run, version)
             log.debug("Wrote a checkpoint after round %d.", report.rounds)

@@ -1,22 +1,22 @@
 """Setting a run up, from a user's options to the loop, and cleaning up after it."""
 
-import datetime
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import pyarrow as pa
 
 from raysgns.config import MACHINE_OPTIONS, ONE_RUN_OPTIONS, Config
 from raysgns.corpus.inputs import Input
 from raysgns.corpus.source import Source, common_type
-from raysgns.driver import features, opening, options
-from raysgns.driver.editing import edit
+from raysgns.driver import features, opening, options, publishing
+from raysgns.driver.alignment import check_target
 from raysgns.driver.interrupts import Interrupted, Interrupts
+from raysgns.driver.ledger import new_report
 from raysgns.driver.loop import Loop
 from raysgns.driver.progress import Observers
 from raysgns.errors import InputError, ModelError
@@ -24,7 +24,7 @@ from raysgns.locations import Location, StorageOptions
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.settings import has_documents, with_defaults
 from raysgns.storage import custody
-from raysgns.storage.manifest import Checkpoint, Run, Version, arrow_type, read_manifest
+from raysgns.storage.manifest import Checkpoint, Run, arrow_type, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
@@ -39,6 +39,7 @@ class Caller:
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
     open_dataset: opening.OpenDataset
+    open_gate: publishing.OpenGate
     observers: Observers
     features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
@@ -46,18 +47,13 @@ class Caller:
 
 def train(data: Any, folder: Location, config: Config, caller: Caller) -> None:
     with Writer(folder) as writer:
-        _start(writer, None, _displaced(writer, config), data, config, caller)
+        start_model(writer, data, config, caller)
 
 
 def update(source: Location, folder: Location, data: Any, config: Config, caller: Caller) -> Report | None:
-    """Returns a report only if there was nothing new, and so nothing was trained."""
     read_manifest(source)  # before anything is created
     with Writer(folder) as writer:
-        found = custody.to_update(source, read_manifest(source), config.storage_options)
-        version, unfinished = (found.version, found) if isinstance(found, Checkpoint) else (found, None)
-        assert version
-        earlier = unfinished if str(source) == str(folder) else _displaced(writer, config)
-        return _start(writer, Snapshot(source, version), earlier, data, config, caller)
+        return start_update(writer, source, data, config, caller)
 
 
 def resume(folder: Location, storage_options: StorageOptions, address: str | None, caller: Caller) -> None:
@@ -66,47 +62,38 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
         if (checkpoint := writer.manifest.checkpoint) is None:
             log.info("The run at %s is finished: there is nothing to resume.", folder)
             return
-        if (run := checkpoint.run).files is None:
+        if checkpoint.run.files is None:
             raise ModelError(
                 f"The run at {folder} read from the memory of a process that has ended. {checkpoint.way_on()}"
             )
         moved = {"address": address, "use_ray": True} if address else {}
-        config = Config(**run.settled | {"storage_options": storage_options} | moved)
-        base = None
-        if run.base and not checkpoint.version:
-            source = folder if run.base == "." else Location.of(run.base, storage_options)
-            if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
-                raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
-            base = Snapshot(source, version)
-        opened = opening.reopen_input(run, config)
-        facts = None if checkpoint.version else features.read_again(base, config)
-        _finish(writer, base, opened, opening.open_validation(config), facts, config, caller, None)
+        finish_run(writer, Config(**checkpoint.run.settled | {"storage_options": storage_options} | moved), caller)
 
 
-def edit_model(
-    folder: Location,
-    kind: Literal["remove", "restore"],
-    keys: Iterable[Any],
-    documents: Iterable[Any],
-    storage_options: StorageOptions,
-    open_runtime: OpenRuntime,
-) -> None:
-    read_manifest(folder)
-    listed_keys, ids = ([given] if isinstance(given, str | int) else list(given) for given in (keys, documents))
-
-    def edited(version: Version) -> Version:
-        snapshot = Snapshot(folder, version)
-        machine = {"use_ray": False, "num_workers": 1, "threads": 1, "num_servers": version.parts}
-        with open_runtime(with_defaults(Config(**snapshot.state().settled | machine), True), Demand()) as runtime:
-            return edit(runtime, writer, snapshot, _new_report(kind), listed_keys, ids)
-
-    with Writer(folder) as writer:
-        model, kept = custody.to_edit(writer, storage_options)
-        writer.commit(edited(model), kept and custody.as_stream(kept, edited))
+def start_model(writer: Writer, data: Any, config: Config, caller: Caller) -> None:
+    _start(writer, None, _displaced(writer, config), data, config, caller)
 
 
-def _new_report(kind: Any) -> Report:
-    return Report(kind=kind, started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"))
+def start_update(writer: Writer, source: Location, data: Any, config: Config, caller: Caller) -> Report | None:
+    """Returns a report only if there was nothing new, and so nothing was trained."""
+    found = custody.to_update(source, read_manifest(source), config.storage_options)
+    version, unfinished = (found.version, found) if isinstance(found, Checkpoint) else (found, None)
+    assert version
+    earlier = unfinished if str(source) == str(writer.folder) else _displaced(writer, config)
+    return _start(writer, Snapshot(source, version), earlier, data, config, caller)
+
+
+def finish_run(writer: Writer, config: Config, caller: Caller) -> None:
+    """Resumes the writer's run, which read files."""
+    assert writer.manifest.checkpoint
+    run, is_saved, base = writer.manifest.checkpoint.run, writer.manifest.checkpoint.version is not None, None
+    if not is_saved and (source := _source_of(run, writer, config)):
+        if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
+            raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
+        base = Snapshot(source, version)
+    opened = opening.reopen_input(run, config)
+    facts = None if is_saved else features.read_again(base, config)
+    _finish(writer, base, opened, opening.open_validation(config), facts, config, caller, None)
 
 
 def _displaced(writer: Writer, config: Config) -> Checkpoint | None:
@@ -121,13 +108,15 @@ def _start(
     writer: Writer, base: Snapshot | None, earlier: Checkpoint | None, data: Any, given: Config, caller: Caller
 ) -> Report | None:
     """`earlier` is the checkpoint that stays in the folder while the run needs it, or has not replaced it."""
+    if writer.manifest.model and "keep_versions" not in given.given():  # it outlasts a rollback and a new model
+        given = given.replacing(keep_versions=writer.manifest.keep_versions)
     inherited, is_update = options.inherit(base.state(), given) if base else given, base is not None
     config = with_defaults(inherited, is_update)
     config, asked = config.replacing(use_ray=caller.needs_ray(config)), options.asked_for(given, config, is_update)
     options.check_options(asked, config, is_update)
     kept = {name: value for name, value in inherited.given().items() if name not in MACHINE_OPTIONS | ONE_RUN_OPTIONS}
     run = Run(
-        given=options.stored(kept, config), settled={}, files=None, report=_new_report("update" if base else "train")
+        given=options.stored(kept, config), settled={}, files=None, report=new_report("update" if base else "train")
     )
     if base:
         run.base = "." if str(base.model_folder) == str(writer.folder) else str(base.model_folder)
@@ -147,7 +136,10 @@ def _start(
         return run.report
     if is_idle and not base:
         raise InputError("The input has no rows.")
-    common_type([*opened.sources, *validation], "key_type", arrow_type(base.version.key_type) if base else None, "key")
+    key_type = arrow_type(base.version.key_type) if base else None
+    key_type = common_type([*opened.sources, *validation], "key_type", key_type, "key")
+    if config.align_to:
+        check_target(config, key_type)
     _finish(writer, base, opened, validation, news.facts, config, caller, Checkpoint(run=run, earlier=earlier))
     return None
 
@@ -163,6 +155,10 @@ def _finish(
     new: Checkpoint | None,
 ) -> None:
     """Records the `new` run in the writer if there is one, and takes the writer's run to its end."""
+    checkpoint = new or writer.manifest.checkpoint
+    assert checkpoint
+    source = base.model_folder if base else _source_of(checkpoint.run, writer, config)
+    judge = publishing.open_judge(source, checkpoint.run, config, validation, caller.open_gate)
     started, interrupts, generation = time.perf_counter(), Interrupts(opened.feed), writer.manifest.generation
     try:
         with interrupts.installed(), ExitStack() as stack:
@@ -173,6 +169,7 @@ def _finish(
             if new:
                 custody.begin(writer, new, options.stored(runtime.settings.model_dump(), runtime.settings))
             Loop(runtime, writer, base, opened, validation, facts, caller.observers, interrupts).run(started)
+            rejection = publishing.publish(writer, judge, config)
     except Interrupted as interrupt:
         has_begun = new is None or writer.manifest.generation != generation
         message = _after_stopping(writer, caller) if has_begun else "Stopped before the run began."
@@ -185,6 +182,15 @@ def _finish(
             with suppress(ModelError):
                 writer.commit(writer.manifest.model, checkpoint.earlier)
         raise
+    if rejection:
+        raise rejection
+
+
+def _source_of(run: Run, writer: Writer, config: Config) -> Location | None:
+    """The folder of the model that the run updates."""
+    if run.base is None:
+        return None
+    return writer.folder if run.base == "." else Location.of(run.base, config.storage_options)
 
 
 def _most_rows(opened: Input, base: Snapshot | None, config: Config) -> float:

@@ -35,9 +35,11 @@ def check_replaceable(writer: Writer, storage_options: StorageOptions, newcomer:
     if irreplaceable(writer.manifest, storage_options):
         held = "an unfinished run on input that cannot be read again"
     elif model and model != newcomer:
-        first, *later = Snapshot(writer.folder, model).state().reports
-        if later or first.from_stream:
-            held = "a model that has been updated since it was trained" if later else "a model of a stream"
+        state = Snapshot(writer.folder, model).state()
+        if state.runs > 1 or max(writer.manifest.numbered()) != model.number:
+            held = "a model that has been updated since it was trained"
+        elif state.reports[0].from_stream:
+            held = "a model of a stream"
     if held:
         raise ModelError(
             f"{writer.folder} holds {held}. Continue it with update, choose another output, "
@@ -63,12 +65,24 @@ def to_edit(writer: Writer, storage_options: StorageOptions) -> tuple[Version, C
     manifest = writer.manifest
     found = to_update(writer.folder, manifest, storage_options)
     kept = found if isinstance(found, Checkpoint) else None
-    _note_discarded(writer, kept)
+    note_discarded(writer, kept)
     if manifest.model:
         return manifest.model, kept
     if kept and kept.version and kept.run.files is None:  # there is no more to come of it
         return kept.version, None
     raise _unfinished(writer.folder, manifest)
+
+
+def to_roll_back(writer: Writer, storage_options: StorageOptions) -> Version:
+    """The model that `rollback` leaves. An unfinished run goes with it, since that went on from it."""
+    if writer.manifest.model is None:
+        raise _unfinished(writer.folder, writer.manifest)
+    if irreplaceable(writer.manifest, storage_options):
+        raise ModelError(
+            f"{writer.folder} holds an unfinished run on input that cannot be read again. "
+            "Finish it with update, and then roll back."
+        )
+    return writer.manifest.model
 
 
 def as_stream(checkpoint: Checkpoint, edit: Callable[[Version], Version]) -> Checkpoint:
@@ -81,7 +95,7 @@ def as_stream(checkpoint: Checkpoint, edit: Callable[[Version], Version]) -> Che
 
 def begin(writer: Writer, new: Checkpoint, settled: dict[str, Any]) -> None:
     """Records a run that has saved nothing yet."""
-    _note_discarded(writer, new.earlier)
+    note_discarded(writer, new.earlier)
     new.run.settled = new.run.report.options = settled
     new.earlier = new.earlier and new.earlier.model_copy(update={"earlier": None})
     writer.commit(writer.manifest.model, new)
@@ -94,7 +108,7 @@ def keep(writer: Writer, run: Run, version: Version) -> None:
     writer.commit(writer.manifest.model, Checkpoint(run=run, version=version, earlier=earlier))
 
 
-def _note_discarded(writer: Writer, kept: Checkpoint | None) -> None:
+def note_discarded(writer: Writer, kept: Checkpoint | None) -> None:
     checkpoint = writer.manifest.checkpoint
     if checkpoint and checkpoint != kept:
         log.warning("Discarding the interrupted run at %s.", writer.folder)

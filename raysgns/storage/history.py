@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -25,6 +26,8 @@ _SPAN_TOKENS = 200_000
 # A replay reads from this many places if it can, so that it is a sample of the past, not of one day.
 _REPLAY_PLACES = 32
 _FEWEST_TOKENS_A_PLACE = 2_000
+# A run looks in vain for this many of the files that were missing before. Old logs are deleted by the thousand.
+_SECOND_LOOKS = 32
 
 _FILES, _SPANS = "files.parquet", "spans.parquet"
 _SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
@@ -53,6 +56,8 @@ class History:
         if snapshot:
             self._stored = np.column_stack([spans.to_numpy() for spans in snapshot.table(_SPANS, [*_SPAN_COLUMNS])])
         self._added: list[tuple[Span, int, int]] = []
+        self._missed: set[int] = set()  # by this run
+        self._looks_left = _SECOND_LOOKS
         self.amend(snapshot.version.amended if snapshot else {})
 
     def amend(self, amended: Mapping[int, TrainedFile]) -> None:
@@ -63,20 +68,33 @@ class History:
 
     def with_rows(self) -> set[int]:
         """The files of which the stored model has counted a row."""
-        return set(self._stored[:, 0].tolist())
+        return set(np.unique(self._stored[:, 0]).tolist())
 
-    def unread(self, number: int) -> Span:
+    def unread(self, number: int) -> Span | None:
         """Where a file that is not whole goes on. An incremental run reads in order, so that is after its last span."""
-        return following(
-            max(Span(*row[: len(Span._fields)]) for row in self._stored[self._stored[:, 0] == number].tolist())
-        )
+        spans = [Span(*row[: len(Span._fields)]) for row in self._stored[self._stored[:, 0] == number].tolist()]
+        return following(max(spans)) if spans else None
+
+    def as_rejected(self, files: Iterable[TrainedFile]) -> dict[int, TrainedFile]:
+        """The amendments that mark as rejected those of `files` whose rows have not all been counted."""
+        numbers, lines, ends = defaultdict(list), {}, itertools.count(len(self.files))
+        for number, own in enumerate(self.files):
+            numbers[own.digest].append(number)
+        for file in files:
+            alike = [n for n in numbers[file.digest] if len({self.files[n].checksum, file.checksum} - {""}) < 2]
+            if file.size and not any(self.files[n].is_whole for n in alike):
+                record = (self.files[alike[0]] if alike else file).model_dump()
+                marks = {"is_whole": False, "is_rejected": True}
+                lines[alike[0] if alike else next(ends)] = TrainedFile.model_validate(record | marks)
+        return lines
 
     def number_of(self, file: TrainedFile) -> int:
         return self._numbers[_key(file)]
 
     def enter(self, file: TrainedFile, is_whole: bool) -> None:
         number = self._numbers.setdefault(_key(file), len(self.files))
-        self.files[number : number + 1] = [TrainedFile.model_validate(file.model_dump() | {"is_whole": is_whole})]
+        marks = {"is_whole": is_whole, "is_rejected": False}
+        self.files[number : number + 1] = [TrainedFile.model_validate(file.model_dump() | marks)]
 
     def add_spans(self, spans: Iterable[tuple[Span, int, int]]) -> None:
         """Records (span, origin, tokens) for each span of one batch."""
@@ -114,7 +132,7 @@ class History:
                 break
             number = int(self._stored[place, 0])
             if number not in sources:
-                sources[number] = self._reopen(self.files[number], config, replay)
+                sources[number] = self._look_for(number, config, replay)
             if source := sources[number]:
                 drawn.append((source, self._stored[place].tolist()))
                 available += int(sizes[place])
@@ -127,6 +145,16 @@ class History:
                 replay.splits.append(Split(source, taken, size * share))
                 replay.origins[taken.source, taken.first_byte] = origin
         return replay
+
+    def _look_for(self, number: int, config: Config, replay: Replay) -> Source | None:
+        file = self.files[number]
+        if number in self._missed or (file.is_missing and not self._looks_left):
+            return None
+        if (source := self._reopen(file, config, replay)) is None:
+            self._missed.add(number)
+            self._looks_left -= file.is_missing
+        self.files[number] = file.model_copy(update={"is_missing": source is None})
+        return source
 
     @staticmethod
     def _reopen(trained: TrainedFile, config: Config, replay: Replay) -> Source | None:

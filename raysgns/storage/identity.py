@@ -47,7 +47,7 @@ def moved(record: Record, file: File) -> Record:
     options = json.loads(record.options or "{}")
     if options and not options["input_format"]:
         options["input_format"] = format_by_name(record.url)
-    place = {"url": str(file.location), "stamp": file.stamp}
+    place = {"url": str(file.location), "stamp": file.stamp, "is_missing": False}
     return record.model_copy(update=place | ({"options": json.dumps(options)} if options else {}))
 
 

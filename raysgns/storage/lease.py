@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from filelock import FileLock, Timeout
 
-from raysgns.errors import ModelError
+from raysgns.errors import BusyError
 from raysgns.locations import Location
 
 log = logging.getLogger("raysgns")
@@ -19,8 +19,8 @@ EXPIRY_SECONDS = 20.0
 _MOST_BYTES = 128
 
 
-def _busy(folder: Location) -> ModelError:
-    return ModelError(f"Another process is writing to {folder}. Wait for it to end, or write to another folder.")
+def _busy(folder: Location) -> BusyError:
+    return BusyError(f"Another process is writing to {folder}. Wait for it to end, or write to another folder.")
 
 
 class LocalLease:
@@ -61,7 +61,7 @@ class RemoteLease:
     def check(self) -> None:
         with self._renewing:
             if not self._is_held():
-                raise ModelError(f"Another process took over {self._folder} while this one was not responding.")
+                raise BusyError(f"Another process took over {self._folder} while this one was not responding.")
 
     def release(self) -> None:
         self._released.set()

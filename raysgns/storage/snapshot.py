@@ -22,6 +22,8 @@ from raysgns.storage.report import Report
 STATE = "state.json"
 REPORTS = "reports.jsonl.gz"
 PHRASES = "phrases.parquet"
+# What has been removed from a version since it was published. Whoever copied its vectors earlier still has those.
+ERASED = {"keys": "erased-keys.parquet", "documents": "erased-documents.parquet"}
 # Tables are read and written in pieces of this size, so that no process needs room for a whole one.
 PIECE_BYTES = 32 << 20
 

@@ -7,10 +7,11 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
-from raysgns.errors import ModelError
+from raysgns.errors import BusyError, ModelError
 from raysgns.locations import Location, explaining
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
+from raysgns.storage.snapshot import write_bytes
 from raysgns.storage.switch import Switch
 
 # What a killed writer can leave behind. Nothing else in the folder is ever removed.
@@ -70,6 +71,12 @@ class Writer:
             folder.make_folder()
         return folder
 
+    def with_file(self, version: Version, name: str, content: bytes) -> Version:
+        """Adds or replaces a file of a version that has not been committed."""
+        with explaining(ModelError, f"write to {self.folder}"):
+            size = write_bytes(self.folder / version.folder / name, content)
+        return version.model_copy(update={"files": version.files | {name: size}})
+
     def publish(self, version: Version, keep_versions: int) -> None:
         """Makes it the model, under the next number. Versions that were rolled back go, and so do the oldest."""
         numbered, current = self.manifest.numbered(), self.manifest.model
@@ -106,8 +113,8 @@ class Writer:
         if (find_manifest(self.folder) or Manifest()).generation != self.manifest.generation:
             raise self._overtaken()
 
-    def _overtaken(self) -> ModelError:
-        return ModelError(f"Another process changed {self.folder} during this run, so this run was not saved.")
+    def _overtaken(self) -> BusyError:
+        return BusyError(f"Another process changed {self.folder} during this run, so this run was not saved.")
 
     def _sweep(self, names: list[str]) -> None:
         """Only `names` may go. They were listed before the last check of the lease, so none is a successor's."""

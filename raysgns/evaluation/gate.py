@@ -1,0 +1,66 @@
+"""Whether an update is good enough to take the current model's place."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from raysgns.config import Config
+from raysgns.corpus.source import Source
+from raysgns.errors import ConfigError, InputError, did_you_mean
+from raysgns.evaluation.held_out import HeldOutPairs
+from raysgns.evaluation.scores import evaluate
+from raysgns.locations import Location
+from raysgns.model.model import Model
+from raysgns.storage.manifest import Version
+from raysgns.storage.report import Check
+
+# For each kind of test, the one score that is held to the limit.
+_SCORES = {"pairs": "spearman", "analogies": "3cosadd", "documents": "knn_accuracy", "sequences": "hit_rate"}
+
+
+class Gate:
+    """It measures the current model at once, and an update when that has been written."""
+
+    def __init__(self, folder: Location, config: Config, validation: Sequence[Source]) -> None:
+        current, self._config = Model(folder), config
+        self._pairs = None if config.max_loss_rise is None else HeldOutPairs.draw(current, config, validation)
+        self._loss = self._pairs.loss(current) if self._pairs else 0
+        scores = self._score(current)
+        self._scores = {name: score for name, score in scores.items() if score is not None}
+        for name in scores.keys() - self._scores.keys():
+            raise InputError(f"The current model has no {name}, since it covers too little. Mend score_tests.")
+
+    def __call__(self, folder: Location, version: Version) -> list[Check]:
+        new, config, checks = Model(folder, version=version), self._config, []
+        if self._pairs and config.max_loss_rise is not None:
+            loss, limit = self._pairs.loss(new), self._loss * (1 + config.max_loss_rise)
+            checks.append(Check(name="held-out loss", before=self._loss, after=loss, limit=limit, passed=loss <= limit))
+        if config.max_drift is not None and new.report.drift:
+            # A vector's cosine with itself is 1 only to within rounding.
+            drift, limit = round(max(1 - new.report.drift.mean_cosine, 0), 6), config.max_drift
+            checks.append(Check(name="drift", before=0, after=drift, limit=limit, passed=drift <= limit))
+        scores = self._score(new)
+        for name, before in self._scores.items():
+            after, limit = scores[name], before - config.max_score_drop
+            passed = after is not None and after >= limit
+            checks.append(Check(name=name, before=before, after=after, limit=limit, passed=passed))
+        return checks
+
+    def _score(self, model: Model) -> dict[str, float | None]:
+        if not self._config.score_tests:
+            return {}
+        keywords: dict[str, Any] = {"storage_options": self._config.storage_options} | self._config.score_tests
+        scores = evaluate(model, **keywords)
+        return {
+            f"{score} on {test.get('file', kind)}": test[score]
+            for kind, score in _SCORES.items()
+            for test in (scores[kind] if isinstance(scores.get(kind), list) else [scores.get(kind)])
+            if test
+        }
+
+
+def check_score_tests(config: Config) -> None:
+    """A first run only stores them, but it should not leave a mistake for the second night to find."""
+    known = inspect.signature(evaluate).parameters.keys() - {"model", "storage_options"}
+    for name in sorted((config.score_tests or {}).keys() - known):
+        raise ConfigError(f"score_tests takes the keywords of evaluate, and not {name!r}.{did_you_mean(name, known)}")

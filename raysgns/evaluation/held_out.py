@@ -1,0 +1,126 @@
+"""The loss of two models on the very same pairs and negatives, so that a small difference is not lost in noise.
+
+A run's own held-out loss will not do: its pairs follow the vocabulary, and with `holdout` its rows are the new day's,
+which an update on spam fits all the better.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array
+from raysgns.config import Config
+from raysgns.corpus.plan import stream
+from raysgns.corpus.source import Chunk, Source, read_splits
+from raysgns.errors import InputError
+from raysgns.evaluation.cosines import batches
+from raysgns.model.model import Model
+from raysgns.storage.history import History
+
+_MOST_TOKENS, _PAIRS = 1_000_000, 200_000
+# Held-out rows are found by reading the rows around them too, so there is a limit on both.
+_HELD_OUT_TOKENS, _MOST_TOKENS_READ = 100_000, 10_000_000
+_FLOATS_A_BATCH = 1 << 20
+
+
+@dataclass(frozen=True)
+class HeldOutPairs:
+    """A pair is a place among `tokens`, and one of the others in its window."""
+
+    config: Config
+    keys: pa.Array
+    tokens: Array  # places among `keys`
+    centres: Array
+    partners: Array
+    starts: Array  # of each pair's window, which includes its centre
+    stops: Array
+    negatives: Array  # places among `keys`, a row for each pair
+
+    @classmethod
+    def draw(cls, model: Model, config: Config, validation: Sequence[Source]) -> Self:
+        """From `validation`, or else from the rows that `holdout` kept out of the model's earlier files."""
+        from raysgns.vocab.unigram import keep_thresholds, weights  # imports Numba
+
+        random, (values, lengths) = np.random.default_rng(config.seed), _read(model, config, validation)
+        known = np.asarray(pc.is_in(values, model.wv._keys))
+        coded, rows = values.filter(known).dictionary_encode(), np.repeat(np.arange(len(lengths)), lengths)[known]
+        tokens = coded.indices.to_numpy()
+        counts = np.bincount(tokens)
+        kept = random.random(len(tokens)) * 2**32 < keep_thresholds(counts, len(tokens), config.sample)[tokens]
+        tokens, rows = tokens[kept], rows[kept]
+        row_starts, row_stops = rows.searchsorted(rows), rows.searchsorted(rows, "right")
+        if not len(paired := np.flatnonzero(row_stops - row_starts > 1)):
+            where = "validation" if validation else "the model's earlier files that holdout keeps out"
+            raise InputError(
+                f"max_loss_rise has nothing to measure: no row of {where} has two keys that the model knows. "
+                "Set validation to rows like those that the model is for."
+            )
+        centres, widths = np.sort(random.choice(paired, _PAIRS)), random.integers(1, config.window + 1, _PAIRS)
+        starts = np.maximum(centres - widths, row_starts[centres])
+        stops = np.minimum(centres + widths + 1, row_stops[centres])
+        partners = random.integers(starts, stops - 1)
+        chances = weights(counts, config.ns_exponent)
+        negatives = random.choice(len(counts), (_PAIRS, min(config.negative, 5)), p=chances / chances.sum())
+        return cls(
+            config, coded.dictionary, tokens, centres, partners + (partners >= centres), starts, stops, negatives
+        )
+
+    def loss(self, model: Model) -> float:
+        """The mean for a pair with `negative` negatives. A key that the model has lost counts as zeros."""
+        words, context = (model.table(name)._vectors_of(self.keys)[0] for name in ("words", "context"))
+        size = max(_FLOATS_A_BATCH // (words.shape[1] * self.negatives.shape[1]), 1)
+        return sum(float(self._losses(words, context, batch).sum()) for batch in batches(_PAIRS, size)) / _PAIRS
+
+    def _losses(self, words: Array, context: Array, batch: slice) -> Array:
+        config, centres, partners = self.config, self.tokens[self.centres[batch]], self.tokens[self.partners[batch]]
+        if config.objective == "spherical":
+            inputs, outputs, targets = context[centres], words, partners
+        elif config.objective == "cbow":
+            inputs, outputs, targets = self._window_means(words, batch), context, centres
+        else:
+            inputs, outputs, targets = words[centres], context, partners
+        true = np.einsum("pd,pd->p", inputs, outputs[targets]).astype(np.float64)
+        false = np.einsum("pd,pnd->pn", inputs, outputs[self.negatives[batch]]).astype(np.float64)
+        if config.objective == "spherical":
+            return np.asarray(config.negative * np.maximum(config.margin - true[:, None] + false, 0).mean(axis=1))
+        offset = config.score_offset or 0
+        return np.asarray(
+            np.logaddexp(0, offset - true) + config.negative * np.logaddexp(0, false - offset).mean(axis=1)
+        )
+
+    def _window_means(self, words: Array, batch: slice) -> Array:
+        starts, stops = self.starts[batch], self.stops[batch]
+        sums = -words[self.tokens[self.centres[batch]]]
+        for step in range((stops - starts).max()):
+            within = np.flatnonzero(starts + step < stops)
+            sums[within] += words[self.tokens[starts[within] + step]]
+        return np.asarray(sums / (stops - starts - 1).astype(np.float32)[:, None])
+
+
+def _read(model: Model, config: Config, validation: Sequence[Source]) -> tuple[pa.Array, Array]:
+    """Tokens, and their number in each row."""
+    from raysgns.corpus.holdout import held_out_rows  # these import Numba
+    from raysgns.corpus.tokenize import tokenize
+
+    keys = model.wv._keys
+    values, lengths, count = [keys[:0]], [np.zeros(0, np.int64)], 0
+    for name, chunk in _chunks(model, config, validation):
+        tokens = model._joiner().join(tokenize(chunk.texts, config.tokenizer, keys.type, name))
+        wanted = np.ones(len(tokens.lengths), bool) if validation else held_out_rows(tokens, config.holdout)
+        values.append(tokens.values.filter(np.repeat(wanted, tokens.lengths)))
+        lengths.append(tokens.lengths[wanted])
+        if (count := count + len(values[-1])) >= _MOST_TOKENS:
+            break
+    return pa.concat_arrays(values), np.concatenate(lengths)
+
+
+def _chunks(model: Model, config: Config, validation: Sequence[Source]) -> Iterator[tuple[str, Chunk]]:
+    if validation:
+        return ((piece.name, piece.chunk) for piece in stream(validation))
+    tokens = min(_HELD_OUT_TOKENS / config.holdout, _MOST_TOKENS_READ)
+    earlier = History(model._snapshot).sample(tokens, model._state.rows_read, 0, config, config.seed)
+    return ((source.name, chunk) for source, chunk in read_splits(earlier.splits))
