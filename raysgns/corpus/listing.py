@@ -1,9 +1,10 @@
 """Finding the files that an input stands for."""
 
 import glob
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,8 @@ from raysgns.corpus.lineage import Lineage
 from raysgns.corpus.table_formats import TableFinder
 from raysgns.errors import InputError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
+
+log = logging.getLogger("raysgns")
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,8 @@ def list_files(
         with explaining(InputError, f"list {location}"):
             found = _expand(location)
             files = _visible_files(location, found, output)
+            if not files:
+                _check_emptied(location, found, known or {})
             tables = finder.delta_tables(location.at(found.root), files)
             files = {path: file for path, file in files.items() if path not in tables}
             for table in dict.fromkeys(tables.values()):
@@ -128,10 +133,14 @@ def _visible_files(location: Location, found: _Found, output: Location | None) -
         is_output = output is not None and str(file.location).startswith(f"{output}/")
         if not (is_output or path.endswith("/") or _is_hidden(path[len(found.root) :])):
             files[path] = file
-    if not files:
-        only_hidden = " but hidden ones, whose names start with '_' or '.'" if found.infos else ""
-        hint = " A list of strings is a list of paths: give texts as iter(texts)." * (
-            " " in location.name and not found.infos
-        )
-        raise InputError(f"There are no files at {location}{only_hidden}.{hint}")
     return files
+
+
+def _check_emptied(location: Location, found: _Found, known: Iterable[str]) -> None:
+    """A folder that the model has had files from is not misspelt: they were cleared away, and none has come since."""
+    only_hidden = " but hidden ones, whose names start with '_' or '.'" if found.infos else ""
+    problem = f"There are no files at {location}{only_hidden}."
+    if found.root != location.path or not any(url.startswith(f"{location}/") for url in known):
+        is_text = " " in location.name and not found.infos
+        raise InputError(problem + " A list of strings is a list of paths: give texts as iter(texts)." * is_text)
+    log.warning("%s", problem)

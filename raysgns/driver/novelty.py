@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
 from raysgns.config import Config
 from raysgns.corpus.files import File
@@ -18,6 +19,7 @@ from raysgns.locations import Location, PathLike
 from raysgns.storage.history import History
 from raysgns.storage.identity import Finder, describe, has_grown_from, holds, is_untouched, moved
 from raysgns.storage.manifest import InputFile, Run, TrainedFile
+from raysgns.storage.rejection import describe_rejected
 
 log = logging.getLogger("raysgns")
 
@@ -104,12 +106,12 @@ class _Sorting:
         new = self._without_copies(self._without_changed(strangers), records)
 
         chosen = {str(file.location): records[str(file.location)].model_dump() for file in new}
-        for number, file in self._holders.items():
-            if not (record := self._run.amended.get(number, self._history.files[number])).is_whole:
-                chosen[str(file.location)] = record.model_dump() | {"unread": self._history.unread(number)}
+        unfinished, rejected = self._unfinished()
+        chosen |= unfinished
         report, listing = self._run.report, self._listing
+        report.files_rejected = len(rejected)
         report.files_already_trained = (
-            len(self._present) - len(strangers) - (len(chosen) - len(new)) + len(listing.rewritten)
+            len(self._present) - len(strangers) - len(unfinished) - len(rejected) + len(listing.rewritten)
         )
         report.files_ignored += listing.ignored
         report.files_changed += [str(file.location) for file in listing.changed]
@@ -121,6 +123,22 @@ class _Sorting:
             for file in files
             if str(file.location) in chosen
         ]
+
+    def _unfinished(self) -> tuple[dict[str, dict[str, Any]], list[str]]:
+        """Of the known files with rows still to count: the fields of those to train, and the URLs of the rejected."""
+        chosen, rejected = {}, []
+        for number, file in self._holders.items():
+            record = self._run.amended.get(number, self._history.files[number])
+            if record.is_rejected and not self._config.retry_rejected:
+                rejected.append(str(file.location))
+            elif not record.is_whole:
+                unread = self._history.unread(number)
+                # A file may have been rejected because of the options that it was read with.
+                options = record.options if unread else describe(file, self._config).options
+                chosen[str(file.location)] = record.model_dump() | {"unread": unread, "options": options}
+        if rejected:
+            log.warning("%s", describe_rejected(rejected))
+        return chosen, rejected
 
     def _is_at_home(self, file: File, is_same: Callable[[File, TrainedFile], bool]) -> bool:
         numbers = [number for number in self._at_url[str(file.location)] if is_same(file, self._history.files[number])]
