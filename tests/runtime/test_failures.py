@@ -20,6 +20,7 @@ from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
 from raysgns.runtime.clients import RayClient
 from raysgns.runtime.cluster import RayRuntime
 from tests.clusters import eventually
+from tests.corpus.events.logs import EVENTS, planted_log, write_parts
 from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled
 from tests.support import counts, fingerprint, topic_table, train
 
@@ -225,6 +226,25 @@ def test_the_driver_reads_no_row_of_files_or_of_a_dataset(corpus, monkeypatch):
     model = train(ray.data.from_arrow([table[:250], table[250:]]), use_ray=True, id_column="id", **options)
     assert model.dv.index_to_key == table["id"].to_pylist()
     assert counts(model) == dict(zip(*expected[0][:2], strict=True))
+
+
+@pytest.mark.slow
+def test_workers_group_a_log_themselves_and_again_after_a_loss(tmp_path, intercept, monkeypatch):
+    import ray.data
+
+    log, options = planted_log(), EVENTS | {"num_workers": 2, "session_gap": "1h"}
+    expected, calls = fingerprint(train(write_parts(tmp_path, log), **options)), []
+
+    def kill_in_the_second_round(client, method, arguments):
+        calls.append(method)
+        if method == "train" and calls.count(method) == 3:
+            process_of(client).kill()
+
+    intercept(kill_in_the_second_round)
+    monkeypatch.setattr(Source, "read", lambda *arguments: pytest.fail("The driver read rows."))
+    model = train(ray.data.from_arrow([log[:1_000], log[1_000:]]), use_ray=True, **options)
+    assert (model.report.workers_lost, model.report.events_read) == (1, len(log))
+    assert fingerprint(model) == expected
 
 
 @pytest.mark.slow

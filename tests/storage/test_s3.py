@@ -28,6 +28,7 @@ from raysgns.errors import InputError, ModelError
 from raysgns.locations import Location
 from raysgns.storage import lease
 from raysgns.storage.writer import Writer
+from tests.corpus.events.logs import EVENTS, planted_log
 from tests.s3 import BUCKET, READER, s3_server
 from tests.stores import overtake_after_checks
 from tests.support import counts, fingerprint, run_cli, topic_table, train, update
@@ -128,6 +129,13 @@ def test_a_table_of_several_upload_parts_is_stored_whole(options, root, monkeypa
     settings = {"vector_size": 1_024, "epochs": 1, "window": 1, "negative": 1}
     model = train(rows, f"{root}/model", storage_options=options, **settings)
     assert fingerprint(model) == fingerprint(train(rows, **settings))
+
+
+def test_a_log_is_grouped_across_its_objects(options, other_client, root):
+    log = planted_log()
+    upload(other_client, f"{root}/log/a.parquet", log[:1_000])
+    upload(other_client, f"{root}/log/b.parquet", log[1_000:])
+    assert fingerprint(train(f"{root}/log", storage_options=options, **EVENTS)) == fingerprint(train(log, **EVENTS))
 
 
 def test_on_ray_the_actors_read_and_write_with_the_storage_options(

@@ -14,11 +14,9 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import TrainingError
-from raysgns.locations import explaining
 
 ROWS_A_BATCH = 1 << 17
 _FOLDER, _LOCK = "raysgns-sort-", "lock"
-_ACTION = "sort the events (TMPDIR says where their scratch files go)"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _MOST_THREADS = 8
 _BYTES_A_THREAD = 128 << 20
@@ -33,31 +31,45 @@ class Sorter:
 
     def hashes(self, events: pa.Table, fields: Sequence[str]) -> Array:
         """Of these fields together, as uint64."""
-        hashed = self._connection.from_arrow(events.select(fields)).project(f"hash({', '.join(fields)}) AS hashed")
-        return np.asarray(hashed.to_arrow_table()["hashed"])
+        with _explained():
+            hashed = self._connection.from_arrow(events.select(fields)).project(f"hash({', '.join(fields)})")
+            return np.asarray(hashed.to_arrow_table()[0])
 
     def add(self, events: pa.Table) -> None:
-        relation = self._connection.from_arrow(events)
-        relation.insert_into("events") if self._schema else relation.create("events")
+        with _explained():
+            if self._schema is None:
+                self._connection.from_arrow(events).create("events")
+            else:
+                self._connection.from_arrow(events).insert_into("events")
         self._schema = events.schema
 
     def sorted_by(self, terms: Sequence[str]) -> Iterator[pa.Table]:
-        if self._schema:
-            reader = self._connection.sql(f"FROM events ORDER BY {', '.join(terms)}").to_arrow_reader(ROWS_A_BATCH)
-            yield from (pa.table(batch).cast(self._schema) for batch in reader if len(batch))
+        if self._schema is not None:
+            with _explained():
+                reader = self._connection.sql(f"FROM events ORDER BY {', '.join(terms)}").to_arrow_reader(ROWS_A_BATCH)
+                yield from (pa.table(batch).cast(self._schema) for batch in reader if len(batch))
 
 
 @contextmanager
 def open_sorter(threads: int) -> Iterator[Sorter]:
     threads = min(threads, _MOST_THREADS)
+    limits: dict[str, Any] = {"threads": threads, "memory_limit": f"{_BYTES_A_THREAD * max(threads, 2)}B"}
     with ExitStack() as stack:
-        with explaining(TrainingError, _ACTION):
-            folder = stack.enter_context(_spill_folder())
-        limits: dict[str, Any] = {"threads": threads, "memory_limit": f"{_BYTES_A_THREAD * max(threads, 2)}B"}
-        try:
-            yield Sorter(stack.enter_context(duckdb.connect(config=_OFFLINE | limits | {"temp_directory": folder})))
-        except (duckdb.IOException, duckdb.OutOfMemoryException, OSError) as error:
-            raise TrainingError(f"Cannot {_ACTION}: {str(error).splitlines()[0]}") from None
+        with _explained():
+            limits["temp_directory"] = stack.enter_context(_spill_folder())
+            connection = stack.enter_context(duckdb.connect(config=_OFFLINE | limits))
+        yield Sorter(connection)
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        if "interrupted" in reason.lower():  # DuckDB drops what a signal's handler has raised
+            raise KeyboardInterrupt from None
+        raise TrainingError(f"Cannot sort the events (TMPDIR says where their scratch files go): {reason}") from None
 
 
 @contextmanager
