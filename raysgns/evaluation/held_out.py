@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.config import Config
+from raysgns.corpus.events.log import grouped
 from raysgns.corpus.plan import stream
 from raysgns.corpus.source import Chunk, Source, read_splits
 from raysgns.errors import InputError
@@ -120,7 +121,7 @@ def _read(model: Model, config: Config, validation: Sequence[Source]) -> tuple[p
 
 def _chunks(model: Model, config: Config, validation: Sequence[Source]) -> Iterator[tuple[str, Chunk]]:
     if validation:
-        return ((piece.name, piece.chunk) for piece in stream(validation))
+        return ((piece.name, piece.chunk) for piece in stream(grouped(validation, config)))
     tokens = min(_HELD_OUT_TOKENS / config.holdout, _MOST_TOKENS_READ)
     earlier = History(model._snapshot).sample(tokens, model._state.rows_read, 0, config, config.seed)
     return ((source.name, chunk) for source, chunk in read_splits(earlier.splits))

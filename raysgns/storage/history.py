@@ -1,7 +1,6 @@
 """The files that a model has trained on: to skip them in an update, and to replay parts of them."""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.config import Config
+from raysgns.corpus.events.log import Log
 from raysgns.corpus.files import File
-from raysgns.corpus.formats import open_sources
+from raysgns.corpus.formats import as_it_was_read, open_sources
 from raysgns.corpus.rest import following
 from raysgns.corpus.source import Source, Span, Split
 from raysgns.errors import InputError, RaysgnsError
@@ -28,6 +28,8 @@ _REPLAY_PLACES = 32
 _FEWEST_TOKENS_A_PLACE = 2_000
 # A run looks in vain for this many of the files that were missing before. Old logs are deleted by the thousand.
 _SECOND_LOOKS = 32
+# A run's events are read whole to sample their groups, so they count as this many places.
+_PLACES_A_LOG = 8
 
 _FILES, _SPANS = "files.parquet", "spans.parquet"
 _SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
@@ -126,18 +128,26 @@ class History:
         places = min(_REPLAY_PLACES, tokens / _FEWEST_TOKENS_A_PLACE)
         sources: dict[int, Source | None] = {}
         drawn: list[tuple[Source, Sequence[int]]] = []
-        available = 0
+        available = visited = 0
         for place in random.permutation(earlier):
-            if available >= tokens and len(drawn) >= places:
+            if available >= tokens and visited >= places:
                 break
             number = int(self._stored[place, 0])
             if number not in sources:
-                sources[number] = self._look_for(number, config, replay)
+                sources[number] = self._open_place(place, config, replay)
             if source := sources[number]:
                 drawn.append((source, self._stored[place].tolist()))
                 available += int(sizes[place])
+                visited += _PLACES_A_LOG if isinstance(source, Log) else 1
         for source, (*fields, origin, size) in drawn:
             span, share = Span(*fields), min(1.0, tokens / available)
+            if isinstance(source, Log):
+                splits = source.sample(share, random.random()).cut(
+                    first_number + span.source, 0, config.num_workers or 1
+                )
+                replay.splits += splits
+                replay.origins |= {(split.span.source, split.span.first_byte): origin for split in splits}
+                continue
             rows = min(span.rows, int(span.rows * share + random.random()))
             start = span.start_row + int(random.integers(span.rows - rows + 1))
             if rows:
@@ -146,10 +156,26 @@ class History:
                 replay.origins[taken.source, taken.first_byte] = origin
         return replay
 
-    def _look_for(self, number: int, config: Config, replay: Replay) -> Source | None:
-        file = self.files[number]
-        if number in self._missed or (file.is_missing and not self._looks_left):
+    def _open_place(self, place: int, config: Config, replay: Replay) -> Source | None:
+        """A stored span's file. Events come with the other files of their run, which have spans with no rows too."""
+        numbers, _, _, stop_rows, _, origins, _ = self._stored.T
+        if stop_rows[place]:
+            return self._look_for(int(numbers[place]), config, replay)
+        together = numbers[(stop_rows == 0) & (origins == origins[place])].tolist()
+        if all(map(self._is_given_up, together)):
             return None
+        config = as_it_was_read(config, self.files[numbers[place]].options)
+        alike = (n for n in together if as_it_was_read(config, self.files[n].options).group_by == config.group_by)
+        parts = [part for number in alike if (part := self._look_for(number, config, replay))]
+        return Log(parts, config) if parts else None
+
+    def _is_given_up(self, number: int) -> bool:
+        return number in self._missed or (self.files[number].is_missing and not self._looks_left)
+
+    def _look_for(self, number: int, config: Config, replay: Replay) -> Source | None:
+        if self._is_given_up(number):
+            return None
+        file = self.files[number]
         if (source := self._reopen(file, config, replay)) is None:
             self._missed.add(number)
             self._looks_left -= file.is_missing
@@ -169,7 +195,7 @@ class History:
         if not holds(file, trained):
             replay.changed.append(trained.url)
             return None
-        return open_sources([file], config.replacing(**json.loads(trained.options)))[0]
+        return open_sources([file], as_it_was_read(config, trained.options))[0]
 
 
 def _key(file: TrainedFile) -> tuple[str, str, str]:
