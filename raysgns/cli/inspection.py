@@ -122,13 +122,23 @@ def similar(
 @click.command()
 @click.argument("model")
 @click.argument("output", metavar="OUT")
-@click.option("--format", type=click.Choice(FORMATS), required=True, help="With projector, OUT is a folder.")
+@click.option(
+    "--format",
+    type=click.Choice(FORMATS),
+    default="parquet",
+    help="With projector, OUT is a folder. [default: parquet]",
+)
 @click.option("--table", type=click.Choice(TABLES), default="words", show_default=True, help="The vectors to write.")
 @click.option("--escape", is_flag=True, help="Percent-encode the keys that the format cannot hold, as in new%20york.")
+@click.option("--version", metavar="N", type=int, help="A version that info lists. [default: the current one]")
+@click.option(
+    "--since", metavar="N", type=int, help="Write only what differs from this version, and the keys that went."
+)
 @option_flags("storage_options")
-def export(model: str, output: str, storage_options: Any, **choices: Any) -> None:
+def export(model: str, output: str, version: int | None, storage_options: Any, **choices: Any) -> None:
     """Write a table of vectors in a format that other programs read."""
-    raysgns.load(model, storage_options=storage_options).export(output, storage_options=storage_options, **choices)
+    loaded = raysgns.load(model, version=version, storage_options=storage_options)
+    loaded.export(output, storage_options=storage_options, **choices)
 
 
 @click.command()

@@ -12,6 +12,7 @@ from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
+from raysgns.model.changes import export_changes
 from raysgns.model.export import export
 from raysgns.model.fasttext import Surroundings
 from raysgns.model.scoring import scoring_tables
@@ -20,7 +21,7 @@ from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.custody import check_replaceable
 from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
+from raysgns.storage.snapshot import ERASED, MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 from raysgns.storage.writer import Writer
 
 if TYPE_CHECKING:
@@ -150,13 +151,23 @@ class Model:
         *,
         table: str = "words",
         escape: bool = False,
+        since: "int | Model | None" = None,
         storage_options: StorageOptions = None,
     ) -> None:
         """Writes a table as "parquet", "word2vec", "word2vec-binary", "glove", "fasttext" or "projector".
 
         The last is a folder. Only Parquet holds every key. The others refuse one that is empty or
         holds a separator, unless `escape` lets them percent-encode it.
+
+        With `since`, a kept version's number or another model, only the vectors that differ from that one's
+        are written. The keys that have gone follow, and are marked in a column `gone`.
         """
+        if since is not None:
+            if format != "parquet":
+                raise ConfigError(f"since needs the format parquet: {format} cannot tell which keys have gone.")
+            old = since if isinstance(since, Model) else Model(self._folder, version=since)
+            changes = self.table(table)._exported(), old.table(table)._exported(), old._erased(table)
+            return export_changes(*changes, Location.of(path, storage_options))
         around = self._surroundings(table) if format == "fasttext" else None
         export(self.table(table)._exported(), Location.of(path, storage_options), format, escape, around)
 
@@ -217,6 +228,12 @@ class Model:
         snapshot, context = self._snapshot, None if table == "documents" else self.table("context")._stored
         around = Surroundings(self.config, self.table(table)._pieces, context)
         return around if snapshot is self._snapshot else self._surroundings(table)  # a remote model may have moved on
+
+    def _erased(self, table: str) -> pa.Array | None:
+        name = ERASED["documents" if table == "documents" else "keys"]
+        if name not in self._snapshot.version.files:
+            return None
+        return self._snapshot.table(name)["key"].combine_chunks()
 
     def _phrases(self) -> pa.Table | None:
         return self._from_one_version(lambda: self._snapshot.phrases())
