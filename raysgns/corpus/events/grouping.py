@@ -53,13 +53,11 @@ class Sequences:
                 places = np.arange(first_place, first_place := first_place + len(events))
                 placed = events if self._config.order_by else events.append_column(_PLACE, [places])
                 sorter.add(self._own(placed, hashes >> np.uint64(32)))
-            batches = sorter.sorted_by([*self._groups, *self._order()])
+            # Ties go by the item, so that it does not matter how a job has shuffled the rows.
+            batches = sorter.sorted_by(
+                [*self._groups, *([WHOLE, BILLIONTHS, ITEM] if self._config.order_by else [_PLACE])]
+            )
             yield from map(self._sequences, without_robots(batches, self._groups, sizes.limit(), self.tallies))
-
-    def _order(self) -> list[str]:
-        """Ties go by content, so that no order of rows matters. By item alone, near ids would pass for related."""
-        shuffled = f"(hash({self._groups[0]}, {ITEM}) & 65535)::USMALLINT"  # a longer key doubles the sort's time
-        return [WHOLE, BILLIONTHS, shuffled, ITEM] if self._config.order_by else [_PLACE]
 
     def _own(self, events: pa.Table, hashes: Array) -> pa.Table:
         if self._hashes == HASHES:

@@ -43,10 +43,10 @@ class Sorter:
                 self._connection.from_arrow(events).insert_into("events")
         self._schema = events.schema
 
-    def sorted_by(self, terms: Sequence[str]) -> Iterator[pa.Table]:
+    def sorted_by(self, fields: Sequence[str]) -> Iterator[pa.Table]:
         if self._schema is not None:
             with _explained():
-                reader = self._connection.sql(f"FROM events ORDER BY {', '.join(terms)}").to_arrow_reader(ROWS_A_BATCH)
+                reader = self._connection.sql(f"FROM events ORDER BY {', '.join(fields)}").to_arrow_reader(ROWS_A_BATCH)
                 yield from (pa.table(batch).cast(self._schema) for batch in reader if len(batch))
 
 

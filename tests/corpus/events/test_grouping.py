@@ -107,12 +107,9 @@ def test_json_times_may_mix_integers_and_fractions(tmp_path):
         assert grouped(tmp_path)[0] == [(1, [1, 0, 3])]
 
 
-def test_ties_follow_neither_the_rows_nor_the_ids():
+def test_ties_go_by_the_item_in_any_order_of_rows():
     log = pa.table({"user": np.repeat([1, 2], 50), "time": [7] * 100, "item": np.tile(np.arange(50), 2)})
-    (_, first), (_, second) = rows = grouped(log)[0]
-    assert grouped(log.take(np.random.default_rng(0).permutation(100)))[0] == rows
-    assert first != second
-    assert first != sorted(first) == list(range(50))
+    assert grouped(log.take(np.random.default_rng(0).permutation(100)))[0] == [(1, [*range(50)]), (2, [*range(50)])]
 
 
 def test_without_order_by_events_keep_the_order_of_files_and_rows(tmp_path):
