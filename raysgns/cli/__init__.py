@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from raysgns import GateError, RaysgnsError, __version__
-from raysgns.cli import comparison, demo, evaluation, inspection, neighbours, training
+from raysgns.cli import comparison, demo, evaluation, inspection, neighbours, queries, training
 from raysgns.config import advice_on
 
 USERS_MISTAKE = 2
@@ -41,7 +41,7 @@ def program() -> None:
     """Train word, item and document embeddings on one machine or on a Ray cluster."""
 
 
-for _module in (training, evaluation, comparison, inspection, neighbours, demo):
+for _module in (training, evaluation, comparison, inspection, queries, neighbours, demo):
     for _command in _module.COMMANDS:
         program.add_command(_command)
 

@@ -43,10 +43,24 @@ def _describe(scores: Scores) -> Iterator[str]:
         yield _line("Documents", test, names, "rows")
         yield f"  scored on {test['scored']:,} documents with {test['labels']:,} labels"
     if test := scores.get("sequences"):
-        names = {"hit_rate": f"hit rate@{test['topn']}", "mrr": "MRR"}
-        yield _line("Next item", test, names, "rows")
-        yield f"  by popularity: {_figures(test['popularity'], names)}"
-        yield "  skipped: " + ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in test["skipped"].items())
+        yield from _describe_sequences(test)
+
+
+def _describe_sequences(test: Scores) -> Iterator[str]:
+    names = {"hit_rate": f"hit rate@{test['topn']}", "mrr": "MRR"}
+    yield f"Recommending the last item of {test['ranked']:,} rows"
+    for ranker, scores in test["rankings"].items():
+        figures = _figures(scores, names | {"ndcg": "NDCG", "catalogue_coverage": "catalogue coverage"})
+        yield f"  {ranker.replace('o_o', 'o-o').replace('_', ' '):19}{figures}"
+    unknown, repeated, counted = test["unknown_targets"], test["repeated_targets"], test["baselines_counted"]
+    yield f"  counted as misses: {unknown:,} items that the model lacks, {repeated:,} that are in their own history"
+    yield f"  the baselines counted {counted['rows']:,} rows, from {counted['from']}"
+    for reason, count in test.get("events", {}).items():
+        if count and reason.startswith(("events_without", "events_of")):
+            yield f"  skipped: {count:,} {reason.replace('_', ' ')}"
+    yield _line("Next item", test, names, "rows") + ", by cosine with the item before"
+    yield f"  by popularity: {_figures(test['popularity'], names)}"
+    yield "  skipped: " + ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in test["skipped"].items())
 
 
 @click.command()
@@ -54,14 +68,19 @@ def _describe(scores: Scores) -> Iterator[str]:
 @click.option("--pairs", metavar="FILE", multiple=True, help="Rated pairs, for similarity. May be repeated.")
 @click.option("--analogies", metavar="FILE", multiple=True, help="Analogies, four words a line. May be repeated.")
 @click.option("--labels", metavar="INPUT", multiple=True, help="Files with the documents' ids and labels.")
-@click.option("--sequences", metavar="INPUT", multiple=True, help="Held-out rows, whose last item is predicted.")
+@click.option("--sequences", metavar="INPUT", multiple=True, help="Rows or events, whose last items are predicted.")
 @_setting("table", "The vectors for pairs, analogies and sequences.", type=click.Choice(TABLES))
 @_setting("restrict_vocab", "Pairs and analogies use this many of the most frequent keys.", metavar="N")
 @_setting("case_sensitive", "Match the words of pairs and analogies in their exact letter case.", is_flag=True)
 @_setting("label_column", "The column of labels.", metavar="TEXT")
 @_setting("column", "The column of sequences. [default: the model's]", metavar="TEXT")
+@click.option("--group-by", metavar="TEXT", multiple=True, help="The events' groups. [default: the model's]")
+@_setting("order_by", "The events' times. [default: the model's]", metavar="TEXT")
+@_setting("session_gap", "The pause that ends a sequence. [default: the model's]", metavar="TEXT")
+@_setting("split_time", "Score only the sequences that end at this ISO time or number, or later.", metavar="TIME")
+@click.option("--trained-on", metavar="INPUT", multiple=True, help="What the baselines count. [default: the model's]")
 @_setting("only_held_out", "Score only the sequences that the model's --holdout left out.", is_flag=True)
-@_setting("topn", "A next item among this many neighbours is a hit.", metavar="N")
+@_setting("topn", "A next item among this many recommendations is a hit.", metavar="N")
 @_setting("encoding", "Encoding of text files.", metavar="TEXT")
 @_checkpoint
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -69,6 +88,7 @@ def _describe(scores: Scores) -> Iterator[str]:
 def evaluate(model: str, checkpoint: bool, as_json: bool, **flags: Any) -> None:
     """Score a model on similarity, analogies, labelled documents or next items."""
     loaded = raysgns.load(model, checkpoint=checkpoint, storage_options=flags["storage_options"])
+    flags |= {name: flags[name] or None for name in ("group_by", "trained_on")}
     scores = raysgns.evaluate(loaded, **given(flags))
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(_describe(scores)))
 

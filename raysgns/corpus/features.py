@@ -35,7 +35,7 @@ def facts_of_files(files: Sequence[File], config: Config, name: str) -> pa.Table
     facts: list[pa.Table] = []
     for file in files:
         try:
-            for table in _READERS[format_of(file)](file, config):
+            for table in TABLE_READERS[format_of(file)](file, config):
                 facts += _facts(table, str(file.location))
         except pa.ArrowException as error:
             raise InputError(f"Cannot read the features in {file.location}: {error}") from None
@@ -159,7 +159,7 @@ def _text(file: File, config: Config) -> Tables:
             yield pa.table({"key": pc.list_element(words, 0), DEFAULT_COLUMN: pc.list_slice(words, 1)})
 
 
-_READERS: dict[str, Callable[[File, Config], Tables]] = {
+TABLE_READERS: dict[str, Callable[[File, Config], Tables]] = {
     "parquet": _parquet,
     "text": _text,
     "jsonl": _json_lines,

@@ -17,7 +17,6 @@ from raysgns.evaluation.cosines import Scores
 from raysgns.evaluation.documents import score_documents
 from raysgns.evaluation.labels import read_labels
 from raysgns.evaluation.pair_file import read_pairs
-from raysgns.evaluation.sequences import score_sequences
 from raysgns.evaluation.similarity import score_pairs
 from raysgns.evaluation.spelling import Spellings
 from raysgns.locations import Location, PathLike, StorageOptions
@@ -38,6 +37,11 @@ def evaluate(
     case_sensitive: bool = False,
     label_column: str = "label",
     column: str | None = None,
+    group_by: str | Sequence[str] | None = None,
+    order_by: str | None = None,
+    session_gap: str | None = None,
+    split_time: Any = None,
+    trained_on: Any = None,
     only_held_out: bool = False,
     topn: int = 10,
     encoding: str = "utf-8",
@@ -47,8 +51,9 @@ def evaluate(
 
     `pairs` and `analogies` are files of rated pairs and of analogies, looked up among the first
     `restrict_vocab` keys of `table`. `labels` are files with the documents' ids and a `label_column`.
-    `sequences` is any input that `train` takes: the last item of each row is predicted from the one
-    before. With `only_held_out`, just the rows that the model's `holdout` option left out are.
+    `sequences` is any input that `train` takes: the last item of each row is predicted from those
+    before it. With `only_held_out`, just the rows that the model's `holdout` option left out are
+    scored, and with `split_time` just those that end then or later. The baselines count `trained_on`.
     """
     has_sequences = not isinstance(sequences, list | tuple | None) or bool(sequences)
     if not (pairs or analogies or labels or has_sequences):
@@ -61,6 +66,8 @@ def evaluate(
     keyed, trained = model.table(table), model.config
     if has_sequences and table == "documents":
         raise ConfigError("Sequences hold items, not documents. Set table to words, context or sum.")
+    if not has_sequences and any(value is not None for value in (group_by, order_by, session_gap, split_time, trained_on)):
+        raise ConfigError("group_by, order_by, session_gap, split_time and trained_on apply only to sequences.")
     if only_held_out and not (has_sequences and trained.holdout):
         raise ConfigError("only_held_out needs sequences, and a model that was trained with the holdout option.")
 
@@ -82,9 +89,12 @@ def evaluate(
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
-        config = trained.replacing(**reading.given(), column=column or trained.column, id_column=None)
-        rows = _read_rows(sequences, config)
-        scores["sequences"] = score_sequences(keyed, rows, config, model._joiner(), topn, only_held_out)
+        from raysgns.evaluation.sequences import SequenceTest  # imports Numba
+
+        columns = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}
+        reading = reading.replacing(**{name: value for name, value in columns.items() if value is not None})
+        next_items = SequenceTest(sequences, trained_on, split_time, only_held_out, reading)
+        scores["sequences"] = next_items.score(model, table, topn)
     return scores
 
 
@@ -94,11 +104,3 @@ def _listed(paths: Paths) -> Sequence[PathLike]:
 
 def _locations(paths: Paths, storage_options: StorageOptions) -> list[Location]:
     return [Location.of(path, storage_options) for path in _listed(paths)]
-
-
-def _read_rows(data: Any, config: Config) -> Iterator[MemorySource]:
-    paths = _listed(data)
-    if not (isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths)):
-        return read_memory(data, config)
-    groups = list_files(paths, config.storage_options, None).groups
-    return stream([source for group in groups if group for source in open_sources(group, config)])

@@ -2,9 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 
 import pyarrow as pa
 
@@ -17,7 +17,9 @@ from raysgns.model.export import export
 from raysgns.model.fasttext import Surroundings
 from raysgns.model.scoring import scoring_tables
 from raysgns.model.tables import read_table
-from raysgns.model.vectors import KeyedVectors
+from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.model.choice import Neighbours
+from raysgns.model.recommending import recommend
 from raysgns.storage.custody import check_replaceable
 from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
 from raysgns.storage.report import Report
@@ -133,6 +135,32 @@ class Model:
                 self._tables[name] = table
             return self._tables[name]
 
+    @overload
+    def recommend(
+        self, history: Iterable[Key], topn: int = 10, allow: Iterable[Key] | None = None, exclude: Iterable[Key] = ()
+    ) -> Neighbours: ...
+
+    @overload
+    def recommend(
+        self,
+        *,
+        histories: Iterable[Iterable[Key]],
+        topn: int = 10,
+        allow: Iterable[Key] | None = None,
+        exclude: Iterable[Key] = (),
+    ) -> list[Neighbours]: ...
+
+    def recommend(
+        self, history: Any = None, topn: int = 10, allow: Any = None, exclude: Any = (), *, histories: Any = None
+    ) -> Any:
+        """The `topn` keys that are likeliest after a history, which is oldest first, with their scores.
+
+        The history's own keys are left out, and so are those of `exclude`. `allow` lists the only keys that may
+        be given. Unknown keys are skipped, and an empty history gets the most popular. `histories` gives a list
+        for each.
+        """
+        return recommend(self._scoring_tables(), history, histories, topn, allow, exclude)
+
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
         """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
         config = self.config.replacing(id_column=None, epochs=epochs, column=column or self.config.column)
@@ -217,6 +245,10 @@ class Model:
                     raise
                 log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
                 self._open()
+
+    def _scoring_tables(self) -> tuple[KeyedVectors, KeyedVectors]:
+        with self._reading:
+            return self.table("queries"), self.table("candidates")
 
     def _require_documents(self) -> None:
         if self._snapshot.version.id_type is None:

@@ -7,8 +7,8 @@ import numpy as np
 
 from raysgns.arrays import Array
 
-# Queries share a pass over the table until their cosines fill this many floats.
-_COSINES_AT_ONCE = 1 << 25
+# Queries share a pass over the table until their scores fill this many floats.
+SCORES_AT_ONCE = 1 << 25
 
 
 def inverse_norms(vectors: Array) -> Array:
@@ -24,7 +24,7 @@ def unit(vector: Array) -> Array:
 
 def cosines(queries: Array, vectors: Array, scales: Array) -> Iterator[Array]:
     """For each unit query, its cosines with the vectors, whose inverse norms are `scales`."""
-    step = max(1, _COSINES_AT_ONCE // max(len(vectors), 1))
+    step = max(1, SCORES_AT_ONCE // max(len(vectors), 1))
     for start in range(0, len(queries), step):
         products = queries[start : start + step] @ vectors.T
         products *= scales

@@ -12,14 +12,13 @@ from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model import nearest
+from raysgns.model.choice import Choice, Neighbours
 from raysgns.model.composed import Pieces
 from raysgns.model.export import Exported, arrow_table, export
 from raysgns.model.keys import Key, Keys
 from raysgns.model.stored import Rows, StoredRows
 
 __all__ = ["Key", "KeyedVectors", "StoredRows"]
-
-Neighbours = list[tuple[Key, float]]
 
 log = logging.getLogger("raysgns")
 
@@ -131,7 +130,14 @@ class KeyedVectors:
 
     @overload
     def most_similar(
-        self, positive: Any = None, negative: Any = None, topn: int = 10, *, restrict_vocab: int | None = None
+        self,
+        positive: Any = None,
+        negative: Any = None,
+        topn: int = 10,
+        *,
+        restrict_vocab: int | None = None,
+        allow: Iterable[Key] | None = None,
+        exclude: Iterable[Key] = (),
     ) -> Neighbours: ...
 
     @overload
@@ -141,7 +147,13 @@ class KeyedVectors:
 
     @overload
     def most_similar(
-        self, *, queries: Iterable[Any], topn: int = 10, restrict_vocab: int | None = None
+        self,
+        *,
+        queries: Iterable[Any],
+        topn: int = 10,
+        restrict_vocab: int | None = None,
+        allow: Iterable[Key] | None = None,
+        exclude: Iterable[Key] = (),
     ) -> list[Neighbours]: ...
 
     def most_similar(
@@ -152,12 +164,14 @@ class KeyedVectors:
         *,
         restrict_vocab: int | None = None,
         queries: Iterable[Any] | None = None,
+        allow: Iterable[Key] | None = None,
+        exclude: Iterable[Key] = (),
     ) -> Any:
         """The `topn` keys nearest to the positive terms less the negative ones, with their cosines, best first.
 
         A term is a key, a vector, or a pair of one of those and a weight. The query's own keys are
-        left out. `restrict_vocab` searches only that many of the first keys. With `topn=None` the
-        result is an array of all the cosines.
+        left out, and so are those of `exclude`. `allow` searches only the keys that it lists, and
+        `restrict_vocab` only that many of the first. With `topn=None` the result is an array of all the cosines.
 
         `queries` asks many questions in one pass and gives a list of results. Each is what
         `positive` would be.
@@ -167,17 +181,19 @@ class KeyedVectors:
         if not isinstance(restrict_vocab, int | np.integer | None):
             raise ConfigError(
                 f"restrict_vocab is a number of the most frequent keys, not a {type(restrict_vocab).__name__}. "
-                "To search some keys alone, pass topn=None and pick their cosines by key_to_index."
+                "To search some keys alone, give them as allow."
             )
         if restrict_vocab is not None and restrict_vocab < 0:
             raise ConfigError(f"restrict_vocab must be at least 0, not {restrict_vocab}.")
+        if topn is None and (allow is not None or _as_list(exclude)):
+            raise ConfigError("topn=None gives every key's cosine. With allow or exclude, give topn a number.")
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
-        searched = slice(restrict_vocab or None)
+        searched, choice = slice(restrict_vocab or None), Choice(self._lookup, allow, exclude)
         rows = nearest.cosines(
             np.array([vector for vector, _ in asked]), np.asarray(self.vectors)[searched], self._inverse_norms[searched]
         )
         results = [
-            row if topn is None else self._best(row, topn, own) for row, (_, own) in zip(rows, asked, strict=True)
+            row if topn is None else choice.best(row, topn, own) for row, (_, own) in zip(rows, asked, strict=True)
         ]
         return results[0] if queries is None else results
 
@@ -266,9 +282,3 @@ class KeyedVectors:
             raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
         vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
         return vector, {place for place in map(self._lookup.find, terms) if place is not None}
-
-    def _best(self, cosines: Array, topn: int, left_out: set[int]) -> Neighbours:
-        if topn < 1:
-            return []
-        places = [place for place in nearest.highest(cosines, topn + len(left_out)).tolist() if place not in left_out]
-        return [(self._lookup.at(place), cosines.item(place)) for place in places[:topn]]

@@ -110,7 +110,7 @@ def test_mean_vector_agrees_with_gensim(ours, theirs, options):
 
 
 def test_many_queries_give_what_each_gives_alone(ours, monkeypatch):
-    monkeypatch.setattr(nearest, "_COSINES_AT_ONCE", 3 * len(KEYS))
+    monkeypatch.setattr(nearest, "SCORES_AT_ONCE", 3 * len(KEYS))
     for queries in (["w1", ["w2", ("w3", -1)], VECTORS[4], "w1"], VECTORS[:7], []):
         for found, query in zip(ours.most_similar(queries=queries, topn=4), queries, strict=True):
             assert_same(found, ours.most_similar(query, topn=4))

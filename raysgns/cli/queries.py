@@ -1,0 +1,94 @@
+"""The commands that print keys, each with a tab and a score."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+import raysgns
+from raysgns.cli.flags import given, option_flags, typed_keys
+from raysgns.config import Config
+from raysgns.corpus.key_file import read_keys
+from raysgns.model.choice import Neighbours
+from raysgns.model.model import TABLES
+from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.storage.manifest import type_name
+
+# A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
+_ESCAPES = {ord(character): ascii(character)[1:-1] for character in "\\\t\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
+# Unknown options are let through, as the way to take a key such as -1.
+_TAKES_ANY_KEY = {"ignore_unknown_options": True}
+
+
+def _query_flags(command: Callable[..., Any]) -> Callable[..., Any]:
+    for flag in (
+        option_flags("encoding", "storage_options"),
+        click.option("--exclude", metavar="KEY", multiple=True, help="A key to leave out. May be repeated."),
+        click.option("--allow", metavar="FILE", help="Print only these keys: one a line, or a table's first column."),
+        click.option(
+            "--topn", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Lines to print."
+        ),
+    ):
+        command = flag(command)
+    return command
+
+
+def _keys_of(table: KeyedVectors, texts: Iterable[str]) -> list[Key]:
+    for text in texts:
+        if re.match("--[a-z]", text) and text not in table:
+            raise click.NoSuchOption(text)
+    return typed_keys(texts, type_name(table._keys.type))
+
+
+def _choice(table: KeyedVectors, topn: int, allow: str | None, exclude: Iterable[str], **reading: Any) -> Any:
+    """The keywords that both queries take."""
+    allowed = None if allow is None else read_keys(allow, table._keys.type, Config(**given(reading)))
+    return {"topn": topn, "allow": allowed, "exclude": _keys_of(table, exclude)}
+
+
+def _print(scored: Neighbours) -> None:
+    for key, score in scored:
+        click.echo(f"{str(key).translate(_ESCAPES)}\t{score:.6f}")
+
+
+@click.command(context_settings=_TAKES_ANY_KEY)
+@click.argument("model")
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@click.option("--negative", metavar="KEY", multiple=True, help="A key to subtract. It may be given several times.")
+@click.option("--from", "source", type=click.Choice(TABLES), default="words", help="The keys' table. [default: words]")
+@click.option("--to", "target", type=click.Choice(TABLES), help="The table to search. [default: the keys' table]")
+@_query_flags
+def similar(
+    model: str, keys: tuple[str, ...], negative: tuple[str, ...], source: str, target: str | None, **flags: Any
+) -> None:
+    """Print the nearest keys, each with a tab and its cosine."""
+    loaded = raysgns.load(model, storage_options=flags["storage_options"])
+    asked, searched = loaded.table(source), loaded.table(target or source)
+    added, subtracted, choice = _keys_of(asked, keys), _keys_of(asked, negative), _choice(searched, **flags)
+    if searched is asked:
+        _print(searched.most_similar(added, subtracted, **choice))
+    else:
+        weights = [1.0] * len(added) + [-1.0] * len(subtracted)
+        query = asked.get_mean_vector(added + subtracted, weights, ignore_missing=False)
+        _print(searched.most_similar(query, **choice))
+
+
+@click.command(context_settings=_TAKES_ANY_KEY)
+@click.argument("model")
+@click.argument("keys", metavar="KEY...", nargs=-1)
+@_query_flags
+def recommend(model: str, keys: tuple[str, ...], **flags: Any) -> None:
+    """Print the keys that are likeliest after a history, each with a tab and its score.
+
+    The history is given oldest first. With no key that the model knows, the most popular are printed.
+    """
+    loaded = raysgns.load(model, storage_options=flags["storage_options"])
+    candidates = loaded.table("candidates")
+    history = _keys_of(candidates, keys)
+    if unknown := [key for key in history if key not in candidates]:
+        click.echo(f"Skipped, as they are not in the model: {unknown!r}", err=True)
+    _print(loaded.recommend(history, **_choice(candidates, **flags)))
+
+
+COMMANDS = (similar, recommend)
