@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.config import MACHINE_OPTIONS, Config
-from raysgns.corpus.columns import INTEGER, as_keys
+from raysgns.corpus.columns import INTEGER, as_keys, is_list
+from raysgns.corpus.events.reading import as_documents, by_document
 from raysgns.corpus.files import File
 from raysgns.corpus.formats import READING_OPTIONS, open_sources
 from raysgns.corpus.listing import list_files
-from raysgns.corpus.plan import stream
+from raysgns.corpus.plan import read_whole, stream
 from raysgns.corpus.source import MemorySource, common_type
 from raysgns.driver.options import asked_for, check_reading
 from raysgns.errors import InputError
@@ -25,6 +26,7 @@ from raysgns.model.export import arrow_schema, arrow_table, write_parquet
 from raysgns.model.inference import warn_of_empty
 from raysgns.model.model import Model
 from raysgns.runtime import map_in_order
+from raysgns.settings import id_columns
 
 log = logging.getLogger("raysgns")
 
@@ -39,22 +41,36 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
     groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]
     if any(str(file.location) == str(target) for group in groups for file in group):
         raise InputError(f"The output {target} is also an input. Write it somewhere else.")
-    config = _with_trained_columns(config, trained, groups[0][0])
+    config = (_for_events if trained.group_by else _with_trained_columns)(config, trained, groups[0][0])
     sources = [source for group in groups for source in open_sources(group, config)]
     check_reading(asked_for(Config(**options), config, False), sources)
     common_type(sources, "key_type", inferrer.key_type, "key")
     id_type = common_type(sources, "id_type", None, "id") or INTEGER
-    results = map_in_order(partial(inferrer.infer, config=config), stream(sources), config)
+    pieces = as_documents(stream(sources), config) if config.group_by else stream(sources)
+    results = map_in_order(partial(inferrer.infer, config=config), pieces, config)
     write_parquet(target, arrow_schema(id_type, config.vector_size), _keyed(results, id_type))
+
+
+def _for_events(config: Config, trained: Config, first: File) -> Config:
+    """The input is taken for events, as in training, unless its rows are lists or plain lines."""
+    with suppress(InputError):
+        ids = id_columns(trained)
+        plain = _with_trained_columns(config, trained.replacing(id_column=ids[0] if len(ids) == 1 else None), first)
+        (source,) = open_sources([first], plain)
+        if source.column is None or any(
+            is_list(piece.chunk.texts.type) for piece in itertools.islice(read_whole(source, 0), 1)
+        ):
+            return plain
+    columns = {name: getattr(config, name) or getattr(trained, name) for name in ("column", "id_column", "order_by")}
+    return by_document(config.replacing(group_by=trained.group_by, **columns))
 
 
 def _with_trained_columns(config: Config, trained: Config, first: File) -> Config:
     """Where no column was asked for, takes the one that the model was trained on, if the first file has it."""
-    id_columns = [config.id_column] if config.id_column else dict.fromkeys([trained.id_column, None])
+    ids = [config.id_column] if config.id_column else dict.fromkeys([trained.id_column, None])
     columns = [config.column] if config.column else dict.fromkeys([trained.column, None])
     *preferred, chosen = (
-        config.replacing(id_column=id_column, column=column)
-        for id_column, column in itertools.product(id_columns, columns)
+        config.replacing(id_column=id_column, column=column) for id_column, column in itertools.product(ids, columns)
     )
     for candidate in preferred:
         with suppress(InputError):

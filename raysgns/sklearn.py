@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from raysgns.api import train
 from raysgns.arrays import Array
-from raysgns.corpus.memory import read_memory
+from raysgns.corpus.events.reading import read_documents
 from raysgns.corpus.source import MemorySource, common_type
 from raysgns.corpus.tokenize import tokenize
 from raysgns.errors import ConfigError, InputError
@@ -64,10 +64,10 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def transform(self, X: Any) -> Array:
         """A float32 row for each text. One with no known token gets zeros."""
         check_is_fitted(self)
-        config = self.model_.config.replacing(id_column=None)
+        config = self.model_.config
         if has_documents(config):
             return self.model_.infer(_rows(X))
-        results = list(map(self._means, read_memory(_rows(X), config)))
+        results = list(map(self._means, read_documents(_rows(X), config)))
         warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
         return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(means for means, _ in results)])
 

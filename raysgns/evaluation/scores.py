@@ -21,6 +21,7 @@ from raysgns.evaluation.similarity import score_pairs
 from raysgns.evaluation.spelling import Spellings
 from raysgns.locations import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
+from raysgns.settings import id_columns
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -85,7 +86,8 @@ def evaluate(
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:
         documents, groups = model.dv, list_files(_listed(labels), storage_options, None).groups
-        as_trained = {name: getattr(trained, name) for name in ("id_column", "delimiter", "escape_character")}
+        as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character")}
+        as_trained["id_column"] = "/".join(id_columns(trained)) or None
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, sums_between
 from raysgns.config import Config
+from raysgns.corpus.events.reading import read_documents
 from raysgns.corpus.memory import read_memory
 from raysgns.corpus.phrases import Joiner
 from raysgns.corpus.source import MemorySource, common_type
@@ -72,7 +73,7 @@ class Inferrer:
     def infer_all(self, texts: Any, config: Config) -> Array:
         if isinstance(texts, str):
             raise InputError("infer takes a list of texts or of token lists. Put a single text in a list.")
-        results = [self.infer(piece, config) for piece in read_memory(texts, config)]
+        results = [self.infer(piece, config) for piece in read_documents(texts, config)]
         warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
         return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
 

@@ -162,8 +162,11 @@ class Model:
         return recommend(self._scoring_tables(), history, histories, topn, allow, exclude)
 
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
-        """A vector for each text or token list, with the words frozen. One with no known token gets zeros."""
-        config = self.config.replacing(id_column=None, epochs=epochs, column=column or self.config.column)
+        """A vector for each text or token list, with the words frozen. One with no known token gets zeros.
+
+        A model that was trained with `group_by` also takes a table of events, and gives a vector for each id, in order.
+        """
+        config = self.config.replacing(epochs=epochs, column=column or self.config.column)
         return self._inferrer().infer_all(texts, config)
 
     def tokenize(self, text: Any) -> list[Any]:
