@@ -1,6 +1,6 @@
 """Word, item and document embeddings, trained on one machine or on a Ray cluster."""
 
-from raysgns.api import load, load_word2vec_format, remove, restore, resume, train, update
+from raysgns.api import load, load_word2vec_format, refresh, remove, restore, resume, rollback, train, update
 from raysgns.config import Config
 from raysgns.driver.progress import Progress
 from raysgns.errors import (
@@ -39,9 +39,11 @@ __all__ = [
     "evaluate",
     "load",
     "load_word2vec_format",
+    "refresh",
     "remove",
     "restore",
     "resume",
+    "rollback",
     "train",
     "update",
 ]

@@ -160,3 +160,17 @@ def cbow(tables, windows, count, shape, rates):
         braked_adagrad(words, word_sums, windows.kept[places], *for_words, rate)
         braked_adagrad(context, context_sums, outputs, for_y, squares.sum(axis=0), stiff_x @ magnitudes, rate)
     return loss
+
+
+def recommend(model, history):
+    """Every key that is not in the history, with its score, best first."""
+    words, context, counts = model.wv, model.table("context"), dict(zip(model.wv, model.wv.counts, strict=True))
+    last = [key for key in history if key in words][::-1][:10]
+
+    def score(key):
+        if not last:
+            return np.log(1 + counts[key])
+        scores = words[last].astype(float) @ context[key] + model.config.ns_exponent * np.log(counts[key])
+        return np.log(np.average(np.exp(0.6 * scores), weights=0.5 ** np.arange(len(last)))) / 0.6
+
+    return sorted(((key, score(key)) for key in words if key not in history), key=lambda pair: -pair[1])

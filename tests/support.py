@@ -27,6 +27,16 @@ def topic_table(rows=600, length=30, seed=0, first_id=0):
     return pa.table({"id": [f"doc-{first_id + i}" for i in range(rows)], "label": labels, "text": texts})
 
 
+def aisle_sessions(rows=2_000, seed=0):
+    """Each shopper takes a few items of one aisle, Zipf-like. Item 307 is the eighth most popular in aisle 3."""
+    random, shares = np.random.default_rng(seed), 1 / np.arange(2, 22)
+    sizes, aisles = random.integers(2, 7, rows), random.integers(1, 7, rows)
+    return [
+        (100 * aisle + random.choice(20, size, replace=False, p=shares / shares.sum())).tolist()
+        for size, aisle in zip(sizes, aisles, strict=True)
+    ]
+
+
 def topic_precision(vectors):
     """The share of words whose nearest neighbour is of their own topic. Chance is one in TOPICS."""
     unit = vectors.vectors / np.linalg.norm(vectors.vectors, axis=1, keepdims=True)

@@ -37,7 +37,7 @@ def retail(folder: Path, is_validation: bool) -> Split:
 
 def globo(folder: Path, is_validation: bool) -> Split:
     clicks = pd.read_parquet(folder / "globo/events.parquet").sort_values(["time", "item"])
-    start = pd.Timestamp("2017-10-05 13:00Z" if is_validation else "2017-10-05 15:00Z")
+    start = pd.Timestamp("2017-10-04 15:00Z" if is_validation else "2017-10-05 15:00Z")
     return _split(clicks, "session", "item", "time", start, start + pd.Timedelta("2h"))
 
 

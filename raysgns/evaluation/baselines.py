@@ -41,7 +41,9 @@ class Counts:
     def recent_popularity(self) -> Array:
         scores, first = self.popularity(), 0
         is_recent = np.zeros(self.rows, bool)
-        is_recent[np.concatenate([[], *(ends for _, _, ends in self._parts)]).argsort(kind="stable")[-_RECENT_ROWS:]] = 1
+        is_recent[
+            np.concatenate([[], *(ends for _, _, ends in self._parts)]).argsort(kind="stable")[-_RECENT_ROWS:]
+        ] = 1
         for places, lengths, _ in self._parts:
             np.add.at(scores, places[np.repeat(is_recent[first : (first := first + len(lengths))], lengths)], 1)
         return scores

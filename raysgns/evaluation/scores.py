@@ -1,15 +1,11 @@
 """Scoring a model on whichever tests the caller has."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from raysgns.config import Config
-from raysgns.corpus.formats import open_sources
 from raysgns.corpus.listing import list_files
-from raysgns.corpus.memory import read_memory
-from raysgns.corpus.plan import stream
-from raysgns.corpus.source import MemorySource
 from raysgns.errors import ConfigError
 from raysgns.evaluation.analogies import score_analogies
 from raysgns.evaluation.analogy_file import read_analogies
@@ -67,7 +63,9 @@ def evaluate(
     keyed, trained = model.table(table), model.config
     if has_sequences and table == "documents":
         raise ConfigError("Sequences hold items, not documents. Set table to words, context or sum.")
-    if not has_sequences and any(value is not None for value in (group_by, order_by, session_gap, split_time, trained_on)):
+    if not has_sequences and any(
+        value is not None for value in (group_by, order_by, session_gap, split_time, trained_on)
+    ):
         raise ConfigError("group_by, order_by, session_gap, split_time and trained_on apply only to sequences.")
     if only_held_out and not (has_sequences and trained.holdout):
         raise ConfigError("only_held_out needs sequences, and a model that was trained with the holdout option.")

@@ -39,7 +39,8 @@ class Rows(NamedTuple):
 
     def chosen(self, is_chosen: Array) -> "Rows":
         items = self.items.filter(np.repeat(is_chosen, self.lengths))
-        return Rows(items, *(None if column is None else column[is_chosen] for column in self[1:]))  # type: ignore[arg-type]
+        ends = None if self.ends is None else self.ends[is_chosen]
+        return Rows(items, self.lengths[is_chosen], self.is_held_out[is_chosen], ends)
 
     def without_last(self) -> "Rows":
         is_kept = np.ones(len(self.items), bool)
@@ -64,15 +65,20 @@ class Reader:
             is_before = times.flatten().to_numpy() < time
             lengths = np.bincount(pc.list_parent_indices(items).to_numpy()[is_before], minlength=len(items))
             offsets = np.append(0, np.cumsum(lengths[lengths > 0]))
-            before = (pa.LargeListArray.from_arrays(offsets, lists.flatten().filter(is_before)) for lists in (items, times))
-            whole = self._of_events(items, times, config)
-            yield self._of_events(*before, config), whole.chosen(whole.ends >= time)  # type: ignore[call-arg, operator]
+            earlier_items, earlier_times = (
+                pa.LargeListArray.from_arrays(offsets, lists.flatten().filter(is_before)) for lists in (items, times)
+            )
+            later = self._of_events(items, times, config).chosen(_last_of_each(times) >= time)
+            yield self._of_events(earlier_items, earlier_times, config), later
 
     def trained(self, config: Config) -> Iterator[Rows]:
         """The model's own files, or nothing if one of those that it needs is gone."""
         records = [record for record in History(self._model._snapshot).files if not record.is_rejected]
         sizes = np.cumsum([record.size for record in reversed(records)])
-        records, finder = records[len(records) - sizes.searchsorted(_MOST_TRAINED_BYTES, "right") :], Finder(config.storage_options)
+        records, finder = (
+            records[len(records) - sizes.searchsorted(_MOST_TRAINED_BYTES, "right") :],
+            Finder(config.storage_options),
+        )
         if not all(map(finder.has, records)):
             return
         for options, alike in itertools.groupby(records, lambda record: record.options):
@@ -93,8 +99,7 @@ class Reader:
 
     def _of_events(self, items: pa.Array, times: pa.Array | None, config: Config) -> Rows:
         piece = MemorySource(Chunk(Span(0), items, None), "the log of events", items.type.value_type, None)
-        ends = None if times is None else times.values.to_numpy()[times.offsets.to_numpy()[1:] - 1]
-        return self._of_piece(piece, config)._replace(ends=ends)
+        return self._of_piece(piece, config)._replace(ends=None if times is None else _last_of_each(times))
 
     def _of_piece(self, piece: MemorySource, config: Config) -> Rows:
         common_type([piece], "key_type", self._key_type, "key")
@@ -110,6 +115,10 @@ def as_it_comes(data: Any, config: Config, column: str | None) -> Config:
             if (first := next(_pieces(data, plain), None)) and is_list(first.chunk.texts.type):
                 return plain
     return config
+
+
+def _last_of_each(lists: pa.Array) -> Array:
+    return np.asarray(lists.values.to_numpy()[lists.offsets.to_numpy()[1:] - 1])
 
 
 def _pieces(data: Any, config: Config) -> Iterator[MemorySource]:

@@ -1,6 +1,7 @@
 """Which rows are scored on their last item, and which are counted for the baselines."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,6 +59,7 @@ class SequenceTest:
         config, tested = self._config(model, self.sequences), []
         if not config.group_by and (self.reading.order_by or self.reading.session_gap):
             raise ConfigError("order_by and session_gap apply only to events. Set group_by, or leave them out.")
+        pairs: Iterator[tuple[Rows, Rows]]
         if self.split_time is None:
             pairs = (
                 (rows, rows.chosen(rows.is_held_out) if self.only_held_out else rows)
@@ -77,7 +79,8 @@ class SequenceTest:
         """Returns what it has counted."""
         reader = Reader(model)
         if self.trained_on is None:
-            counted, earlier = "the model's files", reader.trained(model.config.replacing(**self._access()))
+            access = model.config.replacing(storage_options=self.reading.storage_options)
+            counted, earlier = "the model's files", reader.trained(access)
         else:
             counted, earlier = "trained_on", reader.rows(self.trained_on, self._config(model, self.trained_on))
         for rows in earlier:
@@ -85,8 +88,5 @@ class SequenceTest:
         if counts.rows:
             return counted
         for rows in tested:
-            counts.add(rows.without_last()._replace(is_held_out=rows.lengths < 0))
+            counts.add(rows.without_last())
         return "the scored rows without their last items"
-
-    def _access(self) -> dict[str, Any]:
-        return {"storage_options": self.reading.storage_options}

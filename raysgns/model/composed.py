@@ -24,6 +24,11 @@ class Pieces:
         self._features = None if features is None else features.combine_chunks()
         self._described = None if features is None else Keys(features["key"].combine_chunks())
 
+    @property
+    def described_keys(self) -> pa.Array | None:
+        """Those of the table of features."""
+        return None if self._described is None else self._described.array
+
     def sums(self, bags: Bags) -> tuple[Array, Array]:
         """The sum of each bag's rows, and how many of its pieces have one."""
         from scipy.sparse import csr_array  # slow to import

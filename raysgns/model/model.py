@@ -13,13 +13,13 @@ from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
 from raysgns.locations import Location, PathLike, StorageOptions, explaining
 from raysgns.model.changes import export_changes
+from raysgns.model.choice import Neighbours
 from raysgns.model.export import export
 from raysgns.model.fasttext import Surroundings
+from raysgns.model.recommending import recommend
 from raysgns.model.scoring import scoring_tables
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import Key, KeyedVectors
-from raysgns.model.choice import Neighbours
-from raysgns.model.recommending import recommend
 from raysgns.storage.custody import check_replaceable
 from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
 from raysgns.storage.report import Report

@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by cosine."""
+"""Exact nearest neighbours."""
 
 import math
 from collections.abc import Iterator
@@ -22,13 +22,16 @@ def unit(vector: Array) -> Array:
     return vector / (math.sqrt(vector.dot(vector)) or 1)
 
 
-def cosines(queries: Array, vectors: Array, scales: Array) -> Iterator[Array]:
-    """For each unit query, its cosines with the vectors, whose inverse norms are `scales`."""
+def products(queries: Array, vectors: Array) -> Iterator[Array]:
+    """For each query, its inner products with the vectors."""
     step = max(1, SCORES_AT_ONCE // max(len(vectors), 1))
     for start in range(0, len(queries), step):
-        products = queries[start : start + step] @ vectors.T
-        products *= scales
-        yield from products
+        yield from queries[start : start + step] @ vectors.T
+
+
+def cosines(queries: Array, vectors: Array, scales: Array) -> Iterator[Array]:
+    """For each unit query, its cosines with the vectors, whose inverse norms are `scales`."""
+    return (np.multiply(row, scales, out=row) for row in products(queries, vectors))
 
 
 def highest(scores: Array, count: int) -> Array:

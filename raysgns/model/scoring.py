@@ -9,15 +9,20 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.config import Config
+from raysgns.model.new_items import new_items
 from raysgns.model.stored import Rows
 from raysgns.model.vectors import KeyedVectors
+from raysgns.objectives import OBJECTIVES
+
+# On the sphere a product is a cosine and no log odds. Without a scale, popularity would outweigh it.
+_SPHERE_SCALE = 20
 
 
 class _WidenedRows:
     """The rows of the trained keys and then of the others, each with one more number."""
 
-    def __init__(self, trained: Rows, others: Array, last_column: Array) -> None:
-        self._trained, self._others, self._last_column = trained, others, last_column
+    def __init__(self, trained: Rows, others: Array, last_column: Array, scale: float) -> None:
+        self._trained, self._others, self._last_column, self._scale = trained, others, last_column, scale
         self.vector_size = trained.vector_size + 1
 
     def take(self, places: Array | slice) -> Array:
@@ -27,6 +32,7 @@ class _WidenedRows:
         taken[is_trained, :-1] = self._trained.take(wanted[is_trained])
         taken[~is_trained, :-1] = self._others[wanted[~is_trained] - first_other]
         taken[:, -1] = self._last_column[wanted]
+        taken[:, :-1] *= self._scale
         return taken
 
     def whole(self) -> Array:
@@ -34,10 +40,14 @@ class _WidenedRows:
 
 
 def scoring_tables(words: KeyedVectors, context: KeyedVectors, config: Config) -> dict[str, KeyedVectors]:
-    keys: pa.Array = words._keys
-    counts, none = words.counts, np.zeros((0, words.vector_size), np.float32)
+    """Both have the trained keys, and then those that are known by their features alone."""
+    popularity = (config.ns_exponent * np.log(np.maximum(words.counts, 1))).astype(np.float32)
+    new = new_items(words, context, popularity)
+    keys, counts = pa.concat_arrays([words._keys, new.keys]), np.pad(words.counts, (0, len(new.keys)))
+    scale = _SPHERE_SCALE if OBJECTIVES[config.objective].on_sphere else 1
+    popularity = np.pad(popularity, (0, len(new.keys)), constant_values=new.popularity)
     rows = {
-        "queries": _WidenedRows(words._stored, none, np.ones(len(keys))),
-        "candidates": _WidenedRows(context._stored, none, config.ns_exponent * np.log(np.maximum(counts, 1))),
+        "queries": _WidenedRows(words._stored, new.words, np.ones(len(keys), np.float32), scale),
+        "candidates": _WidenedRows(context._stored, new.context, popularity, 1),
     }
     return {name: KeyedVectors(keys, counts, stored) for name, stored in rows.items()}

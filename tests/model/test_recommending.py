@@ -1,0 +1,188 @@
+"""recommend, its tables, and the allow and exclude that it shares with most_similar."""
+
+import codecs
+import logging
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+import raysgns
+from raysgns.cli import program
+from raysgns.model import recommending
+from tests import reference
+from tests.support import aisle_sessions, train, update, write_parquet
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    train(aisle_sessions(), path := tmp_path_factory.mktemp("shop") / "model", ns_exponent=0.5, epochs=5)
+    return path
+
+
+@pytest.fixture(scope="module")
+def model(folder):
+    return raysgns.load(folder)
+
+
+def keys_of(scored):
+    return [key for key, _ in scored]
+
+
+def assert_same(found, expected):
+    assert keys_of(found) == keys_of(expected)
+    assert dict(found) == pytest.approx(dict(expected), abs=1e-4)
+
+
+def printed(*arguments):
+    result = CliRunner().invoke(program, list(map(str, arguments)))
+    assert result.exit_code == 0, (result.output, result.exception)
+    return [(int(key), float(score)) for key, score in (line.split("\t") for line in result.stdout.splitlines())]
+
+
+HISTORIES = [[101], [205, 101], [101, 999, 205], [301, 301, 402], list(range(100, 115)), [], [999]]
+
+
+@pytest.mark.parametrize("history", HISTORIES)
+def test_a_history_is_scored_by_the_formula(model, history):
+    assert_same(model.recommend(history, topn=1_000), reference.recommend(model, history))
+
+
+def test_many_histories_get_what_each_would_alone(model, monkeypatch):
+    monkeypatch.setattr(recommending, "SCORES_AT_ONCE", 30 * len(model.wv))
+    for histories in (HISTORIES, pa.array(HISTORIES), map(np.array, HISTORIES)):
+        for found, history in zip(model.recommend(histories=histories), HISTORIES, strict=True):
+            assert_same(found, model.recommend(history))
+    assert model.recommend(histories=[]) == []
+
+
+def test_an_item_brings_the_popular_items_of_its_aisle(model):
+    best = keys_of(model.recommend([310], topn=5))
+    assert {key // 100 for key in best} == {3}
+    assert np.mean([key % 100 for key in best]) < 5
+
+
+def test_a_history_of_two_aisles_gets_items_of_both(model):
+    assert {key // 100 for key in keys_of(model.recommend([110, 310], topn=20))} == {1, 3}
+
+
+def test_an_empty_history_gets_the_most_popular_whatever_the_exponent():
+    model = train([["a", "b", "a", "c", "a", "b"]], ns_exponent=-0.5)
+    assert keys_of(model.recommend([])) == keys_of(model.recommend(["z"])) == ["a", "b", "c"]
+    assert keys_of(model.recommend([], exclude="a", topn=1)) == ["b"]
+
+
+@pytest.mark.parametrize("kind", [list, set, np.array, pa.array, iter])
+@pytest.mark.parametrize("query", ["recommend", "most_similar"])
+def test_allow_and_exclude_only_filter(model, query, kind):
+    ask = model.recommend if query == "recommend" else model.wv.most_similar
+    allow, exclude, every = [101, 102, 205, 103, 999, 304, 102], [103, 104, 998], ask([101, 206], topn=1_000)
+    assert_same(ask([101, 206], allow=kind(allow)), [pair for pair in every if pair[0] in allow])
+    assert_same(ask([101, 206], exclude=kind(exclude)), [pair for pair in every if pair[0] not in exclude][:10])
+    both = ask([101, 206], topn=2, allow=kind(allow), exclude=kind(exclude))
+    assert_same(both, [pair for pair in every if pair[0] in (102, 205, 304)][:2])
+    assert ask([101], allow=[]) == ask([101], allow=[101]) == ask([101], topn=0) == []
+
+
+def test_allow_goes_with_restrict_vocab_and_with_queries(model):
+    first, last = model.wv.index_to_key[0], model.wv.index_to_key[-1]
+    assert keys_of(model.wv.most_similar(110, restrict_vocab=5, allow=[first, last])) == [first]
+    assert list(map(keys_of, model.wv.most_similar(queries=[110, 111], allow=[110, 111]))) == [[111], [110]]
+
+
+def test_mistakes_are_named(model, caplog):
+    for call, message in [
+        (lambda: model.recommend(), "one history"),
+        (lambda: model.recommend([1], histories=[[1]]), "one history"),
+        (lambda: model.recommend([[101], [102]]), "give them as histories"),
+        (lambda: model.recommend(histories=[101, 102]), "101 is not"),
+        (lambda: model.recommend([101], topn=-1), "topn"),
+        (lambda: model.wv.most_similar(101, topn=None, allow=[102]), "give topn a number"),
+    ]:
+        with pytest.raises(raysgns.RaysgnsError, match=message):
+            call()
+    with caplog.at_level(logging.WARNING, "raysgns"):
+        assert model.recommend(["101"]) == model.recommend([])
+    assert "Its keys are integers" in caplog.text
+
+
+def test_the_inner_product_of_the_exported_tables_is_the_score(model, tmp_path):
+    for name in ("queries", "candidates"):
+        model.export(tmp_path / name, table=name)
+    queries, candidates = (pq.read_table(tmp_path / name).to_pydict() for name in ("queries", "candidates"))
+    products = np.array(candidates["vector"]) @ queries["vector"][queries["key"].index(205)]
+    expected = {key: score for key, score in zip(candidates["key"], products, strict=True) if key != 205}
+    assert dict(model.recommend([205], topn=1_000)) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("objective", ["cbow", "spherical"])
+def test_the_other_objectives_recommend_too(objective):
+    model = train(aisle_sessions(), objective=objective, epochs=5)
+    assert {key // 100 for key in keys_of(model.recommend([310, 312], topn=5))} == {3}
+
+
+def test_the_command_prints_what_the_method_returns(folder, model):
+    found = printed("recommend", folder, 101, 999, 205, "--topn", 3, "--exclude", 200, "--exclude", 201)
+    assert_same(found, model.recommend([101, 205], topn=3, exclude=[200, 201]))
+    assert_same(printed("recommend", folder), model.recommend([]))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("allow", b"102\n205\n"),
+        ("allow.txt", codecs.BOM_UTF8 + b"102\r\n\r\n 205 \r\n999"),
+        ("titled.txt", b"item\n102\n205\n"),
+        ("allow.csv", b"102\n205\n"),
+        ("stock.csv", b'item,title\n102,"a, b"\n205,c\n'),
+        ("stock.jsonl", b'{"item": 102, "n": 1}\n{"item": 205, "n": 2}\n'),
+        ("stock.parquet", {"item": [102, None, 205], "n": [1, 2, 3]}),
+    ],
+)
+def test_a_file_of_allowed_keys_is_read_as_people_save_it(folder, tmp_path, name, content):
+    path = tmp_path / name
+    write_parquet(path, content) if isinstance(content, dict) else path.write_bytes(content)
+    for command in ("recommend", "similar"):
+        assert keys_of(printed(command, folder, 101, "--allow", path)) == [102, 205]
+
+
+def test_a_line_that_is_no_key_is_refused_and_an_empty_file_allows_nothing(folder, tmp_path):
+    (path := tmp_path / "allow.txt").write_text("102\nsock\n")
+    result = CliRunner().invoke(program, ["recommend", str(folder), "101", "--allow", str(path)])
+    assert (result.exit_code, "sock" in result.stderr) == (2, True)
+    path.write_text("")
+    assert printed("recommend", folder, 101, "--allow", path) == []
+
+
+def test_an_allowed_key_may_hold_spaces(tmp_path):
+    train([["red hat", "scarf", "007"]], tmp_path / "model")
+    (tmp_path / "allow.txt").write_text("red hat\n7\n")
+    arguments = ["recommend", str(tmp_path / "model"), "scarf", "--allow", str(tmp_path / "allow.txt")]
+    assert [line.split("\t")[0] for line in CliRunner().invoke(program, arguments).stdout.splitlines()] == ["red hat"]
+
+
+def described(*new):
+    keys = [*(100 * aisle + number for aisle in range(1, 7) for number in range(20)), *new]
+    return pa.table({"item": keys, "aisle": [key // 100 for key in keys]})
+
+
+def test_an_item_that_nobody_has_clicked_is_recommended_by_its_features(tmp_path):
+    model = train(aisle_sessions(), tmp_path, features=described(250, 350, 950), epochs=5)
+    assert model.table("queries").index_to_key == model.table("candidates").index_to_key == [*model.wv, 250, 350]
+    for aisle in range(1, 7):
+        new = {key for key in keys_of(model.recommend([100 * aisle + 3])) if key not in model.wv}
+        assert new == {100 * aisle + 50} & {250, 350}
+    assert {key // 100 for key in keys_of(model.recommend([350]))} == {3}
+    assert keys_of(model.recommend([], topn=1_000))[-2:] == [250, 350]
+    assert raysgns.evaluate(model, sequences=[[203, 250]])["sequences"]["rankings"]["model"]["hit_rate"] == 1
+    raysgns.remove(tmp_path, [250, 201])
+    model = update(tmp_path, aisle_sessions(50), features=described(250, 350, 450))
+    assert {key for key in model.table("candidates") if key not in model.wv} == {350, 450}
+
+
+def test_new_items_do_not_crowd_out_the_trained_ones():
+    model = train(aisle_sessions(), features=described(*(key for key in range(100, 700) if key % 100 >= 20)), epochs=5)
+    lists = model.recommend(histories=aisle_sessions(300, seed=1))
+    assert np.mean([key not in model.wv for best in lists for key in keys_of(best)]) < 0.5
