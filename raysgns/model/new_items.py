@@ -25,7 +25,8 @@ class NewItems(NamedTuple):
 
 
 def new_items(words: KeyedVectors, context: KeyedVectors, popularity: Array) -> NewItems:
-    none = NewItems(words._keys[:0], *np.zeros((2, 0, words.vector_size), np.float32), 0)
+    no_rows = np.zeros((0, words.vector_size), np.float32)
+    none = NewItems(words._keys[:0], no_rows, no_rows, 0)
     if (pieces := words._pieces) is None or (described := pieces.described_keys) is None:
         return none
     keys = described.cast(words._keys.type)
