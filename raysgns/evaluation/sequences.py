@@ -81,6 +81,8 @@ class SequenceTest:
         if self.trained_on is None:
             access = model.config.replacing(storage_options=self.reading.storage_options)
             counted, earlier = "the model's files", reader.trained(access)
+        elif isinstance(self.trained_on, list | tuple) and not self.trained_on:
+            counted, earlier = "", iter(())
         else:
             counted, earlier = "trained_on", reader.rows(self.trained_on, self._config(model, self.trained_on))
         for rows in earlier:
