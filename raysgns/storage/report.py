@@ -89,6 +89,7 @@ class Report(BaseModel):
     events_without_time: int = 0  # but with a group
     events_without_item: int = 0  # but with both
     events_of_robots: int = 0  # that were left out
+    events_tied: int = 0  # with the one before them in their group
     robots: int = 0  # groups with far more events than the others
 
     rows_read: int = 0
@@ -214,6 +215,11 @@ class Report(BaseModel):
                 f"Lost     {self.workers_lost} workers and {self.servers_lost} servers; their work was done again"
             )
         lines.append("Time     " + ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in self.seconds.items()))
+        if self.events_tied > self.tokens_read / 2:
+            lines.append(
+                f"Advice   {self.events_tied:,} events share their time with the one before, and so are ordered by "
+                "item. If the rows are stored in their true order, leave order_by out."
+            )
         if self.paired_share() < 0.5:
             lines.append(f"Warning  {self.lack_of_pairs()}")
         return "\n".join(lines + self._round_lines())
