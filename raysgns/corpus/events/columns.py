@@ -107,7 +107,7 @@ def _key_type(kind: pa.DataType) -> pa.DataType | None:
 
 def _keys(values: pa.Array, name: str) -> pa.Array:
     """NaN and the empty string are missing too."""
-    if pa.types.is_dictionary(values.type):
+    if pa.types.is_dictionary(values.type) and scalar_key_type(values.type) is None:
         values = values.dictionary_decode()
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy(zero_copy_only=False)

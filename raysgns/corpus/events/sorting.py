@@ -58,6 +58,8 @@ def open_sorter(threads: int) -> Iterator[Sorter]:
         with _explained():
             limits["temp_directory"] = stack.enter_context(_spill_folder())
             connection = stack.enter_context(duckdb.connect(config=_OFFLINE | limits))
+        with suppress(duckdb.Error):  # in a notebook that could not show one anyway
+            connection.execute("SET enable_progress_bar = false")
         yield Sorter(connection)
 
 

@@ -38,11 +38,10 @@ def can_be_times(kind: pa.DataType) -> bool:
 
 def split_times(values: pa.Array, name: str) -> Times:
     """The whole parts, which are null where there is no time, and the billionths. A time with no zone is in UTC."""
-    if pa.types.is_dictionary(values.type):
-        whole, billionths = split_times(values.dictionary, name)
-        return whole.take(values.indices), billionths.take(values.indices)
     try:
-        return _split(_parsed(as_keys(values, STRING, name)) if scalar_key_type(values.type) == STRING else values)
+        if scalar_key_type(values.type) == STRING:
+            return _split(_parsed(as_keys(values, STRING, name)))
+        return _split(values.dictionary_decode() if pa.types.is_dictionary(values.type) else values)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"{name} must hold either numbers or ISO 8601 times, such as 2024-01-31T09:30:00Z. "

@@ -42,7 +42,7 @@ FORMS = {
     "tsv": lambda folder: _delimited(folder / "log.tsv", "\t"),
     "arrow": lambda _: LOG,
     "pandas": lambda _: LOG.to_pandas().astype({"item": "category"}).set_index(["user", "time"]),
-    "polars": lambda _: pl.from_arrow(LOG).lazy(),
+    "polars": lambda _: pl.from_arrow(LOG).lazy().cast({"user": pl.Categorical, "item": pl.Categorical}),
     "dicts": lambda _: iter(LOG.to_pylist()),
     "named tuples": lambda _: LOG.to_pandas().itertuples(),
 }
