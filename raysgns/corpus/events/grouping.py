@@ -107,9 +107,13 @@ class Sequences:
     def _sequences(self, events: pa.Table) -> pa.RecordBatch:
         """Of whole groups."""
         opens, (batch,) = opens_group(events, self._groups), events.combine_chunks().to_batches()
-        if self._config.session_gap:
+        if self._config.order_by:
             whole, billionths = np.diff(batch[WHOLE].cast(INTEGER).to_numpy()), np.diff(batch[BILLIONTHS].to_numpy())
-            opens[1:] |= whole * float(BILLION) + billionths > np.rint(self._gap * BILLION)
+            pauses = whole * float(BILLION) + billionths
+            if tied := int(np.count_nonzero((pauses == 0) & ~opens[1:])):
+                self.tallies["events_tied"] += tied
+            if self._config.session_gap:
+                opens[1:] |= pauses > np.rint(self._gap * BILLION)
         starts = np.flatnonzero(opens)
         lists = {"items": batch[ITEM]}
         if self._with_times and self._config.order_by:

@@ -53,6 +53,11 @@ def test_a_log_with_no_whole_event_says_what_they_lack(in_files, tmp_path):
         train(write_parts(tmp_path, log) if in_files else log, **EVENTS)
 
 
+def test_the_summary_tells_when_most_times_are_ties():
+    assert "Advice" not in train(LOG, **EVENTS).report.summary()
+    assert "2,520 events share their time" in train(LOG, **EVENTS | {"order_by": "visit"}).report.summary()
+
+
 def test_a_robot_does_not_spoil_the_model(tmp_path, caplog):
     people, steps = planted_log(400), np.arange(1_000_000)
     items = people["item"].take(steps % 50)
