@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysgns.config import Config
 from raysgns.errors import InputError, did_you_mean
@@ -61,6 +63,14 @@ def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
             f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
             + ". Store larger integers as strings." * (key_type == INTEGER)
         ) from None
+
+
+def empty_as_null(texts: pa.Array) -> pa.Array:
+    """Not by `if_else`, which Arrow 18 gets wrong for a slice of strings."""
+    is_empty = pc.equal(texts, "")
+    if not is_empty.true_count:
+        return texts
+    return texts.take(pa.array(np.arange(len(texts)), mask=is_empty.fill_null(True).to_numpy(zero_copy_only=False)))
 
 
 def _token_type(kind: pa.DataType) -> pa.DataType | None:

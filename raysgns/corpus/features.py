@@ -12,7 +12,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from raysgns.config import Config
-from raysgns.corpus.columns import DEFAULT_COLUMN, STRING, Columns, as_keys, is_list, scalar_key_type
+from raysgns.corpus.columns import DEFAULT_COLUMN, STRING, Columns, as_keys, empty_as_null, is_list, scalar_key_type
 from raysgns.corpus.decoding import TextFile
 from raysgns.corpus.files import File
 from raysgns.corpus.formats import format_of
@@ -108,7 +108,7 @@ def _as_text(values: pa.Array, name: str) -> pa.Array:
     texts = as_keys(values, STRING, name)
     if not pc.match_substring_regex(texts, _PRINTED_LIST).false_count:
         raise InputError(f"{name} holds lists that were printed as text. Use Parquet, or write a row for each value.")
-    return pc.if_else(pc.equal(texts, ""), None, texts)
+    return empty_as_null(texts)
 
 
 class _Csv(CsvSource):

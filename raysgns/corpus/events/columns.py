@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from raysgns.config import Config
 from raysgns.corpus.columns import (
@@ -15,6 +14,7 @@ from raysgns.corpus.columns import (
     Rows,
     as_keys,
     choose_columns,
+    empty_as_null,
     find_column,
     offer,
     scalar_key_type,
@@ -119,4 +119,4 @@ def _keys(values: pa.Array, name: str) -> pa.Array:
             )
         values = pa.array(numbers, from_pandas=True)
     keys = as_keys(values, _key_type(values.type), name)
-    return pc.if_else(pc.equal(keys, ""), None, keys) if keys.type == STRING else keys
+    return empty_as_null(keys) if keys.type == STRING else keys

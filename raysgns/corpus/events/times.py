@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.corpus.columns import INTEGER, STRING, as_keys, scalar_key_type
+from raysgns.corpus.columns import INTEGER, STRING, as_keys, empty_as_null, scalar_key_type
 from raysgns.errors import InputError
 
 BILLION = 10**9
@@ -83,8 +83,7 @@ def _int32(values: Array) -> pa.Array:
 
 
 def _parsed(texts: pa.Array) -> pa.Array:
-    texts = pc.ascii_trim_whitespace(texts)
-    texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    texts = empty_as_null(pc.ascii_trim_whitespace(texts))
     first = texts.drop_null()[:1]
 
     def all_match(some: pa.Array, pattern: str) -> bool:
