@@ -101,6 +101,24 @@ def test_cosines_rank_as_most_similar_does(texts, tmp_path, name):
     assert_ranks_as(table, vectors.most_similar(queries=vectors.index_to_key, topn=15))
 
 
+def test_the_models_score_ranks_as_recommend_does(items, tmp_path):
+    table, model = written(items, tmp_path / "out.parquet", "--score", "model", "--topn", 4), raysgns.load(items)
+    assert table.schema.types == [pa.int64(), pa.list_(pa.int64()), pa.list_(pa.float32())]
+    assert table["key"].to_pylist() == model.wv.index_to_key
+    assert set(map(len, table["neighbours"].to_pylist())) == {4}
+    some = table.take(np.arange(0, ITEMS, 29))
+    assert_ranks_as(some, model.recommend(histories=[[key] for key in some["key"].to_pylist()], topn=8))
+
+
+def test_items_that_nobody_has_clicked_have_a_row_and_tie_in_the_tables_order(tmp_path):
+    features = pa.table({"key": ["a", "b", "c", "new1", "new2", "new3"], "kind": ["x", "y", "y", "x", "x", "x"]})
+    model = train([["a", "b", "a", "c", "b", "a"]] * 20, tmp_path / "model", features=features)
+    table = written(tmp_path / "model", tmp_path / "out.parquet", "--score", "model")
+    assert table["key"].to_pylist() == ["a", "b", "c", "new1", "new2", "new3"]
+    assert [key for key in table["neighbours"][0].as_py() if "new" in key] == ["new1", "new2", "new3"]
+    assert_ranks_as(table, [model.recommend([key]) for key in table["key"].to_pylist()])
+
+
 @pytest.mark.parametrize("flags", [(), ("--approximate",)])
 @pytest.mark.parametrize("keys", [["a"], ["a", "b", "c"]])
 def test_a_small_model_gives_all_the_other_keys(tmp_path, keys, flags):
