@@ -1,4 +1,4 @@
-"""Item vectors from click sequences: train on Monday's sessions, add Tuesday's, recommend.
+"""From a log of clicks to recommendations, as docs/recommendations.md describes it. It needs raysgns[approximate].
 
 python examples/items.py [--no-ray]
 """
@@ -7,36 +7,64 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import faiss
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raysgns
 
-parser = argparse.ArgumentParser(description="Train item vectors on click sequences, and update them a day later.")
+parser = argparse.ArgumentParser(description="Train on a log of clicks, check the model, update it and serve it.")
 parser.add_argument("--no-ray", action="store_true", help="train in this process")
 use_ray = False if parser.parse_args().no_ray else None  # None uses Ray only where there is a cluster
 
+CONFIG = Path(__file__).parents[1] / "configs" / "items.yaml"
+SHOPPERS, CLICKS, AISLES = 3_000, 6, range(1, 10)
 
-def write_sessions(path: Path, items_an_aisle: int, seed: int) -> None:
-    """Made-up shoppers, who each stay in one aisle. Item 3007 is number 7 in aisle 3."""
-    random = np.random.default_rng(seed)
-    aisles = random.integers(1, 10, size=(5_000, 1))
-    clicks = 1_000 * aisles + random.integers(items_an_aisle, size=(len(aisles), 8))
-    pq.write_table(pa.table({"clicks": clicks.tolist()}), path)
+
+def write_clicks(path: Path, day: int, items_an_aisle: int) -> None:
+    """Made-up shoppers, who each stay in one aisle for a visit. Item 3007 is number 7 in aisle 3."""
+    random = np.random.default_rng(day)
+    shares = 1 / np.arange(5, items_an_aisle + 5)
+    items = 1_000 * random.choice(AISLES, (SHOPPERS, 1))
+    items = items + random.choice(items_an_aisle, (SHOPPERS, CLICKS), p=shares / shares.sum())
+    minutes = random.integers(23 * 60, size=(SHOPPERS, 1)) + np.arange(CLICKS)
+    times = np.datetime64(f"2025-03-{day:02}T00:00:00") + 60 * minutes
+    clicks = pa.table({"user": np.arange(SHOPPERS).repeat(CLICKS), "time": times.ravel(), "item": items.ravel()})
+    pq.write_table(clicks.take(random.permutation(len(clicks))), path)  # a log needs no order
+
+
+def show(title: str, scored: list[tuple[int, float]]) -> None:
+    print(f"{title}:", *(item for item, _ in scored))
 
 
 with tempfile.TemporaryDirectory() as folder:
     logs, stored = Path(folder, "logs"), Path(folder, "model")
     logs.mkdir()
+    items = [1_000 * aisle + number for aisle in AISLES for number in range(45)] + [3999]
+    catalogue = pa.table({"item": items, "aisle": [item // 1_000 for item in items]})
 
-    write_sessions(logs / "monday.parquet", items_an_aisle=40, seed=1)
-    model = raysgns.train(logs, stored, column="clicks", vector_size=32, sample=0, use_ray=use_ray)
-    print("Like 3007:", *(item for item, _ in model.wv.most_similar(3007, topn=5)))
+    # 1. Train on the events as they are stored.
+    write_clicks(logs / "monday.parquet", day=3, items_an_aisle=40)
+    events = {"column": "item", "group_by": "user", "order_by": "time", "session_gap": "30m"}
+    model = raysgns.train(logs, stored, config=CONFIG, features=catalogue, use_ray=use_ray, **events)
 
-    write_sessions(logs / "tuesday.parquet", items_an_aisle=45, seed=2)
-    model = raysgns.update(stored, logs, use_ray=use_ray)  # reads only the new file
-    print("Like the new 5042:", *(item for item, _ in model.wv.most_similar(5042, topn=5)))
+    # 2. See whether it beats counting, on a day that it has not seen.
+    write_clicks(logs / "tuesday.parquet", day=4, items_an_aisle=45)
+    scores = raysgns.evaluate(model, sequences=logs, split_time="2025-03-04")["sequences"]
+    for name, figures in scores["rankings"].items():
+        print(f"Hit rate of {name}: {figures['hit_rate']:.3f}")
 
-    basket = [7001, 7013, 7020]
-    print("For a basket:", *(item for item, _ in model.wv.most_similar(basket, topn=5)))
+    # 3. Add that day, and recommend.
+    model = raysgns.update(stored, logs, replay=1, use_ray=use_ray)  # only the new file is new input
+    show("After 3007", model.recommend([3007], topn=5))
+    show("After the new 5042", model.recommend([5042], topn=5))
+    show("For a basket", model.recommend([7001, 7013, 7020], topn=5))
+    show("In stock", model.recommend([3007], topn=2, allow=[1000, 3020, 3999]))  # nobody has clicked on 3999
+
+    # 4. Serve from a vector index. The inner product of a query and a candidate is the model's score.
+    queries, candidates = model.table("queries"), model.table("candidates")
+    index = faiss.IndexIDMap(faiss.IndexFlatIP(candidates.vector_size))
+    index.add_with_ids(candidates.vectors, np.array(candidates.index_to_key))
+    (products,), (found,) = index.search(queries[[3007]], 6)
+    show("From the index", [pair for pair in zip(found, products, strict=True) if pair[0] != 3007][:5])

@@ -20,10 +20,12 @@ def test_words(tmp_path):
 
 
 def test_items(tmp_path):
-    aisles = {
-        title: {int(item) // 1_000 for item in items} for title, items in run_example("items.py", tmp_path).items()
-    }
-    assert aisles == {"Like 3007": {3}, "Like the new 5042": {5}, "For a basket": {7}}
+    printed = run_example("items.py", tmp_path)
+    aisles = {"After 3007": {3}, "After the new 5042": {5}, "For a basket": {7}}
+    assert {title: {int(item) // 1_000 for item in printed[title]} for title in aisles} == aisles
+    assert set(printed["In stock"]) == {"3020", "3999"}
+    assert printed["From the index"] == printed["After 3007"]
+    assert float(*printed["Hit rate of model"]) > 3 * float(*printed["Hit rate of popularity"])
 
 
 def test_documents(tmp_path):
