@@ -1,7 +1,12 @@
-# Item vectors from sessions: a column of lists of ids. Sessions are short and their order matters
-# little, so the window is wide. Use `raysgns evaluate` to choose ns_exponent for your data.
-vector_size: 64
-window: 10
-negative: 10
+# For recommend, from sessions, baskets or users' histories. docs/recommendations.md has the figures.
+# The score weighs each item by its count, so rare items do no harm, and popular ones need no subsampling.
+min_count: 1
+sample: 0
+# Chosen on the validation splits of three public logs.
+vector_size: 200
+learning_rate: 1
 epochs: 10
+window: 5
+negative: 10
+shared_windows: 2
 ns_exponent: 0.5
