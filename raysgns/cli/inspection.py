@@ -1,23 +1,19 @@
 """The commands that read a model."""
 
 import json
-import re
 from typing import Any
 
 import click
 
 import raysgns
-from raysgns.cli.flags import given, option_flags, typed_keys
+from raysgns.cli.flags import given, option_flags
 from raysgns.locations import Location
 from raysgns.model.export import FORMATS
 from raysgns.model.model import TABLES
 from raysgns.storage.history import History
-from raysgns.storage.manifest import read_manifest, type_name
+from raysgns.storage.manifest import read_manifest
 from raysgns.storage.rejection import describe_rejected
 from raysgns.storage.snapshot import open_snapshot
-
-# A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
-_ESCAPES = {ord(character): ascii(character)[1:-1] for character in "\\\t\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 
 
 def _describe(folder: Location) -> tuple[dict[str, Any], str]:
@@ -84,41 +80,6 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
         click.echo(f"\nLast run\n{summary}")
 
 
-# Unknown options are let through, as the way to take a key such as -1.
-@click.command(context_settings={"ignore_unknown_options": True})
-@click.argument("model")
-@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
-@click.option("--negative", metavar="KEY", multiple=True, help="A key to subtract. It may be given several times.")
-@click.option("--topn", metavar="N", type=click.IntRange(1), default=10, show_default=True, help="Lines to print.")
-@click.option("--from", "source", type=click.Choice(TABLES), default="words", help="The keys' table. [default: words]")
-@click.option("--to", "target", type=click.Choice(TABLES), help="The table to search. [default: the keys' table]")
-@option_flags("storage_options")
-def similar(
-    model: str,
-    keys: tuple[str, ...],
-    negative: tuple[str, ...],
-    topn: int,
-    source: str,
-    target: str | None,
-    storage_options: Any,
-) -> None:
-    """Print the nearest keys, each with a tab and its cosine."""
-    loaded = raysgns.load(model, storage_options=storage_options)
-    asked, searched = loaded.table(source), loaded.table(target or source)
-    for key in keys:
-        if re.match("--[a-z]", key) and key not in asked:
-            raise click.NoSuchOption(key)
-    added, subtracted = (typed_keys(texts, type_name(asked._keys.type)) for texts in (keys, negative))
-    if searched is asked:
-        neighbours = searched.most_similar(added, subtracted, topn)
-    else:
-        weights = [1.0] * len(added) + [-1.0] * len(subtracted)
-        query = asked.get_mean_vector(added + subtracted, weights, ignore_missing=False)
-        neighbours = searched.most_similar(query, topn=topn)
-    for neighbour, cosine in neighbours:
-        click.echo(f"{str(neighbour).translate(_ESCAPES)}\t{cosine:.6f}")
-
-
 @click.command()
 @click.argument("model")
 @click.argument("output", metavar="OUT")
@@ -158,4 +119,4 @@ def infer(model: str, inputs: tuple[str, ...], output: str, **flags: Any) -> Non
     infer_files(raysgns.load(model, storage_options=flags["storage_options"]), inputs, output, given(flags))
 
 
-COMMANDS = (similar, infer, export, info)
+COMMANDS = (infer, export, info)
