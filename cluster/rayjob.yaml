@@ -8,7 +8,7 @@ kind: RayJob
 metadata:
   name: raysgns
 spec:
-  # Give each job a model folder of its own: one that holds a finished model is left as it is.
+  # It trains, resumes or updates the model, whichever is due.
   entrypoint: bash /opt/finish.sh s3://REPLACE/model s3://REPLACE/text --num-workers 8 --threads 14
   backoffLimit: 5 # each retry gets a new cluster, and goes on from the last checkpoint
   shutdownAfterJobFinishes: true

@@ -2,9 +2,11 @@
 
 import importlib.metadata
 import itertools
+import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,6 +17,7 @@ import jsonschema
 import pytest
 import ray
 import yaml
+from click.testing import CliRunner
 from packaging.requirements import Requirement
 from packaging.version import Version
 from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
@@ -27,7 +30,7 @@ from raysgns.runtime.capacity import MARKET_LABEL
 from raysgns.storage.manifest import find_manifest
 from tests.clusters import eventually
 from tests.scenarios import flags
-from tests.support import fingerprint, train
+from tests.support import fingerprint, topic_table, train, write_parquet
 
 ROOT = Path(__file__).parents[1]
 CLUSTER = ROOT / "cluster"
@@ -126,8 +129,8 @@ def test_rays_autoscaler_finds_room_for_the_rayjobs_run(rayjob):
     cluster = {"metadata": {"name": "test", "namespace": "test"}, "spec": rayjob["spec"]["rayClusterSpec"]}
     config = _derive_autoscaling_config_from_ray_cr(cluster)
     head, workers = (config["available_node_types"][name] for name in (config["head_node_type"], "workers"))
-    _, script, model, *arguments = shlex.split(rayjob["spec"]["entrypoint"])
-    given = program.commands["train"].make_context("train", ["-o", model, *arguments]).params
+    _, script, *arguments = shlex.split(rayjob["spec"]["entrypoint"])
+    given = program.commands["refresh"].make_context("refresh", arguments).params
 
     assert f"COPY cluster/finish.sh {script}\n" in (CLUSTER / "Dockerfile").read_text()
     assert (head["labels"][MARKET_LABEL], workers["labels"][MARKET_LABEL]) == ("on-demand", "spot")
@@ -210,10 +213,27 @@ def test_retries_of_the_rayjob_finish_an_evicted_run(rayjob, corpus, tmp_path):
     assert (model / "manifest.json").read_bytes() == manifest[:20]
     (model / "manifest.json").write_bytes(manifest)
 
-    entrypoint[3] = tmp_path / "no such input"  # which only `train` would look at
-    assert attempt().returncode == 0
+    retry = attempt()
+    assert retry.returncode == 0
+    assert retry.stderr.endswith("Version  1, resumed\n")
     assert 0 < saved < raysgns.load(model).report.rounds
     assert fingerprint(raysgns.load(model)) == fingerprint(train(corpus, **options))
+
+
+def test_the_nightly_job_runs_every_night_and_is_not_retried_after_a_rejection(corpus, tmp_path):
+    job = yaml.safe_load((CLUSTER / "nightly.yaml").read_text())["spec"]["jobTemplate"]["spec"]
+    (container,), logs = job["template"]["spec"]["containers"], shutil.copytree(corpus, tmp_path / "logs")
+    _, *words = (word.replace("s3://REPLACE", str(tmp_path)) for word in container["command"] + container["args"])
+
+    def night(*more):
+        result = CliRunner().invoke(program, [*words, "--no-ray", *flags(), *more])
+        return result.exit_code, json.loads(result.stdout)["outcome"]
+
+    assert [night(), night()] == [(0, "trained"), (0, "idle")]
+    write_parquet(logs / "next.parquet", topic_table(50, seed=1))
+    (final,) = [rule["onExitCodes"] for rule in job["podFailurePolicy"]["rules"] if rule["action"] == "FailJob"]
+    assert night("--max-drift=0") == (*final["values"], "rejected")
+    assert final["containerName"] == container["name"]
 
 
 def test_the_submit_script_is_the_command_line():
