@@ -10,6 +10,7 @@ import subprocess
 import sys
 import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +32,7 @@ from raysgns.storage.writer import Writer
 from tests.corpus.events.logs import EVENTS, planted_log
 from tests.s3 import BUCKET, READER, s3_server
 from tests.stores import overtake_after_checks
-from tests.support import counts, fingerprint, run_cli, topic_table, train, update
+from tests.support import QUICK, counts, fingerprint, run_cli, topic_table, train, update
 
 
 @pytest.fixture(scope="module")
@@ -155,6 +156,20 @@ def test_on_ray_the_actors_read_and_write_with_the_storage_options(
     assert {"words-000.vectors.npy", "words-001.vectors.npy"} <= stored
     assert {os.path.splitext(path)[1] for path in opened_by_driver} == {".json", ".parquet"}  # and no table
     assert fingerprint(model) == fingerprint(train(corpus, num_workers=2))
+
+
+@pytest.mark.slow
+def test_on_ray_a_model_is_aligned_in_place_and_forgets(local_ray, options, root, corpus, tmp_path):
+    features, results = pa.table({"key": ["t0w0", "t1w0"], "kind": ["x", "y"]}), []
+    for folder, ray in ((tmp_path, {}), (f"{root}/model", {"use_ray": True, "num_servers": 2})):
+        old, machines = train(corpus, folder, seed=7, storage_options=options), {"storage_options": options} | ray
+        assert len(old.wv) == 180
+        train(corpus, folder, align_to=folder, max_n=3, features=features, num_workers=2, **machines)
+        comparison = raysgns.compare(old, folder, storage_options=options)
+        model = update(folder, [["t0w0", "t0w1", "new"]] * 50, expire_after=1, num_workers=3, **machines)
+        assert comparison["same_space"] and set(model.wv) == {"t0w0", "t0w1", "new"}
+        results.append((comparison, fingerprint(model)))
+    assert results[0] == results[1]
 
 
 @pytest.mark.slow
@@ -320,6 +335,27 @@ def test_a_loaded_model_answers_from_one_version_after_another_process_updates_i
     assert fingerprint(unread) == new
     half_read.table("context")  # its files are gone, so the words must move to the new version with it
     assert fingerprint(half_read) == new
+
+
+def test_nights_of_refresh_with_a_rival_a_gate_and_a_rollback(options, other_client, root, text):
+    def refresh(**more):
+        try:
+            return raysgns.refresh(f"{root}/model", text, storage_options=options, **QUICK | more).outcome
+        except raysgns.BusyError:
+            return "idle"
+
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(lambda _: refresh(keep_versions=2), range(2))) == ["idle", "trained"]
+    served = raysgns.load(f"{root}/model", storage_options=options)
+    first = fingerprint(served)
+    upload(other_client, f"{text}/part-2.parquet", pa.table({"text": ["t0w0 added words"] * 7}))
+    with pytest.raises(raysgns.GateError):
+        refresh(max_drift=0)
+    assert (refresh(), served.is_stale(), refresh(retry_rejected=True)) == ("idle", False, "updated")
+    served = served.latest()
+    assert counts(served)["added"] == 7
+    raysgns.rollback(f"{root}/model", storage_options=options)
+    assert (refresh(), fingerprint(served.latest())) == ("idle", first)
 
 
 class TestLease:
