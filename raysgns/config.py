@@ -194,6 +194,11 @@ class Config(BaseModel):
     max_loss_rise: float | None = _option(
         None, "Reject an update whose held-out loss is above the current model's by more than this share.", ge=0
     )
+    max_surprise: float | None = _option(
+        None,
+        "Reject new rows on which the current model's loss is above its held-out loss by more than this share.",
+        ge=0,
+    )
     max_drift: float | None = _option(
         None, "Reject an update that leaves the frequent keys a mean cosine below 1 less this.", ge=0, le=2
     )

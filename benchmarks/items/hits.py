@@ -81,7 +81,9 @@ def peer(kind: Callable[..., Any], split: Split, settings: dict[str, Any]) -> Sc
                 products = vectors[start : start + 1_000] @ model.item_factors.T
                 products[known[start : start + 1_000].nonzero()] = -np.inf
                 best = np.argpartition(products, -10)[:, -10:]
-                hits += sum(places.get(row[-1], -1) in some for row, some in zip(split.test[start:], best, strict=False))
+                hits += sum(
+                    places.get(row[-1], -1) in some for row, some in zip(split.test[start:], best, strict=False)
+                )
             scores[way] = hits / len(histories)
     return scores
 
@@ -115,9 +117,14 @@ def race(arguments: argparse.Namespace) -> Iterator[list[str]]:
 
 def new_items(arguments: argparse.Namespace, share: float, seed: int) -> Scores:
     """Beauty, where a `share` of the items is hidden from training besides those that it lacks anyway."""
-    split, features = SPLITS["beauty"](arguments.corpus, False), pq.read_table(arguments.corpus / "beauty/items.parquet")
+    split, features = (
+        SPLITS["beauty"](arguments.corpus, False),
+        pq.read_table(arguments.corpus / "beauty/items.parquet"),
+    )
     hidden = set(features[0].filter(np.random.default_rng(seed).random(len(features)) < share).to_pylist())
-    model, _ = train([[item for item in row if item not in hidden] for row in split.train], features=features, seed=seed)
+    model, _ = train(
+        [[item for item in row if item not in hidden] for row in split.train], features=features, seed=seed
+    )
     rows = [row for row in split.test if row[-1] not in model.wv]
     return {
         "rows": len(rows),
