@@ -22,7 +22,7 @@ _FIRST_RUN_OPTIONS = frozenset({"initial_vectors", "align_to"})
 _UPDATE_OPTIONS = frozenset({"replay", "decay", "expire_after", "freeze"})
 # These have no say in what a run learns, so one that is resumed takes them from the new command.
 _PRESENT_OPTIONS = (MACHINE_OPTIONS - {"num_workers"}) | {"checkpoint_seconds", "keep_versions", "gate"}
-_PRESENT_OPTIONS |= {"max_loss_rise", "max_drift", "score_tests", "max_score_drop"}
+_PRESENT_OPTIONS |= {"max_loss_rise", "max_surprise", "max_drift", "score_tests", "max_score_drop"}
 # A run that has begun is past the point at which these matter. Its shards stay, whatever the machines.
 _PAST_OPTIONS = frozenset({"num_workers", "overwrite", "strict", "retry_rejected"})
 

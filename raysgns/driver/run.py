@@ -158,7 +158,9 @@ def _finish(
     checkpoint = new or writer.manifest.checkpoint
     assert checkpoint
     source = base.model_folder if base else _source_of(checkpoint.run, writer, config)
-    judge = publishing.open_judge(source, checkpoint.run, config, validation, caller.open_gate)
+    gate = publishing.gate_for(source, checkpoint.run, config, validation, caller.open_gate)
+    if gate and new:
+        publishing.admit(writer, gate, new, opened.sources)
     started, interrupts, generation = time.perf_counter(), Interrupts(opened.feed), writer.manifest.generation
     try:
         with interrupts.installed(), ExitStack() as stack:
@@ -169,7 +171,7 @@ def _finish(
             if new:
                 custody.begin(writer, new, options.stored(runtime.settings.model_dump(), runtime.settings))
             Loop(runtime, writer, base, opened, validation, facts, caller.observers, interrupts).run(started)
-            rejection = publishing.publish(writer, judge, config)
+            rejection = publishing.publish(writer, gate, config)
     except Interrupted as interrupt:
         has_begun = new is None or writer.manifest.generation != generation
         message = _after_stopping(writer, caller) if has_begun else "Stopped before the run began."

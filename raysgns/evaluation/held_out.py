@@ -15,14 +15,15 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array
 from raysgns.config import Config
 from raysgns.corpus.events.log import grouped
-from raysgns.corpus.plan import stream
-from raysgns.corpus.source import Chunk, Source, read_splits
-from raysgns.errors import InputError
+from raysgns.corpus.plan import cut
+from raysgns.corpus.source import Source, Split, read_splits
 from raysgns.evaluation.cosines import batches
 from raysgns.model.model import Model
 from raysgns.storage.history import History
 
-_MOST_TOKENS, _PAIRS = 1_000_000, 200_000
+Rows = tuple[pa.Array, Array]  # tokens, and their number in each row
+
+_MOST_TOKENS, _PLACES, _PAIRS = 1_000_000, 64, 200_000
 # Held-out rows are found by reading the rows around them too, so there is a limit on both.
 _HELD_OUT_TOKENS, _MOST_TOKENS_READ = 100_000, 10_000_000
 _FLOATS_A_BATCH = 1 << 20
@@ -42,11 +43,11 @@ class HeldOutPairs:
     negatives: Array  # places among `keys`, a row for each pair
 
     @classmethod
-    def draw(cls, model: Model, config: Config, validation: Sequence[Source]) -> Self:
-        """From `validation`, or else from the rows that `holdout` kept out of the model's earlier files."""
+    def draw(cls, model: Model, config: Config, text: Rows) -> Self | None:
+        """None if no row has two keys that the model knows. Subsampling and negatives follow the text's own counts."""
         from raysgns.vocab.unigram import keep_thresholds, weights  # imports Numba
 
-        random, (values, lengths) = np.random.default_rng(config.seed), _read(model, config, validation)
+        random, (values, lengths) = np.random.default_rng(config.seed), text
         known = np.asarray(pc.is_in(values, model.wv._keys))
         coded, rows = values.filter(known).dictionary_encode(), np.repeat(np.arange(len(lengths)), lengths)[known]
         tokens = coded.indices.to_numpy()
@@ -55,11 +56,7 @@ class HeldOutPairs:
         tokens, rows = tokens[kept], rows[kept]
         row_starts, row_stops = rows.searchsorted(rows), rows.searchsorted(rows, "right")
         if not len(paired := np.flatnonzero(row_stops - row_starts > 1)):
-            where = "validation" if validation else "the model's earlier files that holdout keeps out"
-            raise InputError(
-                f"max_loss_rise has nothing to measure: no row of {where} has two keys that the model knows. "
-                "Set validation to rows like those that the model is for."
-            )
+            return None
         centres, widths = np.sort(random.choice(paired, _PAIRS)), random.integers(1, config.window + 1, _PAIRS)
         starts = np.maximum(centres - widths, row_starts[centres])
         stops = np.minimum(centres + widths + 1, row_stops[centres])
@@ -102,26 +99,40 @@ class HeldOutPairs:
         return np.asarray(sums / (stops - starts - 1).astype(np.float32)[:, None])
 
 
-def _read(model: Model, config: Config, validation: Sequence[Source]) -> tuple[pa.Array, Array]:
-    """Tokens, and their number in each row."""
+def held_out_tokens(model: Model, config: Config, validation: Sequence[Source]) -> Rows:
+    """From `validation`, or else from the rows that `holdout` kept out of the model's earlier files."""
+    if validation:
+        return sampled_tokens(model, config, validation)
+    tokens = min(_HELD_OUT_TOKENS / config.holdout, _MOST_TOKENS_READ)
+    earlier = History(model._snapshot).sample(tokens, model._state.rows_read, 0, config, config.seed)
+    return _joined(model, list(_tokenized(model, config, earlier.splits, config.holdout)))
+
+
+def sampled_tokens(model: Model, config: Config, sources: Sequence[Source]) -> Rows:
+    """All the rows of a small input, and of a large one the first rows at each of many places."""
+    splits, pieces = cut(grouped(sources, config), 2), []
+    order = np.random.default_rng(config.seed).permutation(len(splits))[:_PLACES]
+    for number in order:
+        room = _MOST_TOKENS // len(order)
+        for values, lengths in _tokenized(model, config, [splits[number]], None):
+            taken = lengths[: np.searchsorted(np.cumsum(lengths), room) + 1]
+            pieces.append((values[: taken.sum()], taken))
+            if (room := room - taken.sum()) <= 0:
+                break
+    return _joined(model, pieces)
+
+
+def _tokenized(model: Model, config: Config, splits: Sequence[Split], holdout: float | None) -> Iterator[Rows]:
+    """With `holdout`, only the rows that it keeps out."""
     from raysgns.corpus.holdout import held_out_rows  # these import Numba
     from raysgns.corpus.tokenize import tokenize
 
-    keys = model.wv._keys
-    values, lengths, count = [keys[:0]], [np.zeros(0, np.int64)], 0
-    for name, chunk in _chunks(model, config, validation):
-        tokens = model._joiner().join(tokenize(chunk.texts, config.tokenizer, keys.type, name))
-        wanted = np.ones(len(tokens.lengths), bool) if validation else held_out_rows(tokens, config.holdout)
-        values.append(tokens.values.filter(np.repeat(wanted, tokens.lengths)))
-        lengths.append(tokens.lengths[wanted])
-        if (count := count + len(values[-1])) >= _MOST_TOKENS:
-            break
+    for source, chunk in read_splits(splits):
+        tokens = model._joiner().join(tokenize(chunk.texts, config.tokenizer, model.wv._keys.type, source.name))
+        wanted = held_out_rows(tokens, holdout) if holdout else np.ones(len(tokens.lengths), bool)
+        yield tokens.values.filter(np.repeat(wanted, tokens.lengths)), tokens.lengths[wanted]
+
+
+def _joined(model: Model, pieces: list[Rows]) -> Rows:
+    values, lengths = zip((model.wv._keys[:0], np.zeros(0, np.int64)), *pieces, strict=True)
     return pa.concat_arrays(values), np.concatenate(lengths)
-
-
-def _chunks(model: Model, config: Config, validation: Sequence[Source]) -> Iterator[tuple[str, Chunk]]:
-    if validation:
-        return ((piece.name, piece.chunk) for piece in stream(grouped(validation, config)))
-    tokens = min(_HELD_OUT_TOKENS / config.holdout, _MOST_TOKENS_READ)
-    earlier = History(model._snapshot).sample(tokens, model._state.rows_read, 0, config, config.seed)
-    return ((source.name, chunk) for source, chunk in read_splits(earlier.splits))

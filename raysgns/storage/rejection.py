@@ -7,7 +7,7 @@ from raysgns.errors import ModelError
 from raysgns.locations import Location, StorageOptions
 from raysgns.storage import custody
 from raysgns.storage.history import History
-from raysgns.storage.manifest import TrainedFile, Version, read_manifest, version_numbered
+from raysgns.storage.manifest import Checkpoint, TrainedFile, Version, read_manifest, version_numbered
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
 
@@ -16,10 +16,9 @@ log = logging.getLogger("raysgns")
 _NAMED_FILES = 10
 
 
-def reject_update(writer: Writer, files: Sequence[TrainedFile]) -> None:
-    """Discards the writer's run, and records that it read `files`."""
-    assert writer.manifest.checkpoint
-    model, earlier = writer.manifest.model, writer.manifest.checkpoint.earlier
+def reject_update(writer: Writer, earlier: Checkpoint | None, files: Sequence[TrainedFile]) -> None:
+    """Leaves the folder its model and the `earlier` checkpoint, which both know `files` as rejected."""
+    model = writer.manifest.model
     if files and model:
         model = _rejecting(writer.folder, model, files)[0]
     if files and earlier and earlier.version:

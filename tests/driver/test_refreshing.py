@@ -124,10 +124,13 @@ def test_it_goes_on_from_the_checkpoint_of_a_stream(nights):
 def test_options_of_the_first_night_and_of_later_ones_share_a_command_line(nights, tmp_path):
     published = tmp_path / "published.txt"
     train([["old", "t0w0"]]).wv.save_word2vec_format(published)
-    first = nights.add() and nights.refresh(initial_vectors=published, decay=0.9, replay=1)
+    train(topic_table(), tmp_path / "other")
+    options = {"initial_vectors": published, "align_to": tmp_path / "other", "replay": 1, "expire_after": 2}
+    (first,) = nights.live(1, **options)
     published.unlink()
-    second = nights.add() and nights.refresh(initial_vectors=published, decay=0.9, replay=1)
-    assert "old" in first.wv and "old" in second.wv and second.report.tokens_replayed
+    shutil.rmtree(tmp_path / "other")
+    (second,) = nights.live(1, **options)
+    assert first.report.alignment and "old" in second.wv and second.report.tokens_replayed
 
     before, after = Nights(tmp_path / "frozen").live(2, freeze=True)
     assert (after.wv[before.wv.index_to_key] == before.wv.vectors).all() and "day1" in after.wv
