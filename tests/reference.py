@@ -134,9 +134,9 @@ def cbow(tables, windows, count, shape, rates):
     for number, first in enumerate(range(0, count, 8), 1):
         group, rate = listed[first : first + 8], rates[0] + (rates[1] - rates[0]) * first / count
         drawn = -(-len(group) * shape.negative // shape.shared_windows)
-        outputs = np.array([*(centre for centre, *_ in group), *itertools.islice(draws, drawn)])
-        labels = np.arange(len(outputs)) < len(group)
-        weights = np.hstack([np.eye(len(group)), np.full((len(group), drawn), shape.negative / drawn)])
+        outputs = np.array([*itertools.islice(draws, drawn), *(centre for centre, *_ in group)])
+        labels = np.arange(len(outputs)) >= drawn
+        weights = np.hstack([np.full((len(group), drawn), shape.negative / drawn), np.eye(len(group))])
         places = np.arange(min(windows.starts[first:count][:8]), max(windows.stops[first:count][:8]))
         starts, stops, centres = (
             array[first:count][:8, None] for array in (windows.starts, windows.stops, windows.centres)

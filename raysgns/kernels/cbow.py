@@ -1,6 +1,7 @@
 """CBOW: the mean of a window's word rows is scored against its centre's context row and against negatives.
 
-It is skip-gram's step with eight such means as the inputs, and their eight centres as the positions.
+It is skip-gram's step with eight such means as the inputs, and only negatives as the outputs. A centre
+meets one mean alone, so the eight true pairs are one vector of scores, and their rows follow the negatives'.
 Each mean's gradient then goes to the words of its window, divided by their number.
 """
 
@@ -20,10 +21,11 @@ from raysgns.kernels.sgns import (
     Step,
     Tile,
     apportion,
+    chance_and_loss,
     forget,
     judge,
     move,
-    score,
+    score_outputs,
     size_moves,
     stiffen,
     take_negatives,
@@ -40,7 +42,8 @@ _OVERLAP = 2.0
 class Means(NamedTuple):
     """One thread's scratch space. A *word* here is a position in any of the step's windows."""
 
-    rows: Array  # the eight means, and later their gradients
+    rows: Array  # the gradients of the eight means
+    errors: Array  # each mean's score with its centre, and later that pair's error
     shares: Array  # a vector a word: its share in each mean
     sizes: Array  # of each word's move
     brakes: Array  # by bin
@@ -48,7 +51,7 @@ class Means(NamedTuple):
     @classmethod
     def allocate(cls, shape: Shape) -> "Means":
         words = INPUTS + 2 * shape.window
-        flat = (np.zeros(length, f32) for length in (words * INPUTS, words, _BINS))
+        flat = (np.zeros(length, f32) for length in (INPUTS, words * INPUTS, words, _BINS))
         return cls(aligned_rows(INPUTS, shape.vector_size), *flat)
 
 
@@ -71,15 +74,7 @@ def _share_out(windows: Windows, first: int, inputs: int, low: int, high: int, m
 
 @inlined
 def _average(
-    words: Array,
-    windows: Windows,
-    first: int,
-    inputs: int,
-    low: int,
-    column: int,
-    tile: Tile,
-    rows: Array,
-    means: Means,
+    words: Array, windows: Windows, first: int, inputs: int, low: int, column: int, tile: Tile, step: Step, means: Means
 ) -> None:
     for j in range(inputs):
         keep_rolled()
@@ -90,14 +85,50 @@ def _average(
             values = fma(
                 load_tile(words, windows.kept[at], column, tile), means.shares[INPUTS * (at - low) + j], values
             )
-        store_tile(rows, j, column, values)
+        simd.store_packed(step.inputs, j, column, values)
+        step.norms[j] += simd.dot(values, values)
 
 
 @inlined
-def _clear(inputs: int, column: int, tile: Tile, rows: Array) -> None:
+def _score_centres(
+    context: Array, inputs: int, centres: int, column: int, tile: Tile, step: Step, means: Means
+) -> None:
     for j in range(inputs):
         keep_rolled()
-        store_tile(rows, j, column, load_tile(rows, j, column, tile) * f32(0))
+        values = load_tile(context, step.slots[centres + j], column, tile)
+        step.norms[centres + j] += simd.dot(values, values)
+        means.errors[j] += simd.dot(values, simd.load_packed(step.inputs, j, column, tile))
+
+
+@inlined
+def _judge_centres(centres: int, offset: Any, step: Step, means: Means) -> Any:
+    """As `judge`, and after it."""
+    chance, losses = chance_and_loss(offset - load_scores(means.errors, 0), step)
+    errors = chance * load_scores(step.pairs, 0)
+    store_scores(means.errors, 0, errors)
+    store_scores(step.squares, centres, errors * chance)
+    store_scores(step.squares, 0, fma(errors, chance, load_scores(step.squares, 0)))
+    store_scores(step.brakes, centres, errors * load_scores(step.stiffness, 0))
+    store_scores(step.brakes, 0, fma(errors, load_scores(step.stiffness, centres), load_scores(step.brakes, 0)))
+    return simd.total(losses * load_scores(step.pairs, 0))
+
+
+@inlined
+def _move_context(
+    context: Array, inputs: int, negatives: int, column: int, tile: Tile, rows: Array, step: Step, means: Means
+) -> None:
+    """Also leaves the means' gradients in `rows`. They are of the context rows as they were."""
+    centres = INPUTS + negatives
+    for j in range(inputs):
+        keep_rolled()
+        store_tile(rows, j, column, load_tile(context, step.slots[centres + j], column, tile) * means.errors[j])
+    move(rows, context, inputs, 0, negatives, column, tile, step)
+    for j in range(inputs):
+        keep_rolled()
+        simd.prefetch_tile(context, step.upcoming[centres + j], column, tile)
+        slot, size = step.slots[centres + j], step.sizes[centres + j] * means.errors[j]
+        mean = simd.load_packed(step.inputs, j, column, tile)
+        store_tile(context, slot, column, fma(mean, size, load_tile(context, slot, column, tile)))
 
 
 @inlined
@@ -107,6 +138,7 @@ def _size_words(sums: Any, windows: Windows, low: int, high: int, rate: Any, ste
     for i in range(high - low):
         keep_rolled()
         slot, shares = windows.kept[low + i], load_scores(means.shares, INPUTS * i)
+        simd.prefetch_item_to_write(sums, windows.kept[high + i // 2])
         sums[slot] += simd.total(shares * squares)
         means.sizes[i] = sums[slot]
         means.brakes[slot & (_BINS - 1)] += simd.total(shares * brakes)
@@ -125,6 +157,7 @@ def _move_words(
     for i in range(high - low):
         keep_rolled()
         slot, size = windows.kept[low + i], means.sizes[i]
+        simd.prefetch_tile(words, windows.kept[high + i // 2], column, tile)
         values = load_tile(words, slot, column, tile)
         for j in range(simd.unknown(INPUTS)):
             keep_rolled()
@@ -153,50 +186,47 @@ def train_cbow(
     loss, cursor = 0.0, 0
     for first in range(0, window_count, INPUTS):
         rate, inputs = f32(rates[0] + (rates[1] - rates[0]) * first / window_count), min(INPUTS, window_count - first)
-        outputs = inputs + (inputs * shape.negative - 1) // shape.shared_windows + 1
-        low, high = windows.starts[first], windows.stops[first]
+        negatives = (inputs * shape.negative - 1) // shape.shared_windows + 1
+        centres, low, high = INPUTS + negatives, windows.starts[first], windows.stops[first]
         for j in range(inputs):
             keep_rolled()
             low, high = min(low, windows.starts[first + j]), max(high, windows.stops[first + j])
             centre = windows.centres[first + j]
             step.slots[j], step.upcoming[j] = j, j
-            step.slots[INPUTS + j], step.upcoming[INPUTS + j] = windows.kept[centre], windows.kept[centre + inputs]
-            store_scores(step.weights, INPUTS * j, zero)
-            step.weights[INPUTS * j + j] = 1
-            for column in range(0, shape.vector_size, 16):
-                keep_rolled()
-                simd.prefetch(simd.row(words.vectors, windows.kept[centre + INPUTS + shape.window // 2 + 1]), column)
+            step.slots[centres + j], step.upcoming[centres + j] = windows.kept[centre], windows.kept[centre + inputs]
         is_used = _share_out(windows, first, inputs, low, high, means)
         store_scores(step.pairs, 0, is_used)
-        weights = is_used * (f32(shape.negative) / f32(outputs - inputs))
-        cursor = take_negatives(windows, cursor, inputs, outputs, weights, step)
-        for i in range(outputs):
+        cursor = take_negatives(windows, cursor, 0, negatives, is_used * (f32(shape.negative) / f32(negatives)), step)
+        for i in range(negatives):
             keep_rolled()
             store_scores(step.scores, INPUTS * i, zero)
             store_scores(step.norms, INPUTS + i // SCORES * SCORES, zero)
         store_scores(step.norms, 0, zero)
+        store_scores(step.norms, centres, zero)
+        store_scores(means.errors, 0, zero)
 
         for column in range(0, last_column, tile_width):
-            _average(words.vectors, windows, first, inputs, low, column, tile, rows, means)
-            score(rows, context.vectors, outputs, column, tile, step)
-            _clear(inputs, column, tile, rows)
+            _average(words.vectors, windows, first, inputs, low, column, tile, step, means)
+            _score_centres(context.vectors, inputs, centres, column, tile, step, means)
+            score_outputs(context.vectors, negatives, column, tile, step)
         if last_tile is not None:
-            _average(words.vectors, windows, first, inputs, low, last_column, last_tile, rows, means)
-            score(rows, context.vectors, outputs, last_column, last_tile, step)
-            _clear(inputs, last_column, last_tile, rows)
+            _average(words.vectors, windows, first, inputs, low, last_column, last_tile, step, means)
+            _score_centres(context.vectors, inputs, centres, last_column, last_tile, step, means)
+            score_outputs(context.vectors, negatives, last_column, last_tile, step)
         stiffness = load_scores(step.norms, 0) * (per_reach * f32(_OVERLAP**2))
         store_scores(step.stiffness, 0, simd.maximum(stiffness, f32(1)))
-        stiffen(INPUTS, INPUTS + outputs, per_reach, step)
-        loss += judge(inputs, outputs, f32(shape.score_offset), step)
+        stiffen(INPUTS, centres + inputs, per_reach, step)
+        loss += judge(0, negatives, f32(shape.score_offset), step)
+        loss += _judge_centres(centres, f32(shape.score_offset), step, means)
         _size_words(simd.pointers(words).sums, windows, low, high, rate, step, means)
-        size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
-        store_scores(step.sizes, 0, is_used)  # so that the cleared means are moved to their gradients
-        apportion(inputs, outputs, step)
+        size_moves(simd.pointers(context).sums, INPUTS, centres + inputs, rate, step)
+        store_scores(step.sizes, 0, is_used)  # so that `move` adds plain gradients to `rows`
+        apportion(0, negatives, step)
         for column in range(0, last_column, tile_width):
-            move(rows, context.vectors, inputs, inputs, outputs, column, tile, step)
+            _move_context(context.vectors, inputs, negatives, column, tile, rows, step, means)
             _move_words(words.vectors, windows, low, high, column, tile, rows, means)
         if last_tile is not None:
-            move(rows, context.vectors, inputs, inputs, outputs, last_column, last_tile, step)
+            _move_context(context.vectors, inputs, negatives, last_column, last_tile, rows, step, means)
             _move_words(words.vectors, windows, low, high, last_column, last_tile, rows, means)
         forget(step)
     return loss, float(window_count)

@@ -77,13 +77,18 @@ def tiles(vector_size: int) -> tuple[Tile, Tile | None]:
 
 
 @inlined
-def score(words: Array, context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
+def _score(words: Array, context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
     """Adds one tile's share to the scores and the norms."""
     for j in range(simd.unknown(INPUTS)):
         keep_rolled()
         values = load_tile(words, step.slots[j], column, tile)
         simd.store_packed(step.inputs, j, column, values)
-        step.norms[j] += simd.sum_of_squares(values)
+        step.norms[j] += simd.dot(values, values)
+    score_outputs(context, outputs, column, tile, step)
+
+
+@inlined
+def score_outputs(context: Array, outputs: int, column: int, tile: Tile, step: Step) -> None:
     for i in range(outputs):
         keep_rolled()
         simd.prefetch_tile(context, step.upcoming[INPUTS + i], column, tile)
@@ -116,19 +121,23 @@ def stiffen(first: int, stop: int, per_reach: Any, step: Step) -> None:
 
 
 @inlined
-def judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
-    """Turns each score into the size of its weighted error, and sums squares and brakes. Returns the loss.
+def chance_and_loss(z: Any, step: Step) -> Any:
+    """Of the wrong label. With z the score, negated for a true pair, the loss is max(z, 0) + ln(1 + e^-|z|)."""
+    positive_part = simd.maximum(z, f32(0))
+    decay, softness = simd.decay_and_softness(fma(positive_part, f32(-2), z), step.terms)
+    return simd.if_negative(z, decay, f32(1)) / (decay + f32(1)), positive_part + softness
 
-    With z the score, negated for a true pair, its loss is max(z, 0) + ln(1 + e^-|z|).
-    """
+
+@inlined
+def judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
+    """Turns each score into the size of its weighted error, and sums squares and brakes. Returns the loss."""
     loss = squares = brakes = simd.constant_scores(0)
     for i in range(outputs):
         keep_rolled()
         z = (load_scores(step.scores, INPUTS * i) - offset) * (f32(-1) if i < positions else f32(1))
-        positive_part = simd.maximum(z, f32(0))
-        decay, softness = simd.decay_and_softness(fma(positive_part, f32(-2), z), step.terms)
-        store_scores(step.scores, INPUTS * i, simd.if_negative(z, decay, f32(1)) / (decay + f32(1)))
-        loss = fma(positive_part + softness, load_scores(step.weights, INPUTS * i), loss)
+        chance, losses = chance_and_loss(z, step)
+        store_scores(step.scores, INPUTS * i, chance)
+        loss = fma(losses, load_scores(step.weights, INPUTS * i), loss)
     stiffness = load_scores(step.stiffness, 0)
     for i in range(outputs):
         keep_rolled()
@@ -320,9 +329,9 @@ def train_skip_gram(
             store_scores(step.norms, 0, zero)
 
             for column in range(0, last_column, tile_width):
-                score(words.vectors, context.vectors, outputs, column, tile, step)
+                _score(words.vectors, context.vectors, outputs, column, tile, step)
             if last_tile is not None:
-                score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
+                _score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
             stiffen(0, inputs, per_reach, step)
             stiffen(INPUTS, INPUTS + outputs, per_reach, step)
             loss += judge(positions, outputs, f32(shape.score_offset), step)

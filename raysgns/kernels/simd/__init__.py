@@ -32,13 +32,13 @@ from raysgns.kernels.simd.scores import (
     where_equal,
 )
 from raysgns.kernels.simd.tiles import (
+    dot,
     load_packed,
     load_tile,
     prefetch_tile,
     score_packed,
     store_packed,
     store_tile,
-    sum_of_squares,
 )
 
 __all__ = [
@@ -47,6 +47,7 @@ __all__ = [
     "as_scores",
     "constant_scores",
     "decay_and_softness",
+    "dot",
     "fma",
     "if_negative",
     "keep_rolled",
@@ -71,7 +72,6 @@ __all__ = [
     "store_packed",
     "store_scores",
     "store_tile",
-    "sum_of_squares",
     "total",
     "totals",
     "unknown",

@@ -80,14 +80,14 @@ def _add_product(builder: Any, left: ir.Value, right: ir.Value, so_far: ir.Value
 
 
 @intrinsic
-def sum_of_squares(_: Any, pack: Any) -> Any:
+def dot(_: Any, left: Any, right: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        squares = None
-        for vector in cgutils.unpack_tuple(builder, values[0]):
-            squares = _add_product(builder, vector, vector, squares)
-        return emit_total(builder, squares)
+        products = None
+        for pair in zip(*(cgutils.unpack_tuple(builder, pack) for pack in values), strict=True):
+            products = _add_product(builder, *pair, products)
+        return emit_total(builder, products)
 
-    return types.float32(pack), lower
+    return types.float32(left, right), lower
 
 
 @intrinsic
