@@ -15,6 +15,7 @@ from benchmarks.harness import Scores, make_parser, remembered, run_measured, ru
 from benchmarks.output import print_table
 
 CANDIDATES = 30_000
+OPTIONS = {"cbow": {"objective": "cbow"}, "subwords": {"max_n": 6}, "phrases": {"phrases": 1}}
 
 Lookup = Callable[[str], np.ndarray | None]
 
@@ -79,7 +80,7 @@ def fasttext(arguments: argparse.Namespace, folder: Path, rate: float) -> Scores
 
 def main() -> None:
     parser = make_parser(__doc__, scored=False)
-    parser.add_argument("part", choices=["cbow", "subwords"])
+    parser.add_argument("part", choices=list(OPTIONS), help="phrases have no peer here: see driver/phrases.py")
     parser.add_argument("--pairs", type=Path, nargs="+", required=True, help="files of word, word and rating")
     parser.add_argument("--analogies", type=Path, required=True)
     parser.add_argument("--rates", type=float, nargs="*", default=[0.05], help="the peer's")
@@ -88,14 +89,14 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--sample", type=float, default=1e-3)
     arguments = parser.parse_args()
-    peer, options = (gensim_cbow, {"objective": "cbow"}) if arguments.part == "cbow" else (fasttext, {"max_n": 6})
+    peer, options = {"cbow": gensim_cbow, "subwords": fasttext}.get(arguments.part), OPTIONS[arguments.part]
 
     def measure(trainer: Callable[..., Scores], **settings: object) -> Scores:
         with tempfile.TemporaryDirectory() as folder:
             name = [arguments.corpus.name, trainer.__name__, arguments.sample, settings]
             return remembered(arguments.results, name, lambda: trainer(arguments, Path(folder), **settings))
 
-    rows = {f"{peer.__name__} at {rate}": measure(peer, rate=rate) for rate in arguments.rates}
+    rows = {f"{peer.__name__} at {rate}": measure(peer, rate=rate) for rate in arguments.rates if peer}
     for workers in arguments.workers:
         machines = {"num_workers": workers, "threads": arguments.threads if workers == 1 else 1}
         runs = [measure(ours, seed=seed + 1, **machines, **options) for seed in range(arguments.seeds)]

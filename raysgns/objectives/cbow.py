@@ -11,11 +11,12 @@ from raysgns.objectives.sgns import SkipGram
 
 
 class Cbow(SkipGram):
+    # A word gets only its share of a mean's gradient, so the rates are about twice skip-gram's.
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 1.8, "linear", 3),
-        "incremental": Defaults(1, 1.0, "constant", 1),
-        "update": Defaults(7, 0.25, "constant", 2),
-        "update with replay": Defaults(8, 0.4, "constant", 3),
+        "train": Defaults(4, 3.0, "linear", 3),
+        "incremental": Defaults(1, 2.5, "constant", 1),
+        "update": Defaults(7, 0.6, "constant", 2),
+        "update with replay": Defaults(8, 0.9, "constant", 3),
     }
 
     @property

@@ -193,3 +193,11 @@ def test_a_resume_does_not_go_on_without_a_table_that_was_in_memory(clicks, tmp_
     with pytest.raises(ModelError, match=r"features were in memory.*Run it again"):
         raysgns.resume(tmp_path / "model")
     assert train(clicks, tmp_path / "model", features=TABLE).wv[99].any()
+
+
+def test_a_phrase_takes_the_features_of_its_joined_key():
+    rows = [["in", "new", "york", f"w{number % 40}", "in", f"w{number % 37}"] for number in range(200)]
+    cities = pa.table({"key": ["new_york", "paris"], "kind": ["city", "city"]})
+    model = train(rows, features=cities, phrases=1, phrase_threshold=0.9)
+    assert "new_york" in model.wv
+    assert model.wv.most_similar("paris")[0][0] == "new_york"
