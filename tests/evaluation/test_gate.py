@@ -21,7 +21,8 @@ def shuffled(rows):
 
 
 @pytest.fixture
-def nights(tmp_path):
+def nights(tmp_path, monkeypatch):
+    monkeypatch.setattr("raysgns.evaluation.held_out._PAIRS", 20_000)  # enough for so few keys
     nights = Nights(tmp_path)
     nights.add(rows=600)
     return nights
