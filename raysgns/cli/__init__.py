@@ -21,7 +21,9 @@ class _Program(click.Group):
         try:
             return super().invoke(ctx)
         except GateError as error:
-            click.echo(f"{error.report.summary()}\n{error}", err=True)
+            if error.report.seconds:  # or it was rejected before it began
+                click.echo(error.report.summary(), err=True)
+            click.echo(error, err=True)
             ctx.exit(training.REJECTED)
         except RaysgnsError as error:
             click.echo(" ".join([f"Error: {error}", *getattr(error, "__notes__", ())]), err=True)
