@@ -58,8 +58,9 @@ def contents(keys: pa.Array, counts: Array, vectors: Rows, model: Surroundings) 
         yield _floats(rows)
 
     yield _matrix_header(len(keys), size)
+    context = model.context if model.context and model.context.vector_size == size else None  # queries are longer
     for run in runs:
-        yield _floats(model.context.take(run) if model.context else np.zeros((len(keys[run]), size)))
+        yield _floats(context.take(run) if context else np.zeros((len(keys[run]), size)))
 
 
 def _own_rows(words: pa.Array, vectors: Array, pieces: Pieces, config: Config) -> Array:

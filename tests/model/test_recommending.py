@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from gensim.models.fasttext import load_facebook_model
 
 import raysgns
 from raysgns.cli import program
@@ -115,6 +116,12 @@ def test_the_inner_product_of_the_exported_tables_is_the_score(model, tmp_path):
     products = np.array(candidates["vector"]) @ queries["vector"][queries["key"].index(205)]
     expected = {key: score for key, score in zip(candidates["key"], products, strict=True) if key != 205}
     assert dict(model.recommend([205], topn=1_000)) == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_candidates_can_be_written_for_fasttext(model, tmp_path):
+    model.export(tmp_path / "out.bin", "fasttext", table="candidates")
+    loaded = load_facebook_model(str(tmp_path / "out.bin"))
+    assert np.array_equal(loaded.wv["205"], model.table("candidates")[205])
 
 
 @pytest.mark.parametrize("objective", ["cbow", "spherical"])
