@@ -7,6 +7,7 @@ vector_size: 200
 learning_rate: 1
 epochs: 10
 window: 5
+backward_weight: 0.5
 negative: 10
 shared_windows: 2
 ns_exponent: 0.5

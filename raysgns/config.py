@@ -104,6 +104,9 @@ class Config(BaseModel):
     )
     vector_size: int = _option(100, "Numbers in a vector.", ge=1, le=4_096)
     window: int = _by_objective("default_window", "Greatest distance between a word and its context.", ge=1, le=10_000)
+    backward_weight: float = _option(
+        1.0, "Skip-gram: the weight of a context that comes before its word. 0 looks forward only.", ge=0, le=1
+    )
     negative: int = _by_objective("default_negative", "Negative samples for each pair.", ge=1, le=1_000)
     min_count: int = _option(5, "Keys seen fewer times than this get no vector.", ge=1)
     sample: float = _option(1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1)

@@ -32,7 +32,8 @@ def skip_gram_steps(windows, count, shape):
             group = [w for w in group if windows.starts[w] != windows.starts[after]]
         places = range(min(windows.starts[group]), max(windows.stops[group]))
         for positions in (places[i : i + 8] for i in range(0, len(places), 8)):
-            weights = np.array([[pair_weight(windows, w, at, shape.window) for at in positions] for w in group])
+            weights = np.array([[pair_weight(windows, w, at, shape.window) for at in positions] for w in group], float)
+            weights *= np.where(np.array(positions) < windows.centres[group][:, None], shape.backward_weight, 1)
             if weights.any():
                 pairs = weights.sum(axis=1, keepdims=True)
                 drawn = int(pairs.mean() * shape.negative / shape.shared_windows - 0.01) + 1

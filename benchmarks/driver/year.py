@@ -1,6 +1,7 @@
 """A year of `refresh`, with a kill on one day in ten, against one retrain. The corpora are cut into days in order."""
 
 import argparse
+import itertools
 import json
 import random
 import subprocess
@@ -26,7 +27,7 @@ def days_of(corpora: list[Path], count: int) -> Iterator[pa.Table]:
     files = [file for corpus in corpora for file in harness.parquet_files(corpus)]
     rows = pa.concat_tables(pq.read_table(file, columns=["text"]) for file in files)
     edges = np.linspace(0, len(rows), count + 1).astype(int)
-    return (rows[start:stop] for start, stop in zip(edges, edges[1:], strict=False))
+    return (rows[start:stop] for start, stop in itertools.pairwise(edges))
 
 
 def live(arguments: argparse.Namespace, logs: Path, model: Path) -> list[Scores]:
@@ -88,7 +89,13 @@ def main() -> None:
         ["", "MEN", "analogy", "seconds", "of which loading and saving"],
         [
             *(
-                [f"day {day}", year[day - 1]["men"], year[day - 1]["analogy"], around(year, day, "seconds"), around(year, day, "stored")]
+                [
+                    f"day {day}",
+                    year[day - 1]["men"],
+                    year[day - 1]["analogy"],
+                    around(year, day, "seconds"),
+                    around(year, day, "stored"),
+                ]
                 for day in (SETTLED_DAY, arguments.days)
             ),
             ["a retrain", retrained["men"], retrained["analogy"], retrained["seconds"], ""],

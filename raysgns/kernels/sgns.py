@@ -38,6 +38,7 @@ class Shape(NamedTuple):
     negative: int
     shared_windows: int
     score_offset: float
+    backward_weight: float = 1.0
 
 
 class Step(NamedTuple):
@@ -266,9 +267,10 @@ def _choose_inputs(windows: Windows, first: int, count: int, step: Step) -> int:
 
 
 @inlined
-def _weigh_positions(windows: Windows, first: int, inputs: int, low: int, high: int, window: int, step: Step) -> Any:
+def _weigh_positions(windows: Windows, first: int, inputs: int, low: int, high: int, shape: Shape, step: Step) -> Any:
     """Makes kept[low:high] the first outputs. Returns the sum of their weights."""
     pairs = zero = simd.constant_scores(0)
+    window, backward_weight = shape.window, f32(shape.backward_weight)
     starts, centres = simd.as_scores(windows.starts, first), simd.as_scores(windows.centres, first)
     stops = simd.if_negative(simd.lane_numbers() - f32(inputs), simd.as_scores(windows.stops, first), zero)
     for i in range(high - low):
@@ -279,6 +281,7 @@ def _weigh_positions(windows: Windows, first: int, inputs: int, low: int, high: 
         weights = simd.maximum(f32(window + 1) - distance, f32(0)) / (together * f32(window))
         weights = simd.if_negative(at - starts, zero, simd.if_negative(at - stops, weights, zero))
         weights = simd.if_negative(distance - f32(1), zero, weights)
+        weights = simd.if_negative(at - centres, weights * backward_weight, weights)
         store_scores(step.weights, INPUTS * i, weights)
         step.slots[INPUTS + i], step.upcoming[INPUTS + i] = windows.kept[low + i], windows.kept[high + i]
         pairs = pairs + weights
@@ -310,7 +313,7 @@ def train_skip_gram(
         stop = windows.stops[first + inputs - 1]
         for low in range(windows.starts[first], stop, INPUTS):
             positions = min(INPUTS, stop - low)
-            pairs = _weigh_positions(windows, first, inputs, low, low + positions, shape.window, step)
+            pairs = _weigh_positions(windows, first, inputs, low, low + positions, shape, step)
             if pairs == 0:
                 continue
             outputs = positions + 1 + int(pairs * shape.negative / (inputs * shape.shared_windows) - 0.01)

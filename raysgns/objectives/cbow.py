@@ -11,6 +11,7 @@ from raysgns.objectives.sgns import SkipGram
 
 
 class Cbow(SkipGram):
+    own_options = SkipGram.own_options - {"backward_weight"}
     # A word gets only its share of a mean's gradient, so the rates are about twice skip-gram's.
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(4, 3.0, "linear", 3),

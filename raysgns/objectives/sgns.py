@@ -27,7 +27,7 @@ class Bowl(NamedTuple):
 
 class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
-    own_options = frozenset({"shared_windows", "initial_norm", "score_offset", "max_n", "features"})
+    own_options = frozenset({"shared_windows", "initial_norm", "score_offset", "backward_weight", "max_n", "features"})
     default_window, default_negative = 5, 5
     defaults: ClassVar[Mapping[Kind, Defaults]] = {
         "train": Defaults(5, 1.6, "linear", 4),

@@ -17,6 +17,7 @@ LISTS = [["a", "B"]] * 5
     [
         ({"margin": 0.3}, {"objective": "spherical"}),
         ({"shared_windows": 2, "objective": "spherical"}, {"objective": "sgns"}),
+        ({"backward_weight": 0.5, "objective": "cbow"}, {"objective": "sgns"}),
         ({"batch_tokens": 5_000}, {"incremental": True}),
         ({"schedule_tokens": 50}, {"schedule": "inverse-time"}),
         ({"address": "auto"}, {"address": None}),

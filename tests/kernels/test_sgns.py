@@ -20,16 +20,17 @@ def run_skip_gram(words, context, epoch, shape, rates):
     return run_kernel(words, context, *windows, shape, rates), windows
 
 
-@pytest.mark.parametrize("length", [1.5, 6])  # rows of the second length stiffen the brake
+# Rows of length 6 stiffen the brake.
+@pytest.mark.parametrize(("length", "backward"), [(1.5, 1.0), (6, 1.0), (1.5, 0.5), (1.5, 0.0)])
 @pytest.mark.parametrize(
     ("size", "shared", "negative", "window"),
     [(1, 3, 5, 1), (7, 3, 1, 2), (16, 1, 5, 5), (102, 5, 5, 5), (33, 3, 10, 7), (300, 2, 22, 4), (9, 16, 5, 90)],
 )
-def test_skip_gram_matches_its_twin(size, shared, negative, window, length):
+def test_skip_gram_matches_its_twin(size, shared, negative, window, length, backward):
     words, context = (random_rows(12, size, seed, scale=length / size**0.5) for seed in (1, 2))
     twin = [array.astype(np.float64) for rows in (words, context) for array in (rows.vectors[:, :size], rows.sums)]
     epoch = make_epoch(random_text([2, 1, 9, 4, 3, 30 + window]), window)
-    shape, rates = sgns.Shape(size, window, negative, shared, np.log(negative).item()), (0.3, 0.1)
+    shape, rates = sgns.Shape(size, window, negative, shared, np.log(negative).item(), backward), (0.3, 0.1)
     (loss, pair_count), windows = run_skip_gram(words, context, epoch, shape, rates)
 
     expected_loss, expected_pairs = reference.skip_gram(twin, *windows, shape, rates)

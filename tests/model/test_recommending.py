@@ -69,6 +69,12 @@ def test_a_history_of_two_aisles_gets_items_of_both(model):
     assert {key // 100 for key in keys_of(model.recommend([110, 310], topn=20))} == {1, 3}
 
 
+def test_a_lower_backward_weight_prefers_what_comes_next():
+    rows = [[first, first + 1, first + 2] for first in range(0, 60, 3)] * 100
+    scores = dict(train(rows, backward_weight=0.25, epochs=20, ns_exponent=1).recommend([31]))
+    assert scores[32] - scores[30] == pytest.approx(np.log(4), abs=0.2)
+
+
 def test_an_empty_history_gets_the_most_popular_whatever_the_exponent():
     model = train([["a", "b", "a", "c", "a", "b"]], ns_exponent=-0.5)
     assert keys_of(model.recommend([])) == keys_of(model.recommend(["z"])) == ["a", "b", "c"]
