@@ -19,7 +19,7 @@ from raysgns.model.model import Model
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.report import Report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BusyError",

@@ -1,4 +1,4 @@
-"""Models that earlier releases stored. Their files in models/ are never written again."""
+"""Models that releases have stored. Their files in models/ are never written again."""
 
 import json
 import shutil
@@ -14,13 +14,17 @@ from raysgns.vocab.index import hash_keys
 from tests.support import counts, topic_precision, topic_table, train, update
 
 MODELS = Path(__file__).parent / "models"
+FORMAT_TWO = json.loads((MODELS / "format-2.json").read_text("utf-8"))
+
+
+def vectors_of(table):
+    return dict(zip(table.index_to_key, table.vectors.tolist(), strict=True))
 
 
 def test_a_model_of_format_one_opens_whole():
     model = raysgns.load(MODELS / "format-1")
     for name, expected in json.loads((MODELS / "format-1.json").read_text()).items():
-        table = model.table(name)
-        assert dict(zip(table.index_to_key, table.vectors.tolist(), strict=True)) == expected
+        assert vectors_of(model.table(name)) == expected
     assert counts(model) == {"a": 4, "b": 3, "c": 3}
     assert [report.kind for report in model.reports] == ["train", "remove"]
     assert model.infer(["a b"]).any()
@@ -42,13 +46,18 @@ def test_an_update_trains_the_rest_of_a_file_that_format_one_ended_in(tmp_path):
 
 
 @pytest.fixture
-def resumed(tmp_path):
-    """A skip-gram checkpoint of format 1, finished in tmp_path / "m"."""
-    folder = shutil.copytree(MODELS / "format-1-checkpoint", tmp_path / "m")
+def topics_file():
+    """What the stored checkpoints were training on."""
     files = fsspec.filesystem("memory")
     files.pipe("/days/topics.txt", "\n".join(topic_table(200)["text"].to_pylist()).encode())
-    yield raysgns.resume(folder)
+    yield
     files.rm("/days/topics.txt")
+
+
+@pytest.fixture
+def resumed(tmp_path, topics_file):
+    """A skip-gram checkpoint of format 1, finished in tmp_path / "m"."""
+    return raysgns.resume(shutil.copytree(MODELS / "format-1-checkpoint", tmp_path / "m"))
 
 
 def expected_true_pairs(model):
@@ -76,6 +85,45 @@ def test_a_skip_gram_model_of_format_one_gains_no_offset_in_updates(resumed, tmp
         assert (model.config.score_offset, model.config.initial_norm) == (0, 0)
         assert expected_true_pairs(model) == pytest.approx(1, abs=0.1)
     assert expected_true_pairs(train(topic_table(), epochs=5)) > 1.5  # a new model has one
+
+
+def test_every_version_of_a_word_model_of_format_two_opens_whole():
+    """CBOW with subwords, features and a phrase. Its third day was rolled back, and then "gone" was removed."""
+    model = raysgns.load(MODELS / "format-2-words")
+    assert (model.version, counts(model)) == (2, {"café": 8, "new_york": 7, "bar": 3})
+    assert [report.kind for report in model.reports] == ["train", "update", "remove"]
+    assert model.tokenize("new york bar") == ["new_york", "bar"]
+    for key, vector in FORMAT_TWO["untrained"].items():
+        assert model.wv[key].tolist() == pytest.approx(vector, rel=1e-5)
+    for version, tables in FORMAT_TWO["words"].items():
+        kept = raysgns.load(MODELS / "format-2-words", version=int(version))
+        for name, expected in tables.items():
+            assert vectors_of(kept.table(name)) == {key: pytest.approx(row, rel=1e-5) for key, row in expected.items()}
+
+
+def test_a_word_model_of_format_two_can_be_updated(tmp_path):
+    """It remembers its phrase, a pending count, the removed key, and the file that the rollback rejected."""
+    folder = shutil.copytree(MODELS / "format-2-words", tmp_path / "m")
+    (tmp_path / "rejected.txt").write_text("spam spam bar\n")
+    (tmp_path / "day.txt").write_text("new york rare gone gone\n")
+    model = update(folder, [tmp_path / "rejected.txt", tmp_path / "day.txt"])
+    assert (model.version, counts(model)) == (4, {"café": 8, "new_york": 8, "bar": 3, "rare": 2})
+
+
+def test_a_document_model_of_format_two_opens_whole_and_can_be_updated(tmp_path):
+    """Its catalogue has two parts. What one update does not see expires, as "x" and "old" have."""
+    model = raysgns.load(MODELS / "format-2-documents")
+    assert {name: vectors_of(model.table(name)) for name in FORMAT_TWO["documents"]} == FORMAT_TWO["documents"]
+    assert (counts(model), model.dv.index_to_key) == ({"a": 4, "b": 3, "c": 2}, ["y", "z"])
+    folder = shutil.copytree(MODELS / "format-2-documents", tmp_path / "m")
+    model = update(folder, pa.table({"id": ["z", "new"], "text": ["a b", "a old"]}))
+    assert (counts(model), model.dv.index_to_key) == ({"a": 6, "b": 4, "old": 1}, ["z", "new"])
+
+
+def test_a_checkpoint_of_format_two_is_resumed(tmp_path, topics_file):
+    model = raysgns.resume(shutil.copytree(MODELS / "format-2-checkpoint", tmp_path / "m"))
+    assert [point.loss for point in model.report.curve] == pytest.approx([2.062, 1.666, 1.589, 1.469, 1.414], abs=0.01)
+    assert topic_precision(model.wv) == 1.0
 
 
 def test_the_offset_is_fixed_for_a_models_life(tmp_path):
