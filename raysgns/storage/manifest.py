@@ -20,8 +20,11 @@ KeyType = Literal["string", "int64"]
 
 
 def _with_version_one_meaning(options: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 has neither option. Its scores have no offset, and its rows start next to zero."""
-    return {"score_offset": 0.0, "initial_norm": 0.0} | options if options else options
+    """Version 1's scores have no offset, its rows start next to zero, and its spherical runs share no windows."""
+    if not options:
+        return options
+    shared_windows = options.get("shared_windows") or 1
+    return {"score_offset": 0.0, "initial_norm": 0.0} | options | {"shared_windows": shared_windows}
 
 
 SettledOptions = Annotated[dict[str, Any], AfterValidator(_with_version_one_meaning)]

@@ -79,6 +79,14 @@ def test_a_checkpoint_of_format_one_is_resumed_with_its_meaning(resumed):
     assert expected_true_pairs(resumed) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("finish", [raysgns.resume, lambda model: raysgns.refresh(model, "memory:///days/topics.txt")])
+def test_a_spherical_checkpoint_of_format_one_is_resumed(tmp_path, topics_file, finish):
+    model = finish(shutil.copytree(MODELS / "format-1-spherical-checkpoint", tmp_path / "m"))
+    # These are the losses of the release that wrote it. The first three are in the checkpoint.
+    assert [point.loss for point in model.report.curve] == pytest.approx([2.530, 1.232, 1.076, 1.039, 1.013], abs=0.02)
+    assert model.dv.index_to_key == list(range(200))
+
+
 def test_a_skip_gram_model_of_format_one_gains_no_offset_in_updates(resumed, tmp_path):
     for seed in (1, 2):
         model = update(tmp_path / "m", topic_table(seed=seed))
