@@ -10,4 +10,4 @@ def test_sixteen_lanes_match_the_twins_too():
     result = subprocess.run(
         arguments, env=os.environ | {"RAYSGNS_LANES": "16"}, capture_output=True, text=True, check=False
     )
-    assert "5 passed" in result.stdout, result.stdout
+    assert "7 passed" in result.stdout, result.stdout
