@@ -23,7 +23,7 @@ _TAKES_ANY_KEY = {"ignore_unknown_options": True}
 
 def _query_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     for flag in (
-        option_flags("encoding", "storage_options"),
+        option_flags("delimiter", "encoding", "storage_options"),
         click.option("--exclude", metavar="KEY", multiple=True, help="A key to leave out. May be repeated."),
         click.option("--allow", metavar="FILE", help="Print only these keys: one a line, or a table's first column."),
         click.option(
@@ -47,7 +47,13 @@ def _choice(table: KeyedVectors, topn: int, allow: str | None, exclude: Iterable
     return {"topn": topn, "allow": allowed, "exclude": _keys_of(table, exclude)}
 
 
-def _print(scored: Neighbours) -> None:
+def _print(scored: Neighbours, choice: dict[str, Any]) -> None:
+    if not scored and choice["allow"]:
+        click.echo(
+            f"None of the keys of --allow, such as {choice['allow'][-1].as_py()!r}, can be given. "
+            "They must be in the file's first column. For another separator than a comma, set --delimiter.",
+            err=True,
+        )
     for key, score in scored:
         click.echo(f"{str(key).translate(_ESCAPES)}\t{score:.6f}")
 
@@ -67,11 +73,11 @@ def similar(
     asked, searched = loaded.table(source), loaded.table(target or source)
     added, subtracted, choice = _keys_of(asked, keys), _keys_of(asked, negative), _choice(searched, **flags)
     if searched is asked:
-        _print(searched.most_similar(added, subtracted, **choice))
+        _print(searched.most_similar(added, subtracted, **choice), choice)
     else:
         weights = [1.0] * len(added) + [-1.0] * len(subtracted)
         query = asked.get_mean_vector(added + subtracted, weights, ignore_missing=False)
-        _print(searched.most_similar(query, **choice))
+        _print(searched.most_similar(query, **choice), choice)
 
 
 @click.command(context_settings=_TAKES_ANY_KEY)
@@ -88,7 +94,8 @@ def recommend(model: str, keys: tuple[str, ...], **flags: Any) -> None:
     history = _keys_of(candidates, keys)
     if unknown := [key for key in history if key not in candidates]:
         click.echo(f"Skipped, as they are not in the model: {unknown!r}", err=True)
-    _print(loaded.recommend(history, **_choice(candidates, **flags)))
+    choice = _choice(candidates, **flags)
+    _print(loaded.recommend(history, **choice), choice)
 
 
 COMMANDS = (similar, recommend)

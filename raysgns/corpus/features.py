@@ -16,7 +16,7 @@ from raysgns.corpus.columns import DEFAULT_COLUMN, STRING, Columns, as_keys, emp
 from raysgns.corpus.decoding import TextFile
 from raysgns.corpus.files import File
 from raysgns.corpus.formats import format_of
-from raysgns.corpus.formats.delimited import CsvSource, TsvSource
+from raysgns.corpus.formats.delimited import CsvSource, TsvSource, without_padding
 from raysgns.corpus.formats.text import lines_of
 from raysgns.corpus.frames import Tables, frame_as_tables
 from raysgns.errors import InputError
@@ -121,7 +121,8 @@ class _Csv(CsvSource):
         """No column is text to train on."""
 
     def tables(self) -> Tables:
-        return (pa.table(fields, self._names) for fields in self.fields(self.text.blocks()))
+        names = [name.strip() for name in self._names]
+        return (pa.table(without_padding(fields), names) for fields in self.fields(self.text.blocks()))
 
 
 class _Tsv(_Csv, TsvSource):

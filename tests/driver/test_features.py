@@ -84,7 +84,8 @@ def test_every_format_gives_the_same_model(clicks, tmp_path):
     assert expected == fingerprint(
         train(clicks, features=tmp_path / "a.csv", delimiter=";", encoding="utf-16", epochs=1)
     )
-    paths = [tmp_path / name for name in ("a.tsv", "a.parquet", "a.jsonl.gz", "parts")]
+    (tmp_path / "padded.csv").write_text(frame.to_csv(index=False).replace(",", " , "))
+    paths = [tmp_path / name for name in ("a.tsv", "padded.csv", "a.parquet", "a.jsonl.gz", "parts")]
     for features in (*paths, frame.astype({"tag": "category"}), frame.set_index("item"), pl.from_arrow(TABLE)):
         assert fingerprint(train(clicks, tmp_path / "model", features=features, epochs=1)) == expected
         assert lines(tmp_path / "model")[100] == ["shelf=1"]

@@ -150,6 +150,7 @@ def test_the_command_prints_what_the_method_returns(folder, model):
         ("titled.txt", b"item\n102\n205\n"),
         ("allow.csv", b"102\n205\n"),
         ("stock.csv", b'item,title\n102,"a, b"\n205,c\n'),
+        ("padded.csv", b"item , n\n102 , 1\n205 , 2\n"),
         ("stock.jsonl", b'{"item": 102, "n": 1}\n{"item": 205, "n": 2}\n'),
         ("stock.parquet", {"item": [102, None, 205], "n": [1, 2, 3]}),
     ],
@@ -167,6 +168,17 @@ def test_a_line_that_is_no_key_is_refused_and_an_empty_file_allows_nothing(folde
     assert (result.exit_code, "sock" in result.stderr) == (2, True)
     path.write_text("")
     assert printed("recommend", folder, 101, "--allow", path) == []
+
+
+@pytest.mark.parametrize("command", ["recommend", "similar"])
+def test_a_file_that_allows_no_known_key_is_pointed_out(command, tmp_path):
+    train([["hat", "scarf"]], tmp_path / "model")
+    (path := tmp_path / "stock.csv").write_text("item;left\nhat;3\n")
+    arguments = [command, str(tmp_path / "model"), "scarf", "--allow", str(path)]
+    result = CliRunner().invoke(program, arguments)
+    assert (result.stdout, "'hat;3'" in result.stderr) == ("", True)
+    result = CliRunner().invoke(program, [*arguments, "--delimiter", ";"])
+    assert (result.stdout.split()[0], result.stderr) == ("hat", "")
 
 
 def test_an_allowed_key_may_hold_spaces(tmp_path):

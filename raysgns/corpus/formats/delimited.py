@@ -61,7 +61,8 @@ class CsvSource(LineSource):
 
     def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
         for fields in self.fields(blocks):
-            yield self.columns.rows(dict(zip(self._names, fields, strict=True)).__getitem__, self.name)
+            values = without_padding(fields) if self.columns.are_events else fields
+            yield self.columns.rows(dict(zip(self._names, values, strict=True)).__getitem__, self.name)
 
     def fields(self, blocks: Iterable[str]) -> Iterator[list[pa.Array]]:
         """Every column of the rows in consecutive blocks of lines."""
@@ -215,6 +216,11 @@ class TsvSource(CsvSource):
 
     def _quoting_advice(self) -> str:
         return "If quoted fields hold tabs or line breaks, set input_format to csv and delimiter to tab."
+
+
+def without_padding(fields: list[pa.Array]) -> list[pa.Array]:
+    """For fields that are each one key, and that no tokenizer will rid of the space after a comma."""
+    return [pc.ascii_trim_whitespace(field) for field in fields]
 
 
 def _reach(pattern: re.Pattern[str], text: str) -> int:

@@ -36,6 +36,13 @@ def test_a_log_trains_as_its_sessions_would(options, tmp_path):
         assert fingerprint(train(data, **EVENTS, session_gap="1h", **options)) == expected
 
 
+def test_spaces_around_the_fields_of_a_csv_are_no_part_of_items_or_groups(tmp_path):
+    (tmp_path / "log.csv").write_text("user, item\n1, red hat\n1 , scarf \n2,red hat\n2, \n2,scarf\n")
+    model = train(tmp_path / "log.csv", group_by="user")
+    assert fingerprint(model) == fingerprint(train([["red hat", "scarf"]] * 2))
+    assert model.report.events_without_item == 1
+
+
 def test_workers_get_whole_groups_and_report_each_lack_once(tmp_path):
     lacking = [{"item": "x"}] * 3 + [{"user": 1, "item": "x"}] * 2 + [LOG.to_pylist()[0] | {"item": ""}]
     write_parts(tmp_path, pa.concat_tables([LOG, pa.Table.from_pylist(lacking, LOG.schema)]))
