@@ -37,6 +37,7 @@ defaults for the rest. It does not keep {_names(MACHINE_OPTIONS | ONE_RUN_OPTION
     for name, objective in OBJECTIVES.items():
         for kind, defaults in objective.defaults.items():
             print(f"| {name} | {kind} | {' | '.join(map(str, defaults))} |")
+    print("\nIf you have set `learning_rate`, an update lowers it linearly, as `train` does, unless it is incremental.")
 
 
 if __name__ == "__main__":

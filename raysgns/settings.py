@@ -15,6 +15,9 @@ def with_defaults(config: Config, is_update: bool) -> Config:
     kind: Kind = "incremental" if config.incremental else update if is_update else "train"
     objective = OBJECTIVES[config.objective]
     defaults = objective.defaults[kind]._asdict() | {"score_offset": objective.default_offset(config.negative)}
+    if config.learning_rate is not None and not config.incremental:
+        # A rate that was chosen for `train` is too high for an update to hold to its end.
+        defaults["schedule"] = objective.defaults["train"].schedule
     return config.replacing(**{name: value for name, value in defaults.items() if getattr(config, name) is None})
 
 

@@ -165,6 +165,17 @@ def test_an_update_keeps_given_options_but_not_those_about_machines(corpus, tmp_
     assert "a" not in raysgns.load(tmp_path / "m").wv
 
 
+@pytest.mark.parametrize(
+    ("options", "falls"),
+    [({}, True), ({"replay": 1}, True), ({"schedule": "constant"}, False), ({"incremental": True}, False)],
+)
+def test_a_rate_that_was_given_to_train_falls_in_an_update_too(corpus, tmp_path, options, falls):
+    train(corpus, tmp_path / "m", learning_rate=0.8)
+    first, *_, last = update(tmp_path / "m", day(tmp_path, 1), epochs=4, **options).report.curve
+    assert first.learning_rate == pytest.approx(0.8)
+    assert last.learning_rate == pytest.approx(0.2 if falls else 0.8, abs=0.05)
+
+
 def test_lowering_min_count_admits_keys_that_were_only_counted(tmp_path):
     train([["a", "b", "a", "b", "rare"]], tmp_path / "m", min_count=2)
     assert counts(update(tmp_path / "m", [["a", "b"]], min_count=1))["rare"] == 1
