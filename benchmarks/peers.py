@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +13,22 @@ import numpy as np
 Trained = tuple[list[Any], np.ndarray, float]
 
 
-def word2vec(days: str | list[str], output: Path, threads: int, alpha: float = 0.05, **options: Any) -> Trained:
-    """gensim's skip-gram, or with sg=0 its CBOW, from `corpus_file`, its fastest input. Later files are updates."""
+def word2vec_updates(days: Iterable[str], threads: int, alpha: float = 0.05, **options: Any) -> Iterator[Trained]:
+    """gensim's skip-gram, or with sg=0 its CBOW, after each file. It reads `corpus_file`, its fastest input."""
     from gensim.models import Word2Vec
 
     model, seconds = Word2Vec(**{"sg": 1} | options, alpha=alpha, workers=threads), 0.0
-    for day, path in enumerate([days] if isinstance(days, str) else days):
+    for day, path in enumerate(days):
         model.build_vocab(corpus_file=path, update=day > 0)
         started = time.perf_counter()
         model.train(corpus_file=path, total_words=model.corpus_total_words, epochs=model.epochs)
         seconds += time.perf_counter() - started
-    return model.wv.index_to_key, model.wv.vectors, seconds
+        yield model.wv.index_to_key, model.wv.vectors, seconds
+
+
+def word2vec(days: str | list[str], output: Path, **options: Any) -> Trained:
+    *_, last = word2vec_updates([days] if isinstance(days, str) else days, **options)
+    return last
 
 
 def doc2vec(path: str, output: Path, threads: int, **options: Any) -> Trained:

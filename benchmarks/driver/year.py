@@ -1,4 +1,7 @@
-"""A year of `refresh`, with a kill on one day in ten, against one retrain. The corpora are cut into days in order."""
+"""A year of `refresh`, with a kill on one day in ten, against one retrain and gensim's updates.
+
+The corpora are cut into days in their order.
+"""
 
 import argparse
 import itertools
@@ -8,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +18,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raysgns
-from benchmarks import harness
-from benchmarks.harness import Scores
+from benchmarks import harness, peers
+from benchmarks.harness import Scores, remembered
 from benchmarks.output import panels, print_table
 
 SETTLED_DAY = 30
@@ -30,49 +32,78 @@ def days_of(corpora: list[Path], count: int) -> Iterator[pa.Table]:
     return (rows[start:stop] for start, stop in itertools.pairwise(edges))
 
 
+def arriving(arguments: argparse.Namespace, logs: Path) -> Iterator[Path]:
+    logs.mkdir()
+    for day, rows in enumerate(days_of([arguments.corpus, *arguments.more], arguments.days), 1):
+        pq.write_table(rows, path := logs / f"{day:03}.parquet")
+        yield path
+
+
+def is_scored(arguments: argparse.Namespace, day: int) -> bool:
+    return day % SETTLED_DAY == 0 or day == arguments.days
+
+
 def live(arguments: argparse.Namespace, logs: Path, model: Path) -> list[Scores]:
     """Each day's figures. A killed night's time is that of the run that finishes it."""
     command = [sys.executable, "-m", "raysgns", "refresh", model, logs, "--no-ray", "--json", *arguments.flags]
     year, chance = list[Scores](), random.Random(1)
-    for day, rows in enumerate(days_of([arguments.corpus, *arguments.more], arguments.days), 1):
-        pq.write_table(rows, logs / f"{day:03}.parquet")
-        if is_killed := day % 10 == 7:
-            with suppress(subprocess.TimeoutExpired):
+    for day, _ in enumerate(arriving(arguments, logs), 1):
+        is_killed = False
+        if is_hunted := day % 10 == 7:
+            try:
                 subprocess.run(command, capture_output=True, check=True, timeout=chance.random() * year[-1]["seconds"])
+            except subprocess.TimeoutExpired:
+                is_killed = True
         usage, loaded = harness.run_measured(*command), raysgns.load(model)
-        assert is_killed or json.loads(usage.output)["outcome"] != "idle"
+        assert is_hunted or json.loads(usage.output)["outcome"] != "idle"
+        assert loaded.version == day
         report = loaded.report
-        figures = {"day": day, "seconds": usage.seconds, "killed": is_killed, "keys": report.keys}
-        figures |= {"stored": report.seconds["start"] + report.seconds["save"]}
+        figures = {"day": day, "seconds": np.nan if is_hunted else usage.seconds, "killed": is_killed}
+        figures |= {"keys": report.keys, "stored": report.seconds["start"] + report.seconds["save"]}
         figures |= {"cosine": report.drift.mean_cosine if report.drift else np.nan}
-        if day % SETTLED_DAY == 0 or day == arguments.days:
+        if is_scored(arguments, day):
             figures |= harness.score_model(arguments, loaded)
             print(figures, file=sys.stderr, flush=True)
         year.append(figures)
     return year
 
 
-def retrain(arguments: argparse.Namespace, logs: Path, model: Path) -> Scores:
-    usage = harness.run_raysgns("train", logs, "-o", model, use_ray=False)
-    return {"seconds": usage.seconds} | harness.score_model(arguments, raysgns.load(model))
+def year_and_retrain(arguments: argparse.Namespace) -> tuple[list[Scores], Scores]:
+    with tempfile.TemporaryDirectory() as scratch:
+        logs, updated, retrained = (Path(scratch, name) for name in ("logs", "updated", "retrained"))
+        year = live(arguments, logs, updated)
+        usage, model = harness.run_raysgns("train", logs, "-o", retrained, use_ray=False), raysgns.load(retrained)
+        assert np.array_equal(model.wv.counts, raysgns.load(updated).wv.counts), "a day was lost, or counted twice"
+        return year, {"seconds": usage.seconds, "keys": len(model.wv)} | harness.score_model(arguments, model)
+
+
+def gensim_year(arguments: argparse.Namespace) -> list[Scores]:
+    with tempfile.TemporaryDirectory() as scratch:
+        texts = (
+            harness.write_text(day, Path(scratch, "day.txt")) for day in arriving(arguments, Path(scratch, "logs"))
+        )
+        year = []
+        for day, (keys, vectors, _) in enumerate(peers.word2vec_updates(map(str, texts), threads=1), 1):
+            if is_scored(arguments, day):
+                year.append({"day": day, "keys": len(keys)} | harness.score(arguments.scorer, "words", keys, vectors))
+                print(year[-1], file=sys.stderr, flush=True)
+        return year
 
 
 def around(year: list[Scores], day: int, name: str) -> float:
-    """The median of the nine days up to `day` that had no kill."""
-    return float(np.median([figures[name] for figures in year[day - 10 : day] if not figures["killed"]]))
+    """The median of the ten days up to `day`."""
+    return float(np.nanmedian([figures[name] for figures in year[day - 10 : day]]))
 
 
-def plot(year: list[Scores], retrained: Scores) -> None:
-    scored = [figures for figures in year if "men" in figures]
-    with panels("year", 3) as (quality, drift, time):
-        for name, colour in (("men", "C0"), ("analogy", "C1")):
-            quality.plot([day["day"] for day in scored], [day[name] for day in scored], colour, label=name)
-            quality.axhline(retrained[name], color=colour, linestyle=":", label=f"{name} of a retrain on all days")
-        drift.plot([day["cosine"] for day in year], label="cosine of the frequent keys with the day before")
-        drift.set_ylim(0.95, 1)
-        time.plot([np.nan if day["killed"] else day["seconds"] for day in year], label="seconds of refresh")
-        for axes in (quality, drift, time):
-            axes.set_xlabel("day")
+def plot(year: list[Scores], retrained: Scores, gensim: list[Scores]) -> None:
+    with panels("year", 3) as (men, analogy, drift):
+        for axes, name, title in ((men, "men", "MEN"), (analogy, "analogy", "analogy")):
+            for label, days in (("raysgns refresh", year), ("gensim's updates", gensim)):
+                axes.plot(*zip(*((day["day"], day[name]) for day in days if name in day), strict=True), label=label)
+            axes.axhline(retrained[name], color="black", linestyle=":", label="one retrain on all days")
+            axes.set(xlabel="day", ylabel=title)
+        drift.plot([day["day"] for day in year], [day["cosine"] for day in year], label="raysgns refresh")
+        drift.set(xlabel="day", ylabel="cosine of the frequent keys with the day before", ylim=(0.95, 1))
 
 
 def main() -> None:
@@ -81,26 +112,23 @@ def main() -> None:
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--flags", type=str.split, default=["--replay=1"], help="of refresh")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        (logs := Path(name, "logs")).mkdir()
-        year, retrained = live(arguments, logs, Path(name, "model")), retrain(arguments, logs, Path(name, "retrained"))
-    plot(year, retrained)
+    name = [arguments.corpus.name, len(arguments.more), arguments.days]
+    year, retrained = remembered(arguments.results, [*name, arguments.flags], lambda: year_and_retrain(arguments))
+    gensim = remembered(arguments.results, [*name, "gensim"], lambda: gensim_year(arguments))
+    plot(year, retrained, gensim)
+    rows = {
+        f"day {day}": year[day - 1] | {time: around(year, day, time) for time in ("seconds", "stored")}
+        for day in (SETTLED_DAY, arguments.days)
+    }
+    rows |= {"a retrain": retrained, "gensim's last day": gensim[-1]}
     print_table(
-        ["", "MEN", "analogy", "seconds", "of which loading and saving"],
-        [
-            *(
-                [
-                    f"day {day}",
-                    year[day - 1]["men"],
-                    year[day - 1]["analogy"],
-                    around(year, day, "seconds"),
-                    around(year, day, "stored"),
-                ]
-                for day in (SETTLED_DAY, arguments.days)
-            ),
-            ["a retrain", retrained["men"], retrained["analogy"], retrained["seconds"], ""],
-        ],
+        ["", "keys", "MEN", "analogy", "seconds", "of which loading and saving"],
+        (
+            [label, *(row.get(column, "") for column in ("keys", "men", "analogy", "seconds", "stored"))]
+            for label, row in rows.items()
+        ),
     )
+    print(f"Kills: {sum(day['killed'] for day in year)}")
     print(f"The lowest daily cosine after day {SETTLED_DAY}: {min(day['cosine'] for day in year[SETTLED_DAY:]):.4f}")
 
 
