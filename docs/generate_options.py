@@ -38,6 +38,7 @@ defaults for the rest. It does not keep {_names(MACHINE_OPTIONS | ONE_RUN_OPTION
         for kind, defaults in objective.defaults.items():
             print(f"| {name} | {kind} | {' | '.join(map(str, defaults))} |")
     print("\nIf you have set `learning_rate`, an update lowers it linearly, as `train` does, unless it is incremental.")
+    print("With `replay` above 1, sgns and cbow take 16 / (1 + `replay`) epochs, rounded, and at least 3.")
 
 
 if __name__ == "__main__":

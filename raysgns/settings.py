@@ -7,6 +7,7 @@ from raysgns.objectives import OBJECTIVES
 from raysgns.objectives.base import Kind, Objective
 
 _MOST_CATALOGUE_PARTS = 32
+_FEWEST_REPLAYED_EPOCHS = 3
 
 
 def with_defaults(config: Config, is_update: bool) -> Config:
@@ -15,6 +16,9 @@ def with_defaults(config: Config, is_update: bool) -> Config:
     kind: Kind = "incremental" if config.incremental else update if is_update else "train"
     objective = OBJECTIVES[config.objective]
     defaults = objective.defaults[kind]._asdict() | {"score_offset": objective.default_offset(config.negative)}
+    if kind == "update with replay" and config.replay > 1 and not has_documents(config):
+        # More replay takes the place of passes over the new rows. A new document learns from those passes alone.
+        defaults["epochs"] = max(round(2 * defaults["epochs"] / (1 + config.replay)), _FEWEST_REPLAYED_EPOCHS)
     if config.learning_rate is not None and not config.incremental:
         # A rate that was chosen for `train` is too high for an update to hold to its end.
         defaults["schedule"] = objective.defaults["train"].schedule

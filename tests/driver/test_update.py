@@ -176,6 +176,15 @@ def test_a_rate_that_was_given_to_train_falls_in_an_update_too(corpus, tmp_path,
     assert last.learning_rate == pytest.approx(0.2 if falls else 0.8, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    ("objective", "replay", "epochs"),
+    [("sgns", 0.5, 8), ("sgns", 1, 8), ("sgns", 3, 4), ("sgns", 7, 3), ("cbow", 30, 3), ("spherical", 7, 10)],
+)
+def test_more_replay_takes_the_place_of_epochs(tmp_path, objective, replay, epochs):
+    raysgns.train(day(tmp_path, 1), tmp_path / "m", objective=objective, min_count=1, use_ray=False)
+    assert raysgns.update(tmp_path / "m", day(tmp_path, 2), replay=replay, use_ray=False).config.epochs == epochs
+
+
 def test_lowering_min_count_admits_keys_that_were_only_counted(tmp_path):
     train([["a", "b", "a", "b", "rare"]], tmp_path / "m", min_count=2)
     assert counts(update(tmp_path / "m", [["a", "b"]], min_count=1))["rare"] == 1
