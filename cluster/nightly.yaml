@@ -32,7 +32,7 @@ spec:
               args:
                 - s3://REPLACE/model
                 - s3://REPLACE/logs
-                - --replay=1
+                - --replay=7
                 - --keep-versions=7
                 - --json
               envFrom:

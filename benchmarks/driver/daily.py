@@ -40,6 +40,7 @@ def quality(arguments: argparse.Namespace) -> Iterator[list[str]]:
         "one incremental pass": lambda seed: trial(arguments, seed=seed, incremental=True, **objective),
         "a retrain": lambda seed: trial(arguments, seed=seed, num_workers=1, **objective),
         "updates with replay 1": lambda seed: updated(seed, replay=1),
+        "updates with replay 7": lambda seed: updated(seed, replay=7),
         "updates with no replay": updated,
     }
     for name, measure in ways.items():

@@ -103,7 +103,7 @@ def plot(year: list[Scores], retrained: Scores, gensim: list[Scores]) -> None:
             axes.axhline(retrained[name], color="black", linestyle=":", label="one retrain on all days")
             axes.set(xlabel="day", ylabel=title)
         drift.plot([day["day"] for day in year], [day["cosine"] for day in year], label="raysgns refresh")
-        drift.set(xlabel="day", ylabel="cosine of the frequent keys with the day before", ylim=(0.95, 1))
+        drift.set(xlabel="day", ylabel="cosine with the day before", ylim=(0.95, 1))
 
 
 def main() -> None:
