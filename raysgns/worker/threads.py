@@ -16,6 +16,8 @@ from raysgns.protocol.placement import HOT_ROWS
 
 # Threads take this many tokens at a time, and share their private rows after each stretch.
 STRETCH_TOKENS = 16_384
+# A small block gets fewer threads, or most of it would be trained at once, from rows that are out of date.
+_SHORTEST_STRETCH, _FEWEST_STRETCHES = 512, 4
 
 
 def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:
@@ -72,7 +74,8 @@ def train_block(
         alias[hot] = np.arange(len(hot))
         slots = slots._replace(by_id=alias.take(slots.by_id), negatives=alias.take(slots.negatives), hot=len(hot))
     length = block.stop - block.start
-    stretch = STRETCH_TOKENS if threads == 1 else min(STRETCH_TOKENS, max(256, length // (4 * threads)))
+    working = min(threads, max(length // (_SHORTEST_STRETCH * _FEWEST_STRETCHES), 1))
+    stretch = STRETCH_TOKENS if working == 1 else min(STRETCH_TOKENS, length // (_FEWEST_STRETCHES * working))
     starts = itertools.count(block.start, stretch)  # shared: taking its next value is atomic
 
     def work(thread: int) -> Iterator[tuple[float, float]]:
@@ -87,5 +90,5 @@ def train_block(
             yield step(windows, count, (block.rate_at(start), block.rate_at(stop)))
             copies.share(block.rate_at(stop))
 
-    results = run_side_by_side([work(thread) for thread in range(min(threads, -(-length // stretch)))])
+    results = run_side_by_side([work(thread) for thread in range(working)])
     return sum(loss for loss, _ in results), sum(terms for _, terms in results)

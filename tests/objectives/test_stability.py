@@ -39,6 +39,24 @@ def test_no_mix_of_vocabulary_window_and_repetition_diverges(tmp_path_factory, k
         assert largest_score(model) < 50  # keys that never meet are rightly pushed far apart
 
 
+@pytest.mark.parametrize("keys", [1, 3, 30])
+@pytest.mark.parametrize(("run", "window"), [(1, 5), (3, 200), (40, 20), (500, 200)])
+@pytest.mark.parametrize(("negative", "vector_size"), [(1, 16), (15, 2), (5, 100)])
+def test_nor_does_it_with_enough_tokens_for_eight_threads(tmp_path, keys, run, window, negative, vector_size):
+    days = np.random.default_rng(0).integers(keys, size=36_000 // run).repeat(run).reshape(2, -1, 500).tolist()
+    first = train(days[0], tmp_path, window=window, negative=negative, vector_size=vector_size, threads=8)
+    for model in (first, update(tmp_path, days[1], threads=8)):
+        assert model.report.closing_loss() < 1.1 * starting_loss(negative)
+
+
+@pytest.mark.parametrize("seed", [41, 96])
+def test_threads_do_not_race_through_a_tiny_corpus(seed):
+    rows = np.random.default_rng(seed).integers(2, size=(6, 1)).repeat(500, axis=1).tolist()
+    models = [train(rows, seed=seed, window=200, negative=1, vector_size=2, threads=8) for _ in range(8)]
+    assert all(fingerprint(model) == fingerprint(models[0]) for model in models)
+    assert models[0].report.closing_loss() < starting_loss(1)
+
+
 @pytest.mark.parametrize("machines", MACHINES)
 @pytest.mark.parametrize(
     ("window", "spoilers"), [(20, [["zzz"] * 2_000]), (10, [[f"id{number}"] * 20 for number in range(200)])]
