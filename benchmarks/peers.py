@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,7 @@ def word2vec_updates(days: Iterable[str], threads: int, alpha: float = 0.05, **o
 
 
 def word2vec(days: str | list[str], output: Path, **options: Any) -> Trained:
-    *_, last = word2vec_updates([days] if isinstance(days, str) else days, **options)
-    return last
+    return deque(word2vec_updates([days] if isinstance(days, str) else days, **options), maxlen=1).pop()
 
 
 def doc2vec(path: str, output: Path, threads: int, **options: Any) -> Trained:

@@ -27,12 +27,12 @@ def day_by_day(arguments: argparse.Namespace, scratch: Path, seed: int) -> Score
     scores = {}
     for day, end in enumerate(ENDS):
         clicks[day_of == day].to_parquet(logs / f"{day:02}.parquet", index=False)
-        for name, options in UPDATES.items():
-            raysgns.refresh(scratch / name, logs, seed=seed, **OPTIONS, **options)
+        models = {
+            name: raysgns.refresh(scratch / name, logs, seed=seed, **OPTIONS, **UPDATES[name]) for name in UPDATES
+        }
         if day and day % arguments.every == 0:
             later = clicks[began.between(end, end + pd.Timedelta("2h"), "left")]
             test = later.groupby("session")["item"].agg(list).tolist()
-            models = {name: raysgns.load(scratch / name) for name in UPDATES}
             models["a retrain"] = raysgns.train(logs, seed=seed, **OPTIONS)
             scores |= {f"{day} {name}": hit_rate(model, test) for name, model in models.items()}
     return scores
