@@ -44,7 +44,7 @@ def is_scored(arguments: argparse.Namespace, day: int) -> bool:
 
 
 def live(arguments: argparse.Namespace, logs: Path, model: Path) -> list[Scores]:
-    """Each day's figures. A killed night's time is that of the run that finishes it."""
+    """Each day's figures. A night that is picked for a kill has no time."""
     command = [sys.executable, "-m", "raysgns", "refresh", model, logs, "--no-ray", "--json", *arguments.flags]
     year, chance = list[Scores](), random.Random(1)
     for day, _ in enumerate(arriving(arguments, logs), 1):
