@@ -25,7 +25,7 @@ from benchmarks.output import print_table
 from raysgns.driver.schedule import next_fraction
 from raysgns.protocol.messages import Block
 from raysgns.runtime.allowance import usable_cpus
-from raysgns.worker.itinerary import divide
+from raysgns.worker.row_plan import divide
 
 _MIN_COUNT = raysgns.Config().min_count
 _HEADERS = 1.05  # of TCP, IP and Ethernet

@@ -1,7 +1,6 @@
 """Word, item and document embeddings, trained on one machine or on a Ray cluster."""
 
 from raysgns.api import load, load_word2vec_format, refresh, remove, restore, resume, rollback, train, update
-from raysgns.config import Config
 from raysgns.driver.progress import Progress
 from raysgns.errors import (
     BusyError,
@@ -17,6 +16,7 @@ from raysgns.evaluation.comparison import compare
 from raysgns.evaluation.scores import evaluate
 from raysgns.model.model import Model
 from raysgns.model.vectors import KeyedVectors
+from raysgns.options.config import Config
 from raysgns.storage.report import Report
 
 __version__ = "0.2.0"

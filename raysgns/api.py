@@ -8,18 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from raysgns import runtime
-from raysgns.config import Config, gather_options
-from raysgns.driver import editing, refreshing, run
-from raysgns.driver.features import IN_MEMORY
 from raysgns.driver.progress import Callback, Observers
 from raysgns.errors import ConfigError
-from raysgns.evaluation.gate import Gate, check_score_tests
-from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.files.location import Location, PathLike, StorageOptions
+from raysgns.lifecycle import removal, runs
+from raysgns.lifecycle.features import IN_MEMORY
+from raysgns.lifecycle.gate import Gate, check_score_tests
+from raysgns.lifecycle.refresh import refresh_folder
+from raysgns.lifecycle.rejection import roll_back
+from raysgns.model.formats.published import load_published
 from raysgns.model.model import Model
-from raysgns.model.published import load_published
 from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.options.config import Config, gather_options
 from raysgns.runtime.need import needs_ray
-from raysgns.storage.rejection import roll_back
 
 log = logging.getLogger("raysgns")
 
@@ -43,9 +44,9 @@ def train(
     given, caller = _take(config, options, _caller(on_round, on_epoch))
     if output is None:
         with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
-            run.train(data, Location.of(scratch), given, replace(caller, keeps_output=False))
+            runs.train(data, Location.of(scratch), given, replace(caller, keeps_output=False))
             return load(scratch)
-    run.train(data, Location.of(output, given.storage_options), given, caller)
+    runs.train(data, Location.of(output, given.storage_options), given, caller)
     return load(output, storage_options=given.storage_options)
 
 
@@ -65,7 +66,7 @@ def update(
     """
     given, caller = _take(config, options, _caller(on_round, on_epoch))
     source, target = (Location.of(path, given.storage_options) for path in (model, model if output is None else output))
-    idle_report = run.update(source, target, data, given, caller)
+    idle_report = runs.update(source, target, data, given, caller)
     if idle_report is None:
         return Model(target)
     if output is not None and str(source) != str(target):
@@ -85,7 +86,7 @@ def resume(
 ) -> Model:
     """Finishes an interrupted run, with every option that it had. A finished model is returned as it is."""
     folder = Location.of(model, storage_options)
-    run.resume(folder, storage_options, address, _caller(on_round, on_epoch))
+    runs.resume(folder, storage_options, address, _caller(on_round, on_epoch))
     return Model(folder)
 
 
@@ -105,7 +106,7 @@ def refresh(
     """
     given, caller = _take(config, options, _caller(on_round, on_epoch))
     folder = Location.of(model, given.storage_options)
-    outcome, idle_report = refreshing.refresh(folder, data, given, caller)
+    outcome, idle_report = refresh_folder(folder, data, given, caller)
     current = Model(folder)
     current.outcome = outcome
     if idle_report:
@@ -155,7 +156,7 @@ def remove(
 ) -> Model:
     """Erases keys and documents from every kept version of a model. Updates leave them out until they are restored."""
     folder = Location.of(model, storage_options)
-    editing.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
+    removal.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
@@ -164,11 +165,11 @@ def restore(
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
     folder = Location.of(model, storage_options)
-    editing.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
+    removal.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
-def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run.Caller) -> tuple[Config, run.Caller]:
+def _take(config: Config | PathLike | None, options: dict[str, Any], caller: runs.Caller) -> tuple[Config, runs.Caller]:
     """Options are written down, so a table of features that is in memory goes to the run beside them."""
     if not isinstance(features := options.get("features"), str | os.PathLike | None):
         options, caller = options | {"features": IN_MEMORY}, replace(caller, features=features)
@@ -177,5 +178,5 @@ def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run
     return given, caller
 
 
-def _caller(on_round: Callback | None, on_epoch: Callback | None) -> run.Caller:
-    return run.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Gate, Observers(on_round, on_epoch))
+def _caller(on_round: Callback | None, on_epoch: Callback | None) -> runs.Caller:
+    return runs.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Gate, Observers(on_round, on_epoch))

@@ -11,22 +11,23 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.config import MACHINE_OPTIONS, Config
-from raysgns.corpus.columns import INTEGER, as_keys, is_list
-from raysgns.corpus.events.reading import as_documents, by_document
-from raysgns.corpus.files import File
-from raysgns.corpus.formats import READING_OPTIONS, open_sources
-from raysgns.corpus.listing import list_files
-from raysgns.corpus.plan import read_whole, stream
-from raysgns.corpus.source import MemorySource, common_type
-from raysgns.driver.options import asked_for, check_reading
+from raysgns.data.columns import INTEGER, as_keys, is_list
+from raysgns.data.events.reading import as_documents, by_document
+from raysgns.data.source import MemorySource, common_type
+from raysgns.data.splits import read_whole, stream
+from raysgns.data.tables.opening import open_sources
 from raysgns.errors import InputError
-from raysgns.locations import Location, PathLike
-from raysgns.model.export import arrow_schema, arrow_table, write_parquet
+from raysgns.files.file import File
+from raysgns.files.listing import list_files
+from raysgns.files.location import Location, PathLike
+from raysgns.lifecycle.run_options import asked_for, check_reading
+from raysgns.model.formats.export import arrow_schema, arrow_table, write_parquet
 from raysgns.model.inference import warn_of_empty
 from raysgns.model.model import Model
+from raysgns.options.config import Config
+from raysgns.options.declaration import Lifetime
+from raysgns.options.reading import Reading
 from raysgns.runtime import map_in_order
-from raysgns.settings import id_columns
 
 log = logging.getLogger("raysgns")
 
@@ -35,7 +36,7 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
     """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
     inferrer, trained = model._inferrer(), model.config
     # How the training files were encoded, and where the training ran, says nothing about this run.
-    left_behind = MACHINE_OPTIONS.union(READING_OPTIONS, ["epochs"])
+    left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
     target = Location.of(output, config.storage_options)
     groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]
@@ -54,7 +55,7 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
 def _for_events(config: Config, trained: Config, first: File) -> Config:
     """The input is taken for events, as in training, unless its rows are lists or plain lines."""
     with suppress(InputError):
-        ids = id_columns(trained)
+        ids = trained.id_columns
         plain = _with_trained_columns(config, trained.replacing(id_column=ids[0] if len(ids) == 1 else None), first)
         (source,) = open_sources([first], plain)
         if source.column is None or any(

@@ -10,14 +10,14 @@ import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
 from raysgns.arrays import Array
-from raysgns.config import Config
 from raysgns.errors import ConfigError
-from raysgns.locations import Location, PathLike
-from raysgns.model import nearest
-from raysgns.model.approximate import tuned_search
-from raysgns.model.exhaustive import Best, Exhaustive, blocks
-from raysgns.model.export import arrow_schema, write_parquet
+from raysgns.files.location import Location, PathLike
+from raysgns.model.formats.export import arrow_schema, write_parquet
 from raysgns.model.model import Model
+from raysgns.model.search import nearest
+from raysgns.model.search.approximate import tuned_search
+from raysgns.model.search.exhaustive import Best, Exhaustive, blocks
+from raysgns.options.config import Config
 from raysgns.runtime import map_in_order
 from raysgns.runtime.allowance import usable_cpus
 

@@ -10,12 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from raysgns.api import train
 from raysgns.arrays import Array
-from raysgns.corpus.events.reading import read_documents
-from raysgns.corpus.source import MemorySource, common_type
-from raysgns.corpus.tokenize import tokenize
+from raysgns.data.events.reading import read_documents
+from raysgns.data.source import MemorySource, common_type
+from raysgns.data.text.tokenize import tokenize
 from raysgns.errors import ConfigError, InputError
 from raysgns.model.inference import warn_of_empty
-from raysgns.settings import has_documents
 
 __all__ = ["TextVectorizer"]
 
@@ -65,7 +64,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         """A float32 row for each text. One with no known token gets zeros."""
         check_is_fitted(self)
         config = self.model_.config
-        if has_documents(config):
+        if config.has_documents:
             return self.model_.infer(_rows(X))
         results = list(map(self._means, read_documents(_rows(X), config)))
         warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))

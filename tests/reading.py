@@ -1,10 +1,10 @@
 """Reading input as workers do, without training on it."""
 
-from raysgns.config import Config
-from raysgns.corpus.formats import open_sources
-from raysgns.corpus.listing import list_files
-from raysgns.corpus.plan import cut, deal, number_rows
-from raysgns.corpus.source import read_splits
+from raysgns.data.source import read_splits
+from raysgns.data.splits import cut, deal, number_rows
+from raysgns.data.tables.opening import open_sources
+from raysgns.files.listing import list_files
+from raysgns.options.config import Config
 
 
 def sources_of(path, **options):

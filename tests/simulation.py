@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 from raysgns import runtime
 from raysgns.driver import dispatcher, loop
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts
 from raysgns.protocol.client import Client, ServerLostError, WorkerLostError, perform
 from raysgns.server.catalogue import KeyCatalogue
 from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer
-from raysgns.settings import Settings
 from raysgns.worker.worker import ShardWorker
 
 

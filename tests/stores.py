@@ -14,7 +14,7 @@ import pytest
 from fsspec.implementations.arrow import ArrowFSWrapper, HadoopFileSystem
 
 import raysgns
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from raysgns.storage import lease
 from raysgns.storage.writer import Writer
 from tests.clusters import eventually, free_ports

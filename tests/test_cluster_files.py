@@ -25,7 +25,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 import raysgns
 from raysgns.cli import program
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from raysgns.runtime.capacity import MARKET_LABEL
 from raysgns.storage.manifest import find_manifest
 from tests.clusters import eventually

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import raysgns
 from benchmarks.harness import run_raysgns
-from raysgns.model.exhaustive import Exhaustive, blocks
+from raysgns.model.search.exhaustive import Exhaustive, blocks
 from raysgns.neighbouring import Question, operands
 from raysgns.parallel import map_on_threads
 from raysgns.runtime.allowance import usable_cpus

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from raysgns.arrays import Array
-from raysgns.corpus.columns import STRING
-from raysgns.corpus.tokenize import tokenize
+from raysgns.data.columns import STRING
+from raysgns.data.text.tokenize import tokenize
 
 
 def corpus_argument(description: str | None) -> str:

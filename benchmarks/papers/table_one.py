@@ -18,12 +18,12 @@ from numba import njit
 import raysgns
 from benchmarks.harness import REPEATABLE
 from benchmarks.output import print_table
-from raysgns.evaluation.analogies import score_analogies
-from raysgns.evaluation.analogy_file import read_analogies
-from raysgns.evaluation.pair_file import read_pairs
-from raysgns.evaluation.similarity import score_pairs
-from raysgns.evaluation.spelling import Spellings
-from raysgns.locations import Location
+from raysgns.evaluation.words.analogies import score_analogies
+from raysgns.evaluation.words.analogy_file import read_analogies
+from raysgns.evaluation.words.pair_file import read_pairs
+from raysgns.evaluation.words.similarity import score_pairs
+from raysgns.evaluation.words.spelling import Spellings
+from raysgns.files.location import Location
 from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 
 CONFIGS = Path(__file__).parents[2] / "configs"

@@ -216,7 +216,7 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=1, help="runs that share the cluster at a time")
     flags = parser.parse_args()
     numbers = range(flags.first - 1, flags.first - 1 + flags.runs)
-    multiprocessing.set_forkserver_preload(["raysgns.driver.run", "raysgns.runtime.cluster"])
+    multiprocessing.set_forkserver_preload(["raysgns.lifecycle.runs", "raysgns.runtime.cluster"])
     cluster = Cluster()
     # At Ray's default priority, actors starve on a busy machine.
     cluster.add_node(num_cpus=WORKERS * flags.at_once, include_dashboard=False, _system_config={"worker_niceness": 0})

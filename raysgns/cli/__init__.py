@@ -11,7 +11,7 @@ import click
 
 from raysgns import GateError, RaysgnsError, __version__
 from raysgns.cli import comparison, demo, evaluation, inspection, neighbours, queries, training
-from raysgns.config import advice_on
+from raysgns.options.other_programs import advice_on
 
 USERS_MISTAKE = 2
 

@@ -11,7 +11,7 @@ import raysgns
 from raysgns.cli.flags import Decorator, given, option_flags
 from raysgns.evaluation.cosines import Scores
 from raysgns.evaluation.html import write_report
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from raysgns.model.model import TABLES
 
 _checkpoint = click.option("--checkpoint", is_flag=True, help="Use the checkpoint of a run that has not ended.")

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from raysgns.config import Config, shown_default
 from raysgns.errors import InputError
 from raysgns.model.vectors import Key
+from raysgns.options.config import Config
+from raysgns.options.declaration import traits_of
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -51,13 +52,16 @@ def _only_one(context: click.Context, parameter: click.Parameter, paths: tuple[s
 
 def _flag(option: str) -> Decorator:
     """Values stay text here, so that Config checks a flag as it checks a keyword or a YAML key."""
-    field, kinds = Config.model_fields[option], _kinds(option)
-    settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {shown_default(field)}]"}
-    if option in ("storage_options", "score_tests"):
+    field = Config.model_fields[option]
+    traits = traits_of(field)
+    kinds = _kinds(option)
+    containers: list[Any] = [typing.get_origin(kind) for kind in kinds]
+    settings: dict[str, Any] = {"default": None, "help": f"{field.description} [default: {traits.shown_default}]"}
+    if dict in containers:
         settings |= {"metavar": "JSON", "callback": _parse_json}
-    elif option in ("validation", "initial_vectors", "features", "align_to"):
+    elif traits.is_location:
         settings |= {"metavar": "TEXT", "multiple": True, "callback": _only_one}
-    elif option == "group_by":
+    elif tuple in containers:
         settings |= {"metavar": "TEXT", "multiple": True, "callback": lambda context, parameter, names: names or None}
     elif choices(field.annotation):
         settings["metavar"] = "|".join(choices(field.annotation))

@@ -6,8 +6,8 @@ import click
 
 import raysgns
 from raysgns.cli.flags import given, option_flags
-from raysgns.config import Config
 from raysgns.model.model import TABLES
+from raysgns.options.config import Config
 
 
 @click.command()

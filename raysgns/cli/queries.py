@@ -8,11 +8,11 @@ import click
 
 import raysgns
 from raysgns.cli.flags import given, option_flags, typed_keys
-from raysgns.config import Config
-from raysgns.corpus.key_file import read_keys
-from raysgns.model.choice import Neighbours
+from raysgns.data.key_lists import read_keys
 from raysgns.model.model import TABLES
+from raysgns.model.search.choice import Neighbours
 from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.options.config import Config
 from raysgns.storage.manifest import type_name
 
 # A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.

@@ -10,8 +10,8 @@ import raysgns
 from raysgns import api
 from raysgns.cli.bar import progress_bar
 from raysgns.cli.flags import given, option_flags, typed_keys
-from raysgns.config import gather_options
-from raysgns.locations import Location
+from raysgns.files.location import Location
+from raysgns.options.config import gather_options
 from raysgns.storage.snapshot import open_snapshot
 
 # Exit statuses. A scheduler takes any but 0 for a failure, so success is told in detail only on request.

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from raysgns.corpus.inputs import Batch
-from raysgns.corpus.plan import number_rows
-from raysgns.driver.alignment import Aligner
+from raysgns.data.inputs import Batch
+from raysgns.data.splits import number_rows
 from raysgns.driver.batches import ADMITTING, Planner
 from raysgns.driver.dispatcher import Dispatcher, Job
-from raysgns.driver.expiry import Expiry
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.phrases import PhraseFinder
+from raysgns.lifecycle.alignment import Aligner
+from raysgns.lifecycle.expiry import Expiry
 from raysgns.protocol.actors import Catalogue, Reader, Worker
 from raysgns.protocol.client import Ref
 from raysgns.protocol.messages import Rivals

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from raysgns.arrays import derive_seed
-from raysgns.corpus.events.log import grouped
-from raysgns.corpus.inputs import Batch, Input, SourceInput
-from raysgns.corpus.plan import cut, deal
-from raysgns.corpus.source import Source, Span, common_type
+from raysgns.data.events.log import grouped
+from raysgns.data.inputs import Batch, Input, SourceInput
+from raysgns.data.source import Source, Span, common_type
+from raysgns.data.splits import cut, deal
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Reader
 from raysgns.protocol.messages import ShardPlan, deal_hands
 from raysgns.protocol.runtime import Runtime
-from raysgns.settings import Settings
 from raysgns.storage.manifest import Position
 
 log = logging.getLogger("raysgns")

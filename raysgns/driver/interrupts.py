@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from raysgns.corpus.feed import Feed
+from raysgns.data.feed import Feed
 
 log = logging.getLogger("raysgns")
 

@@ -9,13 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from raysgns.corpus.features import with_key_type
-from raysgns.corpus.inputs import Mark
-from raysgns.driver.drift import measure_drift, take_landmarks
-from raysgns.driver.features import warn_if_unused
+from raysgns.data.features import with_key_type
+from raysgns.data.inputs import Mark
 from raysgns.driver.live_model import LiveModel
-from raysgns.settings import Settings
-from raysgns.storage import custody
+from raysgns.lifecycle.drift import measure_drift, take_landmarks
+from raysgns.lifecycle.features import warn_if_unused
+from raysgns.objectives import make_objective
+from raysgns.options.settings import Settings
+from raysgns.storage import overwriting
 from raysgns.storage.features import Features
 from raysgns.storage.history import History
 from raysgns.storage.journal import Journal
@@ -42,7 +43,7 @@ class Ledger:
         self._writer, self.run, self.report = writer, checkpoint.run, checkpoint.run.report
         self.is_resumed = checkpoint.version is not None
         self.snapshot = Snapshot(writer.folder, checkpoint.version) if checkpoint.version else base
-        new = State(document_rate=settings.make_objective().document_rate())
+        new = State(document_rate=make_objective(settings).document_rate())
         self.state = self.snapshot.state() if self.snapshot else new
         self.history = History(self.snapshot)
         self.phrases = self.snapshot.phrases() if self.snapshot else None
@@ -132,7 +133,7 @@ class Ledger:
         if is_final:
             self._writer.draft = version
         else:
-            custody.keep(self._writer, self.run, version)
+            overwriting.keep(self._writer, self.run, version)
             log.debug("Wrote a checkpoint after round %d.", report.rounds)
         self._saved_position = self.position
 

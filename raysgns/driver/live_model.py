@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, padded_size
-from raysgns.corpus.bags import bags_of
+from raysgns.data.text.subwords import bags_of
 from raysgns.errors import InputError, ModelError, TrainingError
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
+from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol import shares
 from raysgns.protocol.actors import Catalogue, Server
@@ -31,7 +32,7 @@ class LiveModel:
         self.key_type, self.id_type = key_type, id_type
         self.hosts, self.servers = runtime.hosts, runtime.hosts.servers
         self._catalogues = list(zip(self.hosts.catalogues, self._settings.parts_by_catalogue, strict=True))
-        self._rows = dict.fromkeys(self._settings.make_objective().tables, 0)
+        self._rows = dict.fromkeys(make_objective(self._settings).tables, 0)
         self.hosts.ask_catalogues(Catalogue.start, key_type, id_type)
 
     @classmethod

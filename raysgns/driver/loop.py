@@ -9,21 +9,22 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from raysgns.corpus.inputs import Batch, Input
-from raysgns.corpus.source import Source
+from raysgns.data.inputs import Batch, Input
+from raysgns.data.source import Source
 from raysgns.driver.admission import Admission
 from raysgns.driver.batches import Planner, read_batches
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.ledger import Ledger
-from raysgns.driver.opening import check_has_whole_events
 from raysgns.driver.progress import Observers, Progress
 from raysgns.driver.rounds import Rounds
 from raysgns.driver.starting import start_model
 from raysgns.errors import InputError, TrainingError
+from raysgns.lifecycle.opening import check_has_whole_events
+from raysgns.objectives import make_objective
+from raysgns.options.objective_defaults import DEFAULTS
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
-from raysgns.settings import has_documents
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
 
@@ -189,19 +190,22 @@ class Loop:
                 f"{report.robots:,}",
             )
         # Elsewhere a lone token is of some use, or more input is to come. No pair at all has a message of its own.
-        needs_pairs = report.kind == "train" and not (settings.incremental or has_documents(settings))
+        needs_pairs = report.kind == "train" and not (settings.incremental or settings.has_documents)
         if needs_pairs and 0 < report.paired_share() < _LEAST_PAIRED_SHARE:
             raise InputError(report.lack_of_pairs())
         if report.paired_share() < 0.5:
             log.warning("%s", report.lack_of_pairs())
 
     def _check_learnt(self) -> None:
-        report, objective = self._ledger.report, self._settings.make_objective()
+        report, objective = self._ledger.report, make_objective(self._settings)
         if (loss := report.closing_loss()) is None or loss <= objective.untrained_loss:
             return
         finding = f"loss ended at {loss:.4g}, and an untrained model's is under {objective.untrained_loss:.4g}"
         # A trained model can be sure and wrong about new input, and a safe rate has not made it any worse.
-        if report.kind == "update" and self._settings.learning_rate <= objective.defaults["train"].learning_rate:
+        if (
+            report.kind == "update"
+            and self._settings.learning_rate <= DEFAULTS[self._settings.objective].by_kind["train"].learning_rate
+        ):
             log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
         else:
             raise TrainingError(f"Training diverged: its {finding}. The result was not saved. Lower learning_rate.")

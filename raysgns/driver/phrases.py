@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.driver.dispatcher import Dispatcher, Job
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Reader, Worker
 from raysgns.protocol.client import Client
 from raysgns.protocol.counts import Census, Counts, Words, unpack_pairs
 from raysgns.protocol.messages import Assignment, ShardPlan
-from raysgns.settings import Settings
 
 log = logging.getLogger("raysgns")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from raysgns.arrays import derive_seed
-from raysgns.corpus.inputs import Batch
+from raysgns.data.inputs import Batch
 from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.progress import Progress

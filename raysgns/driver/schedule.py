@@ -2,7 +2,7 @@
 
 import math
 
-from raysgns.settings import Settings
+from raysgns.options.settings import Settings
 
 # The most tokens for one thread in one round: some seconds of work. It bounds a worker's memory,
 # the work lost with a worker, and the wait for a checkpoint.

@@ -4,29 +4,29 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from raysgns.arrays import derive_seed
-from raysgns.corpus.columns import INTEGER, STRING
-from raysgns.corpus.source import Source, common_type
+from raysgns.data.columns import INTEGER, STRING
+from raysgns.data.source import Source, common_type
 from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
-from raysgns.driver.options import check_key_type
-from raysgns.locations import Location
-from raysgns.model.published import read_published
+from raysgns.files.location import Location
+from raysgns.lifecycle.run_options import check_key_type
+from raysgns.model.formats.published import read_published
+from raysgns.objectives import make_objective
+from raysgns.options.learning import Vocabulary
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue, Reader, Server
 from raysgns.protocol.client import Ref, gather
 from raysgns.protocol.messages import Published
 from raysgns.protocol.runtime import Runtime
-from raysgns.settings import Settings, has_documents
 
 log = logging.getLogger("raysgns")
-
-_VOCABULARY_OPTIONS = ("min_count", "max_vocab_size", "ns_exponent", "unigram_table_size")
 
 
 def start_model(runtime: Runtime, ledger: Ledger, sources: Sequence[Source]) -> LiveModel:
     """A new model takes the types of its keys and ids from `sources`."""
     settings = runtime.settings
     if ledger.snapshot is None:
-        id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if has_documents(settings) else None
+        id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if settings.has_documents else None
         model = LiveModel(runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
         check_key_type(settings, model.key_type)
         if settings.initial_vectors:
@@ -36,13 +36,13 @@ def start_model(runtime: Runtime, ledger: Ledger, sources: Sequence[Source]) -> 
     model = LiveModel.load(runtime, ledger.snapshot, with_frozen=ledger.is_resumed and settings.freeze)
     if not ledger.is_resumed:
         before = ledger.snapshot.state().settled
-        if any(before[name] != getattr(settings, name) for name in _VOCABULARY_OPTIONS):
+        if any(before[name] != getattr(settings, name) for name in Vocabulary.names()):
             model.hosts.ask_catalogues(Catalogue.reconsider)
         if settings.decay < 1:
             model.hosts.ask_catalogues(Catalogue.decay, settings.decay, derive_seed(settings.seed, ledger.run_number))
             model.hosts.ask_servers(Server.decay, settings.decay)
         if settings.freeze:
-            model.hosts.ask_servers(Server.freeze, settings.make_objective().tables)
+            model.hosts.ask_servers(Server.freeze, make_objective(settings).tables)
         ledger.set_landmarks(model)
     return model
 

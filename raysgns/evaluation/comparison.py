@@ -9,7 +9,7 @@ from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.evaluation.cosines import batches, unit
 from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
-from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.manifest import type_name

@@ -12,9 +12,10 @@ import numpy as np
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.evaluation.cosines import unit
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.options.config import Config
 from raysgns.storage.report import Report
 
 # These keep the file to a few megabytes, whatever the model's size and age.
@@ -26,11 +27,8 @@ _MAP_NEIGHBOURS, _MAP_STEPS = 12, 500
 
 Item = TypeVar("Item")
 
-# Paths and addresses are left out, since a report is made to be passed around.
-_SHOWN_OPTIONS = (
-    *("objective", "vector_size", "window", "negative", "min_count", "sample", "epochs", "learning_rate"),
-    *("schedule", "incremental", "replay", "holdout", "num_workers", "threads", "num_servers"),
-)
+# Paths and addresses are not among them, since a report is made to be passed around.
+_SHOWN_OPTIONS = Config.names(lambda option: option.in_report)
 
 
 def write_report(model: Model, name: str, output: Location) -> None:
@@ -64,7 +62,7 @@ def _run(number: int, report: Report) -> dict[str, Any]:
     return totals | {
         "number": number,
         "summary": report.summary(),
-        "options": {name: report.options[name] for name in _SHOWN_OPTIONS if name in report.options},
+        "options": {name: value for name, value in report.options.items() if name in _SHOWN_OPTIONS},
         "dropped": report.dropped(),
         "curve": [point.model_dump() for point in _thinned(report.curve, _CURVE_POINTS)],
         "held_out": [point.model_dump() for point in _thinned(report.held_out, _CURVE_POINTS)],

@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from raysgns.arrays import Array
-from raysgns.config import Config
-from raysgns.corpus.files import File
-from raysgns.corpus.formats import open_sources
-from raysgns.corpus.plan import stream
-from raysgns.corpus.source import Source
+from raysgns.data.source import Source
+from raysgns.data.splits import stream
+from raysgns.data.tables.opening import open_sources
 from raysgns.errors import InputError
+from raysgns.files.file import File
 from raysgns.model.vectors import KeyedVectors
+from raysgns.options.config import Config
 
 log = logging.getLogger("raysgns")
 

@@ -4,20 +4,19 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from raysgns.config import Config
-from raysgns.corpus.listing import list_files
 from raysgns.errors import ConfigError
-from raysgns.evaluation.analogies import score_analogies
-from raysgns.evaluation.analogy_file import read_analogies
 from raysgns.evaluation.cosines import Scores
 from raysgns.evaluation.documents import score_documents
 from raysgns.evaluation.labels import read_labels
-from raysgns.evaluation.pair_file import read_pairs
-from raysgns.evaluation.similarity import score_pairs
-from raysgns.evaluation.spelling import Spellings
-from raysgns.locations import Location, PathLike, StorageOptions
+from raysgns.evaluation.words.analogies import score_analogies
+from raysgns.evaluation.words.analogy_file import read_analogies
+from raysgns.evaluation.words.pair_file import read_pairs
+from raysgns.evaluation.words.similarity import score_pairs
+from raysgns.evaluation.words.spelling import Spellings
+from raysgns.files.listing import list_files
+from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
-from raysgns.settings import id_columns
+from raysgns.options.config import Config
 
 Paths = PathLike | Sequence[PathLike]
 
@@ -85,11 +84,11 @@ def evaluate(
     if labels:
         documents, groups = model.dv, list_files(_listed(labels), storage_options, None).groups
         as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character")}
-        as_trained["id_column"] = "/".join(id_columns(trained)) or None
+        as_trained["id_column"] = "/".join(trained.id_columns) or None
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
-        from raysgns.evaluation.sequences import SequenceTest  # imports Numba
+        from raysgns.evaluation.next_items.sequences import SequenceTest  # imports Numba
 
         columns = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}
         reading = reading.replacing(**{name: value for name, value in columns.items() if value is not None})

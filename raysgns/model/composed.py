@@ -1,13 +1,13 @@
-"""Vectors that are made of a key's own row and its pieces' rows, by the rule of corpus/bags.py."""
+"""Vectors that are made of a key's own row and its pieces' rows, by the rule of data/text/subwords.py."""
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.config import Config
-from raysgns.corpus.bags import Bags, bags_of
+from raysgns.data.text.subwords import Bags, bags_of
 from raysgns.model.keys import Keys
 from raysgns.model.stored import Rows
+from raysgns.options.config import Config
 
 _KEYS_A_PASS = 1 << 13
 # For more keys than this, hashing the whole table of features is quicker than looking each one up.

@@ -8,15 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, sums_between
-from raysgns.config import Config
-from raysgns.corpus.events.reading import read_documents
-from raysgns.corpus.memory import read_memory
-from raysgns.corpus.phrases import Joiner
-from raysgns.corpus.source import MemorySource, common_type
-from raysgns.corpus.tokenize import tokenize
+from raysgns.data.events.reading import read_documents
+from raysgns.data.memory import read_memory
+from raysgns.data.source import MemorySource, common_type
+from raysgns.data.text.phrases import Joiner
+from raysgns.data.text.tokenize import tokenize
 from raysgns.errors import InputError
 from raysgns.kernels import spherical
 from raysgns.kernels.rows import Rows, randomise
+from raysgns.options.config import Config
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 

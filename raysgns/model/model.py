@@ -9,25 +9,25 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.config import Config
 from raysgns.errors import ConfigError, ModelError
-from raysgns.locations import Location, PathLike, StorageOptions, explaining
-from raysgns.model.changes import export_changes
-from raysgns.model.choice import Neighbours
-from raysgns.model.export import export
-from raysgns.model.fasttext import Surroundings
+from raysgns.files.location import Location, PathLike, StorageOptions, explaining
+from raysgns.model.formats.changes import export_changes
+from raysgns.model.formats.export import export
+from raysgns.model.formats.fasttext import Surroundings
 from raysgns.model.recommending import recommend
 from raysgns.model.scoring import scoring_tables
+from raysgns.model.search.choice import Neighbours
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import Key, KeyedVectors
-from raysgns.storage.custody import check_replaceable
+from raysgns.options.config import Config
 from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
+from raysgns.storage.overwriting import check_replaceable
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 from raysgns.storage.writer import Writer
 
 if TYPE_CHECKING:
-    from raysgns.corpus.phrases import Joiner
+    from raysgns.data.text.phrases import Joiner
     from raysgns.model.inference import Inferrer
 
 TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
@@ -274,7 +274,7 @@ class Model:
         return self._from_one_version(lambda: self._snapshot.phrases())
 
     def _joiner(self) -> "Joiner":
-        from raysgns.corpus.phrases import Joiner  # imports Numba
+        from raysgns.data.text.phrases import Joiner  # imports Numba
 
         with self._reading:
             if self._cached_joiner is None:

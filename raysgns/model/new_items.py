@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.model import nearest
+from raysgns.model.search import nearest
 from raysgns.model.vectors import KeyedVectors
 
 _FITTED_KEYS, _RIDGE = 50_000, 1.0

@@ -8,8 +8,8 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
-from raysgns.model.choice import Choice, Neighbours, known_places
-from raysgns.model.nearest import SCORES_AT_ONCE
+from raysgns.model.search.choice import Choice, Neighbours, known_places
+from raysgns.model.search.nearest import SCORES_AT_ONCE
 from raysgns.model.vectors import KeyedVectors
 
 LAST_ITEMS = 10

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.config import Config
 from raysgns.model.new_items import new_items
 from raysgns.model.stored import Rows
 from raysgns.model.vectors import KeyedVectors
 from raysgns.objectives import OBJECTIVES
+from raysgns.options.config import Config
 
 # On the sphere a product is a cosine and no log odds. Without a scale, popularity would outweigh it.
 _SPHERE_SCALE = 20

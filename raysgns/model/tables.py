@@ -5,10 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.config import Config
 from raysgns.model.composed import ComposedRows, Pieces
 from raysgns.model.stored import Rows, StoredRows, SummedRows
 from raysgns.model.vectors import KeyedVectors
+from raysgns.options.config import Config
 from raysgns.storage.features import stored_lines
 from raysgns.storage.snapshot import Snapshot, part_name
 

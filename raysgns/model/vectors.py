@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
-from raysgns.locations import Location, PathLike, StorageOptions
-from raysgns.model import nearest
-from raysgns.model.choice import Choice, Neighbours
+from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.composed import Pieces
-from raysgns.model.export import Exported, arrow_table, export
+from raysgns.model.formats.export import Exported, arrow_table, export
 from raysgns.model.keys import Key, Keys
+from raysgns.model.search import nearest
+from raysgns.model.search.choice import Choice, Neighbours
 from raysgns.model.stored import Rows, StoredRows
 
 __all__ = ["Key", "KeyedVectors", "StoredRows"]

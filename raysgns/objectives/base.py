@@ -4,29 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from raysgns.arrays import Array
+from raysgns.options.settings import Settings
 
 if TYPE_CHECKING:
     from raysgns.kernels.merge import Folded
     from raysgns.kernels.rows import Rows
     from raysgns.kernels.windows import Drawing, Windows
-    from raysgns.settings import Settings
 
 KEY_TABLES = ("words", "context")
 
-Kind = Literal["train", "incremental", "update", "update with replay"]
 Tables = Mapping[str, "Rows"]
 # Trains on some windows at a rate that goes from one value to another. Returns (loss, its terms).
 Stepper = Callable[["Windows", int, tuple[float, float]], tuple[float, float]]
-
-
-class Defaults(NamedTuple):
-    epochs: int
-    learning_rate: float
-    schedule: str
-    shared_windows: int = 1
 
 
 class Objective(ABC):
@@ -34,18 +26,10 @@ class Objective(ABC):
     negatives_table: ClassVar[str]  # whose rows the negatives are
     on_sphere: ClassVar[bool]
     first_sum: ClassVar[float]
-    own_options: ClassVar[frozenset[str]]  # which mean nothing to the other objectives
-    default_window: ClassVar[int]
-    default_negative: ClassVar[int]
-    defaults: ClassVar[Mapping[Kind, Defaults]]
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.tables += ("pieces",) * (settings.id_table == "pieces")
-
-    @staticmethod
-    def default_offset(negative: int) -> float:
-        return 0.0
 
     @property
     @abstractmethod

@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from raysgns import kernels
-from raysgns.objectives.base import Defaults, Kind, Stepper, Tables
+from raysgns.objectives.base import Stepper, Tables
 from raysgns.objectives.sgns import SkipGram
 
 
 class Cbow(SkipGram):
-    own_options = SkipGram.own_options - {"backward_weight"}
-    # A word gets only its share of a mean's gradient, so the rates are about twice skip-gram's.
-    defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(4, 3.0, "linear", 3),
-        "incremental": Defaults(1, 2.5, "constant", 1),
-        "update": Defaults(7, 0.6, "constant", 2),
-        "update with replay": Defaults(8, 0.9, "constant", 3),
-    }
-
     @property
     def drawing(self) -> kernels.windows.Drawing:
         # A step of eight windows rounds its number of negatives up.

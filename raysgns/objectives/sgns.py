@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from raysgns import kernels
 from raysgns.arrays import Array
-from raysgns.objectives.base import Defaults, Kind, Objective, Stepper, Tables
+from raysgns.objectives.base import Objective, Stepper, Tables
 
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
@@ -27,21 +26,6 @@ class Bowl(NamedTuple):
 
 class SkipGram(Objective):
     negatives_table, on_sphere, first_sum = "context", False, 10.0
-    own_options = frozenset({"shared_windows", "initial_norm", "score_offset", "backward_weight", "max_n", "features"})
-    default_window, default_negative = 5, 5
-    defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(5, 1.6, "linear", 4),
-        # A stream is seen once, so what it gives a token counts for more than speed.
-        "incremental": Defaults(1, 1.0, "constant", 1),
-        # More passes over one day alone fit that day at the cost of the rest. With replay they go on helping.
-        "update": Defaults(7, 0.25, "constant", 1),
-        "update with replay": Defaults(8, 0.4, "constant", 3),
-    }
-
-    @staticmethod
-    def default_offset(negative: int) -> float:
-        """The odds against a pair being true. Rows that need not learn them have no one direction that is steep."""
-        return math.log(negative)
 
     @property
     def untrained_loss(self) -> float:

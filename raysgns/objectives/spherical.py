@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from raysgns import kernels
 from raysgns.arrays import Array
-from raysgns.objectives.base import KEY_TABLES, Defaults, Kind, Objective, Stepper, Tables
+from raysgns.objectives.base import KEY_TABLES, Objective, Stepper, Tables
+from raysgns.options.objective_defaults import DEFAULTS
 
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
@@ -22,15 +23,6 @@ _MANY_KEYS = 750
 class Spherical(Objective):
     tables = (*KEY_TABLES, "documents")
     negatives_table, on_sphere, first_sum = "words", True, 0.0
-    own_options = frozenset({"margin", "document_margin", "document_weight"})
-    default_window, default_negative = 10, 2
-    defaults: ClassVar[Mapping[Kind, Defaults]] = {
-        "train": Defaults(10, 0.025, "linear"),
-        "incremental": Defaults(1, 0.025, "constant"),
-        # Earlier documents stay where they are, so the further the words move, the worse those fit.
-        "update": Defaults(10, 0.0125, "linear"),
-        "update with replay": Defaults(10, 0.0125, "linear"),
-    }
 
     @property
     def drawing(self) -> kernels.windows.Drawing:
@@ -76,5 +68,9 @@ class Spherical(Objective):
         return vectors / np.where((abs(norms - 1) > 2e-6) & (norms > 0), norms, np.float32(1))
 
     def document_rate(self) -> float:
-        rate = self.defaults["train"].learning_rate if self.settings.incremental else self.settings.learning_rate
+        rate = (
+            DEFAULTS["spherical"].by_kind["train"].learning_rate
+            if self.settings.incremental
+            else self.settings.learning_rate
+        )
         return self.settings.document_weight * rate

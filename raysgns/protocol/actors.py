@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.corpus.inputs import Batch, Mark
-from raysgns.corpus.source import Source
-from raysgns.locations import Location
+from raysgns.data.inputs import Batch, Mark
+from raysgns.data.source import Source
+from raysgns.files.location import Location
 from raysgns.protocol import messages
 from raysgns.protocol.client import Arguments, Client, Payload, Ref, Result, gather
 from raysgns.protocol.counts import Census, Counts

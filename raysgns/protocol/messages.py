@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.corpus.plan import cut, deal
-from raysgns.corpus.source import Source, Span, Split
+from raysgns.data.source import Source, Span, Split
+from raysgns.data.splits import cut, deal
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from raysgns.config import Config
-from raysgns.corpus.source import Source
+from raysgns.data.source import Source
+from raysgns.options.config import Config
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, Reply
-from raysgns.settings import Settings
 
 
 class Demand(NamedTuple):

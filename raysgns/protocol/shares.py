@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
 from raysgns.objectives.base import KEY_TABLES
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.client import Client
 from raysgns.protocol.messages import StoredPart
 from raysgns.protocol.placement import held_by, overlapping, share_size
-from raysgns.settings import Settings
 from raysgns.storage.manifest import PartFigures
 from raysgns.storage.snapshot import PIECE_BYTES, Snapshot, catalogue_name, part_name, write_array, write_table
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from raysgns.config import Config
-from raysgns.corpus.source import Source
+from raysgns.data.source import Source
+from raysgns.options.config import Config
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.runtime import Demand, Runtime
 from raysgns.runtime.allowance import usable_cpus

@@ -6,9 +6,10 @@ from typing import Any
 import pyarrow as pa
 import ray
 
+from raysgns.objectives import make_objective
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts
 from raysgns.runtime.clients import RayRef, Role, serve
-from raysgns.settings import Settings
 
 
 class _Process:
@@ -43,7 +44,7 @@ class _Process:
         # A first kernel call is slow. Here all actors make theirs at once, and not one after another.
         KeyIndex.of(pa.array([0]))
         if hosts is not None:  # they load while the worker reads
-            threading.Thread(target=load_kernels, args=(settings.make_objective(),), daemon=True).start()
+            threading.Thread(target=load_kernels, args=(make_objective(settings),), daemon=True).start()
 
     def call(self, role: Role, method: str, *arguments: Any) -> Any:
         return serve(self._roles[role], method, arguments)

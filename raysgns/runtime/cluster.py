@@ -10,8 +10,8 @@ from typing import Any
 
 import ray
 
-from raysgns.config import Config
 from raysgns.errors import TrainingError
+from raysgns.options.config import Config
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import WorkerLostError
 from raysgns.protocol.runtime import Demand, Metrics, Runtime

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import ray
 
 from raysgns.errors import TrainingError
-from raysgns.locations import without_credentials
+from raysgns.files.location import without_credentials
 from raysgns.runtime.allowance import usable_cpus
 from raysgns.runtime.need import has_running_cluster, knock
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import ray
 
-from raysgns.config import Config
-from raysgns.corpus.frames import with_needed_columns
-from raysgns.corpus.memory import NAME, table_pieces
-from raysgns.corpus.source import COLUMN_OPTIONS, Chunk, Source, Span, Split, even_ranges
+from raysgns.data.frames import with_needed_columns
+from raysgns.data.memory import NAME, table_pieces
+from raysgns.data.source import Chunk, Source, Span, Split, even_ranges
 from raysgns.errors import InputError, RaysgnsError
+from raysgns.options.config import Config
+from raysgns.options.reading import ColumnChoice
 from raysgns.parallel import map_on_threads
 from raysgns.runtime.allowance import holding
 from raysgns.runtime.capacity import has_free_cpu_soon
@@ -76,7 +77,7 @@ def _computed(dataset: Any, config: Config) -> Any:
 
 def block_sources(dataset: Any, config: Config) -> list[Source]:
     """The dataset is computed now: once the workers hold every CPU, its tasks would wait for ever."""
-    config = Config(**{name: getattr(config, name) for name in COLUMN_OPTIONS})
+    config = Config(**{name: getattr(config, name) for name in ColumnChoice.names()})
     if held := holding():  # the caller's CPUs may be the only ones, and Ray cannot run a task on those
         blocks = _computed(dataset, config).to_arrow_refs()
         summarised = map_on_threads(lambda block: _summarise(ray.get(block), config), blocks, max(held.cpus, 1))

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from raysgns.config import Config
+from raysgns.options.config import Config
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, LocalClient, Reply
 from raysgns.protocol.runtime import Metrics, Runtime
@@ -11,7 +12,6 @@ from raysgns.runtime.allowance import usable_cpus, usable_memory
 from raysgns.server.catalogue import KeyCatalogue
 from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer
-from raysgns.settings import Settings
 from raysgns.worker.worker import ShardWorker
 
 

@@ -6,7 +6,7 @@ import socket
 import sys
 from pathlib import Path
 
-from raysgns.config import Config
+from raysgns.options.config import Config
 from raysgns.runtime.allowance import holding
 
 _HOST_AND_PORT = re.compile(r"([\w.-]+):(\d{1,5})")

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import ray
 
-from raysgns.config import MOST_SERVERS, Config
+from raysgns.options.config import Config
+from raysgns.options.machines import MOST_SERVERS
+from raysgns.options.settings import Settings
 from raysgns.runtime.allowance import Holding
 from raysgns.runtime.capacity import lasting_nodes, live_nodes, node_cpus
-from raysgns.settings import Settings
 
 log = logging.getLogger("raysgns")
 

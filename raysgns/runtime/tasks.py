@@ -6,8 +6,8 @@ from typing import Any
 
 import ray
 
-from raysgns.config import Config
 from raysgns.errors import RaysgnsError
+from raysgns.options.config import Config
 from raysgns.runtime.capacity import Capacity
 from raysgns.runtime.connection import connected
 

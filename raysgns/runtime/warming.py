@@ -10,10 +10,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from raysgns.config import Config
 from raysgns.kernels.cache import source_folder
+from raysgns.objectives import make_objective
+from raysgns.options.config import Config
+from raysgns.options.settings import Settings, with_defaults
 from raysgns.runtime.allowance import usable_cpus
-from raysgns.settings import Settings, with_defaults
 
 
 @contextmanager
@@ -41,4 +42,4 @@ def compile_for(options: str) -> None:
 
     gc.disable()  # the compiler makes millions of objects, and this process soon ends
     config = with_defaults(Config(**json.loads(options), use_ray=False), False)
-    load_kernels(Settings.of(config, 1, 1).make_objective())
+    load_kernels(make_objective(Settings.of(config, 1, 1)))

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, grouped
-from raysgns.corpus.bags import bags_of
+from raysgns.data.text.subwords import bags_of
+from raysgns.options.settings import Settings
 from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.messages import DocumentTally, Growth, RowChanges, StoredPart
 from raysgns.protocol.placement import overlapping, share_size
 from raysgns.server.part import Part, divide
-from raysgns.settings import Settings
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, one_by_one, pick
 

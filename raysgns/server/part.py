@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
+from raysgns.options.settings import Settings
 from raysgns.protocol.messages import Growth, Lexicon, RowChanges, StoredPart
 from raysgns.server.document_ids import DocumentIds
 from raysgns.server.vocabulary import Vocabulary
-from raysgns.settings import Settings
 from raysgns.vocab.parts import deal_keys, one_by_one, pick
 
 

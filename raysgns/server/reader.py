@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from raysgns.corpus.inputs import Batch, Mark, stream_batches
-from raysgns.corpus.source import Source
-from raysgns.locations import Location
-from raysgns.model.published import read_published
+from raysgns.data.inputs import Batch, Mark, stream_batches
+from raysgns.data.source import Source
+from raysgns.files.location import Location
+from raysgns.model.formats.published import read_published
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Reader
 from raysgns.protocol.client import MakeRef, Payload, Ref
 from raysgns.protocol.messages import Hand, Published, deal_hands
-from raysgns.settings import Settings
 from raysgns.vocab.parts import deal_keys, pick
 
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import DIVERGED, TrainingError
+from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES, Tables
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Server
 from raysgns.protocol.client import Ref
 from raysgns.protocol.messages import Push, RoundedRows, RowChanges, RowValues, Ticket
 from raysgns.protocol.placement import private_slots, share_size
 from raysgns.server.table import Table
-from raysgns.settings import Settings
 
 # AdaGrad's sum for a published vector. At its first value, the first few windows would overwrite the vector.
 _PUBLISHED_EXPERIENCE = 5_000.0
@@ -24,7 +25,7 @@ _PUBLISHED_EXPERIENCE = 5_000.0
 class RowServer(Server):
     def __init__(self, settings: Settings, number: int) -> None:
         self._place = (number, settings.num_servers)
-        self._objective = settings.make_objective()
+        self._objective = make_objective(settings)
         private = private_slots(settings.threads) if settings.trains_in_place else 0
         self._tables = {
             name: Table(name, self._objective, private * (name in KEY_TABLES)) for name in self._objective.tables

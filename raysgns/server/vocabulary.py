@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, derive_seed, empty, grown
-from raysgns.config import Config
 from raysgns.kernels.hash_table import ABSENT
+from raysgns.options.config import Config
 from raysgns.protocol.messages import Lexicon, Rivals, RowChanges, Weight
 from raysgns.server.row_pool import RowPool
 from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity

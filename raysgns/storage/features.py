@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.corpus.columns import STRING
+from raysgns.data.columns import STRING
 from raysgns.storage.snapshot import Snapshot
 
 _LINES, _NAMES = "features.parquet", "feature-names.parquet"
@@ -17,7 +17,7 @@ _PIECES = pa.large_list(pa.int64())
 
 @dataclass(frozen=True)
 class Features:
-    lines: pa.Table  # key and pieces, as corpus/bags.py takes them
+    lines: pa.Table  # key and pieces, as data/text/subwords.py takes them
     names: pa.Table  # column and value. Line i names the piece -1 - i, so none is ever taken out
 
     @classmethod
@@ -38,7 +38,7 @@ class Features:
         return replace(self, lines=self.lines.filter(pc.invert(pc.is_in(self.lines["key"], keys))))
 
     def taking(self, facts: pa.Table) -> Self:
-        """With a new line for each key of `facts`, as corpus/features.py reads them. Their order does not matter."""
+        """With a new line for each key of `facts`, as data/features.py reads them. Their order does not matter."""
         keys, facts = facts["key"].unique().sort(), facts.drop_null()
         found = facts.group_by(["column", "value"], use_threads=False).aggregate([]).select(["column", "value"])
         new = found.filter(pc.invert(pc.is_in(_whole_names(found), _whole_names(self.names))))

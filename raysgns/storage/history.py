@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from raysgns.config import Config
-from raysgns.corpus.events.log import Log
-from raysgns.corpus.files import File
-from raysgns.corpus.formats import as_it_was_read, open_sources
-from raysgns.corpus.rest import following
-from raysgns.corpus.source import Source, Span, Split
+from raysgns.data.events.log import Log
+from raysgns.data.source import Source, Span, Split
+from raysgns.data.tables.opening import as_it_was_read, open_sources
+from raysgns.data.unread import following
 from raysgns.errors import InputError, RaysgnsError
-from raysgns.locations import Location, explaining
-from raysgns.locations.web import RefusedError
+from raysgns.files.file import File
+from raysgns.files.location import Location, explaining
+from raysgns.files.web import RefusedError
+from raysgns.options.config import Config
 from raysgns.storage.identity import holds
 from raysgns.storage.manifest import TrainedFile
 from raysgns.storage.snapshot import Snapshot

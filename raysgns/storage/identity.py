@@ -6,11 +6,12 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from raysgns.config import Config
-from raysgns.corpus.files import File
-from raysgns.corpus.formats import READING_OPTIONS, format_by_name
+from raysgns.data.tables.opening import format_by_name
 from raysgns.errors import InputError
-from raysgns.locations import Location, StorageOptions, explaining
+from raysgns.files.file import File
+from raysgns.files.location import Location, StorageOptions, explaining
+from raysgns.options.config import Config
+from raysgns.options.reading import Reading
 from raysgns.storage.manifest import TrainedFile
 
 Record = TypeVar("Record", bound=TrainedFile)
@@ -23,7 +24,7 @@ def describe(file: File, config: Config, with_checksum: bool = False) -> Trained
         stamp=file.stamp,
         digest=file.digest,
         checksum=file.checksum if with_checksum else "",
-        options=json.dumps({name: getattr(config, name) for name in READING_OPTIONS}),
+        options=json.dumps({name: getattr(config, name) for name in Reading.model_fields}),
     )
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from filelock import FileLock, Timeout
 
 from raysgns.errors import BusyError
-from raysgns.locations import Location
+from raysgns.files.location import Location
 
 log = logging.getLogger("raysgns")
 

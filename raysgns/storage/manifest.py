@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 import pyarrow as pa
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
-from raysgns.corpus.inputs import Mark
-from raysgns.corpus.source import Span
+from raysgns.data.inputs import Mark
+from raysgns.data.source import Span
 from raysgns.errors import ModelError
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
 from raysgns.storage.report import Report
 
 FORMAT_VERSION = 2
@@ -53,7 +53,7 @@ class TrainedFile(BaseModel, frozen=True):
     stamp: str = ""
     digest: str
     checksum: str = ""  # empty where it would have cost too much
-    options: str = ""  # READING_OPTIONS, as JSON
+    options: str = ""  # the reading options, as JSON
     is_whole: bool = True  # False if a run ended with some of its rows still to be counted
     is_rejected: bool = False  # by a gate or a rollback, so that those rows are counted only on request
     is_missing: bool = False  # when a replay last looked for it

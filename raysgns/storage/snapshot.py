@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
 from raysgns.storage.manifest import Manifest, State, Version, read_manifest, version_numbered
 from raysgns.storage.report import Report
 

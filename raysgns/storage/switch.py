@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from raysgns.locations import Location
+from raysgns.files.location import Location
 
 
 class Switch:

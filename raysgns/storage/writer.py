@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from raysgns.errors import BusyError, ModelError
-from raysgns.locations import Location, explaining
+from raysgns.files.location import Location, explaining
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
 from raysgns.storage.snapshot import write_bytes

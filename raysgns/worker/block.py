@@ -12,12 +12,12 @@ from raysgns.arrays import Array, grouped
 from raysgns.kernels.rounding import expand_rows, keep_levels, round_changes
 from raysgns.kernels.rows import Rows, copy_rows
 from raysgns.objectives.base import KEY_TABLES
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Server
 from raysgns.protocol.client import Client, Reply
 from raysgns.protocol.messages import Push, RoundedRows, RowValues, Ticket
 from raysgns.protocol.placement import private_slots
-from raysgns.settings import Settings
-from raysgns.worker.itinerary import Itinerary
+from raysgns.worker.row_plan import Itinerary
 
 # The first legs are short and bring most of the rows, so the links must be free to run well ahead.
 _LEGS_AHEAD = 4

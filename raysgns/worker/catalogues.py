@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import Client, gather
 from raysgns.protocol.messages import DocumentTally, Lexicon, Weight
-from raysgns.settings import Settings
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, pick
 from raysgns.vocab.unigram import spread

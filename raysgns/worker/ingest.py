@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array, empty
-from raysgns.corpus.bags import bags_of
-from raysgns.corpus.columns import INTEGER, as_keys
-from raysgns.corpus.holdout import held_out_rows
-from raysgns.corpus.phrases import Joiner
-from raysgns.corpus.scratch import ScratchArray
-from raysgns.corpus.source import Chunk, Source, Span, Split, read_splits
-from raysgns.corpus.tokenize import Tokens, tokenize
+from raysgns.data.columns import INTEGER, as_keys
+from raysgns.data.holdout import held_out_rows
+from raysgns.data.source import Chunk, Source, Span, Split, read_splits
+from raysgns.data.text.analyzer import Analyzer
+from raysgns.data.text.subwords import bags_of
+from raysgns.data.text.tokenize import Tokens
+from raysgns.files.scratch import ScratchArray
+from raysgns.options.settings import Settings
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.messages import DocumentTally, Lexicon, ShardPlan, ShardReport, Weight
-from raysgns.settings import Settings, has_pieces
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import keep_thresholds, weights
@@ -36,7 +36,7 @@ class Ingest:
         self.plan, self._settings = plan, settings
         self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
         self._held_writer = ShardWriter(plan.key_type, None)
-        self._joiner = Joiner(plan.phrases.fetch() if plan.phrases else None)
+        self._analyzer = Analyzer(settings.tokenizer, plan.key_type, plan.phrases.fetch() if plan.phrases else None)
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
         self.held_out: Shard | None = None
@@ -96,8 +96,8 @@ class Ingest:
 
     def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
         def split_text(read: tuple[Source, Chunk]) -> Tokens:
-            tokens = tokenize(read[1].texts, self._settings.tokenizer, self.plan.key_type, read[0].name)
-            return self._joiner.join(tokens)
+            source, chunk = read
+            return self._analyzer.tokens(chunk.texts, source.name)
 
         # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
         return map_on_threads(split_text, read_splits(splits), min(self._settings.threads, 4))
@@ -150,6 +150,6 @@ class Ingest:
         keep = keep_thresholds(lexicon.counts, tokens, self._settings.sample)
         chances = weights(lexicon.counts, self._settings.ns_exponent) / max(z, 1e-30)
         shard = Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)
-        if has_pieces(self._settings):
+        if self._settings.has_pieces:
             shard.bags = bags_of(lexicon.keys, self._settings, self.plan.features and self.plan.features.fetch())
         return shard

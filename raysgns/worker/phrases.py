@@ -7,15 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty
-from raysgns.corpus.holdout import held_out_rows
-from raysgns.corpus.phrases import Joiner
-from raysgns.corpus.scratch import ScratchArray
-from raysgns.corpus.source import Chunk, Source, read_splits
-from raysgns.corpus.tokenize import tokenize
+from raysgns.data.holdout import held_out_rows
+from raysgns.data.source import Chunk, Source, read_splits
+from raysgns.data.text.analyzer import Analyzer
+from raysgns.files.scratch import ScratchArray
+from raysgns.options.settings import Settings
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.counts import Census, Counts, Words, pack_pairs
 from raysgns.protocol.messages import ShardPlan
-from raysgns.settings import Settings
 from raysgns.vocab.counter import counter_capacity
 from raysgns.vocab.index import hash_keys
 from raysgns.worker.shard import ShardWriter
@@ -70,10 +69,11 @@ class Survey:
     @cached_property
     def _writer(self) -> ShardWriter:
         plan, settings = self.plan, self._settings
-        joiner = Joiner(plan.phrases.fetch() if plan.phrases else None)
+        analyzer = Analyzer(settings.tokenizer, plan.key_type, plan.phrases.fetch() if plan.phrases else None)
 
         def split_text(read: tuple[Source, Chunk]) -> tuple[pa.Array, Array]:
-            tokens = joiner.join(tokenize(read[1].texts, settings.tokenizer, plan.key_type, read[0].name))
+            source, chunk = read
+            tokens = analyzer.tokens(chunk.texts, source.name)
             if not settings.holdout:
                 return tokens.values, tokens.lengths
             kept = ~held_out_rows(tokens, settings.holdout)

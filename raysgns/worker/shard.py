@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
-from raysgns.corpus.bags import Bags
-from raysgns.corpus.scratch import ScratchArray, ScratchList, scratch_zeros
-from raysgns.corpus.source import Span
+from raysgns.data.source import Span
+from raysgns.data.text.subwords import Bags
+from raysgns.files.scratch import ScratchArray, ScratchList, scratch_zeros
 from raysgns.kernels.bags import Pieces
 from raysgns.kernels.windows import Epoch, count_known, shuffle
 from raysgns.vocab.counter import KeyCounter, Tally

@@ -8,22 +8,23 @@ import numpy as np
 
 from raysgns.arrays import Array, derive_seed, empty
 from raysgns.errors import DIVERGED, TrainingError
+from raysgns.files.location import explaining
 from raysgns.kernels.bags import Pieces
 from raysgns.kernels.windows import Epoch, Slots
-from raysgns.locations import explaining
+from raysgns.objectives import make_objective
 from raysgns.objectives.base import Tables
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Server, Worker
 from raysgns.protocol.counts import Census, Counts
 from raysgns.protocol.messages import Assignment, Block, BlockResult, ShardReport, Ticket
 from raysgns.protocol.placement import private_slots
-from raysgns.settings import Settings
 from raysgns.worker.block import BlockCopy
 from raysgns.worker.catalogues import Catalogues
+from raysgns.worker.composed_keys import compose_for_good, train_in_laps
 from raysgns.worker.ingest import Ingest
-from raysgns.worker.itinerary import Itinerary, divide, plan_itinerary
-from raysgns.worker.laps import compose_for_good, train_in_laps
 from raysgns.worker.negatives import USES
 from raysgns.worker.phrases import Survey
+from raysgns.worker.row_plan import Itinerary, divide, plan_itinerary
 from raysgns.worker.threads import places, train_block
 
 # With 8,000 draws or fewer, so few keys are ever negatives in a block that similarity scores collapse.
@@ -36,7 +37,7 @@ _SCRATCH = "write a worker's scratch files (TMPDIR says where they go)"
 class ShardWorker(Worker):
     def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None) -> None:
         """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
-        self._settings, self._objective, self._threads = settings, settings.make_objective(), cpus or settings.threads
+        self._settings, self._objective, self._threads = settings, make_objective(settings), cpus or settings.threads
         self._private = private_slots(settings.threads)
         self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
         self.connect(hosts)

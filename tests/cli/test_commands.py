@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import raysgns
-from raysgns.config import gather_options
+from raysgns.options.config import gather_options
 from tests.support import command, run_cli, train
 
 ROOT = Path(__file__).parents[2]

@@ -12,7 +12,7 @@ import raysgns
 from raysgns.driver.dispatcher import MOST_ATTEMPTS
 from raysgns.protocol.client import ServerLostError
 from raysgns.server.server import RowServer
-from raysgns.worker import itinerary
+from raysgns.worker import row_plan
 from raysgns.worker.worker import ShardWorker
 from tests.scenarios import KINDS, OBJECTIVES, Scenario
 from tests.simulation import SimulatedCluster
@@ -67,7 +67,7 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
 @pytest.mark.parametrize("method", ["count_keys", "count_documents", "pull_rounded", "fold"])
 @pytest.mark.parametrize("number", [2, 5])
 def test_a_worker_lost_when_only_some_servers_have_its_call(tmp_path, corpus, monkeypatch, method, number):
-    monkeypatch.setattr(itinerary, "_FEWEST_THREAD_TOKENS", 200)
+    monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 200)
     scenario, cluster = Scenario(tmp_path, corpus, "spherical", "train"), SimulatedCluster(monkeypatch, room=2)
 
     def lose_caller(call):

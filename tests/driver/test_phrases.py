@@ -15,10 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raysgns
-from raysgns.corpus.columns import STRING
-from raysgns.corpus.holdout import held_out_rows
-from raysgns.corpus.phrases import Joiner
-from raysgns.corpus.tokenize import tokenize
+from raysgns.data.columns import STRING
+from raysgns.data.holdout import held_out_rows
+from raysgns.data.text.phrases import Joiner
+from raysgns.data.text.tokenize import tokenize
 from raysgns.driver import phrases as finding
 from raysgns.inferring import infer_files
 from raysgns.worker import phrases as counting

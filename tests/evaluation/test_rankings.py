@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation import baselines
+from raysgns.evaluation.next_items import baselines
 from tests.support import aisle_sessions, train, write_parquet
 
 START = datetime.datetime(2024, 1, 1)

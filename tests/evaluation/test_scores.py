@@ -13,10 +13,10 @@ from sklearn import metrics, neighbors
 import raysgns
 from raysgns.cli import program
 from raysgns.evaluation import cosines, documents
-from raysgns.evaluation.analogy_file import Analogy, read_analogies
 from raysgns.evaluation.labels import Labels
-from raysgns.evaluation.pair_file import RatedPairs, read_pairs
-from raysgns.locations import Location
+from raysgns.evaluation.words.analogy_file import Analogy, read_analogies
+from raysgns.evaluation.words.pair_file import RatedPairs, read_pairs
+from raysgns.files.location import Location
 from tests.support import topic_table, train, write_parquet
 
 
@@ -171,7 +171,7 @@ def test_analogies_are_read_in_any_layout(tmp_path, content):
 
 def test_a_skipped_title_is_named_and_a_header_is_not(tmp_path, monkeypatch):
     said = []
-    monkeypatch.setattr("raysgns.evaluation.lines.log.warning", lambda text, *values: said.append(text % values))
+    monkeypatch.setattr("raysgns.evaluation.words.lines.log.warning", lambda text, *values: said.append(text % values))
     read_pairs(Location.of(saved(tmp_path, "My ratings\n" + PAIR_FILES["header"])), "utf-8")
     assert len(said) == 1 and "line 1 ('My ratings')" in said[0]
 

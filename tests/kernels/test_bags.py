@@ -3,11 +3,11 @@ import pyarrow as pa
 import pytest
 from gensim.models.fasttext import ft_ngram_hashes
 
-from raysgns.config import Config
-from raysgns.corpus.bags import bags_of
+from raysgns.data.text.subwords import bags_of
 from raysgns.kernels.bags import Pieces
+from raysgns.options.config import Config
 from raysgns.protocol.messages import Block
-from raysgns.worker.laps import train_in_laps
+from raysgns.worker.composed_keys import train_in_laps
 from tests.kernels.support import make_epoch, random_rows
 
 

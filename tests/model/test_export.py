@@ -11,7 +11,7 @@ from gensim.models import KeyedVectors as GensimVectors
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model import export
+from raysgns.model.formats import export
 from tests.support import run_cli, train
 
 GENSIM_OPTIONS = {"word2vec": {}, "word2vec-binary": {"binary": True}, "glove": {"no_header": True}}

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model import exhaustive
-from raysgns.model.approximate import tuned_search
-from raysgns.model.exhaustive import Exhaustive
+from raysgns.model.search import exhaustive
+from raysgns.model.search.approximate import tuned_search
+from raysgns.model.search.exhaustive import Exhaustive
 from tests.support import run_cli, train
 
 ITEMS = 6_000

@@ -13,7 +13,8 @@ from scipy.stats import spearmanr
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model import composed, fasttext
+from raysgns.model import composed
+from raysgns.model.formats import fasttext
 from raysgns.sklearn import TextVectorizer
 from raysgns.storage.snapshot import part_name
 from tests.support import topic_table, train

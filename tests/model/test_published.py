@@ -7,8 +7,8 @@ import pytest
 from gensim.models import KeyedVectors as GensimVectors
 
 import raysgns
-from raysgns.locations import Location
-from raysgns.model import published
+from raysgns.files.location import Location
+from raysgns.model.formats import published
 from tests.support import topic_table, train
 
 KEYS = [f"ké\u00a0y{number}" for number in range(200)]

@@ -10,7 +10,7 @@ from gensim.models import KeyedVectors as GensimVectors
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model import nearest
+from raysgns.model.search import nearest
 from raysgns.model.vectors import KeyedVectors, StoredRows
 from tests.support import topic_table, train, update
 

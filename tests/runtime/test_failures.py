@@ -13,14 +13,14 @@ import ray
 from ray.cluster_utils import Cluster
 
 import raysgns
-from raysgns.corpus.source import Source
+from raysgns.data.source import Source
 from raysgns.driver import dispatcher
 from raysgns.runtime import watchdog
 from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
 from raysgns.runtime.clients import RayClient
 from raysgns.runtime.cluster import RayRuntime
 from tests.clusters import eventually
-from tests.corpus.events.logs import EVENTS, planted_log, write_parts
+from tests.data.events.logs import EVENTS, planted_log, write_parts
 from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled
 from tests.support import counts, fingerprint, topic_table, train
 

@@ -9,7 +9,7 @@ import pytest
 
 import raysgns
 from raysgns.driver.loop import Loop
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from raysgns.protocol.actors import Catalogue
 from raysgns.storage.snapshot import open_snapshot
 from raysgns.worker.catalogues import Catalogues

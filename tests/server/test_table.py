@@ -2,17 +2,18 @@ import numpy as np
 import pytest
 
 from raysgns import Config
+from raysgns.objectives import make_objective
 from raysgns.objectives.sgns import Bowl
+from raysgns.options.settings import Settings, with_defaults
 from raysgns.protocol.messages import Push, RoundedRows
 from raysgns.server.table import Table
-from raysgns.settings import Settings, with_defaults
 from tests import reference
 from tests.kernels.support import random_rows
 
 
 def make_table(objective, size):
     config = with_defaults(Config(objective=objective, vector_size=size, use_ray=False), False)
-    table = Table("words", Settings.of(config, 1, 1).make_objective(), 0)
+    table = Table("words", make_objective(Settings.of(config, 1, 1)), 0)
     table.resize(2)
     return table
 

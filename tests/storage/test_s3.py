@@ -19,17 +19,17 @@ import pytest
 from s3fs import S3FileSystem
 
 import raysgns
-from raysgns.config import Config
-from raysgns.corpus.formats import open_sources
-from raysgns.corpus.formats.parquet import ParquetSource
-from raysgns.corpus.listing import list_files
-from raysgns.corpus.source import Span, Split, read_splits
+from raysgns.data.source import Span, Split, read_splits
+from raysgns.data.tables.opening import open_sources
+from raysgns.data.tables.parquet import ParquetSource
 from raysgns.driver import starting
 from raysgns.errors import InputError, ModelError
-from raysgns.locations import Location
+from raysgns.files.listing import list_files
+from raysgns.files.location import Location
+from raysgns.options.config import Config
 from raysgns.storage import lease
 from raysgns.storage.writer import Writer
-from tests.corpus.events.logs import EVENTS, planted_log
+from tests.data.events.logs import EVENTS, planted_log
 from tests.s3 import BUCKET, READER, s3_server
 from tests.stores import overtake_after_checks
 from tests.support import QUICK, counts, fingerprint, run_cli, topic_table, train, update
@@ -361,7 +361,7 @@ def test_nights_of_refresh_with_a_rival_a_gate_and_a_rollback(options, other_cli
 class TestLease:
     HOLDER = """
 import json, sys
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from raysgns.storage import lease, writer
 lease.RENEW_SECONDS = 0.2
 with writer.Writer(Location.of(sys.argv[1], json.loads(sys.argv[2]))):

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raysgns
-from raysgns.locations import Location
+from raysgns.files.location import Location
 from tests import stores
 from tests.stores import StopError, stopped
 from tests.support import counts, fingerprint, topic_table, train, update
@@ -74,7 +74,7 @@ def test_an_export_that_fails_midway_leaves_the_earlier_file(store, root, corpus
     def fail(*_):
         raise StopError
 
-    monkeypatch.setattr("raysgns.model.export._as_text", fail)  # after the first line has been written
+    monkeypatch.setattr("raysgns.model.formats.export._as_text", fail)  # after the first line has been written
     with pytest.raises(StopError):
         model.export(f"{root}/{name}", "word2vec", storage_options=store.options)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from raysgns.server.server import RowServer
-from raysgns.worker import itinerary
+from raysgns.worker import row_plan
 from raysgns.worker import worker as worker_module
 from raysgns.worker.negatives import OwnNegatives
 from tests.support import topic_precision, train
@@ -38,7 +38,7 @@ def test_negatives_do_not_come_from_the_one_document_of_a_leg():
 
 @pytest.mark.parametrize("objective", ["sgns", "spherical"])
 def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, monkeypatch, objective):
-    monkeypatch.setattr(itinerary, "_FEWEST_THREAD_TOKENS", 100)
+    monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 100)
     monkeypatch.setattr("raysgns.worker.block._LEGS_AHEAD", 0)  # so that no row arrives during a leg
     plans, plan, run, legs_trained = [], worker_module.plan_itinerary, worker_module.ShardWorker._run, []
 

@@ -1,0 +1,134 @@
+"""From events in any order to sequences."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array
+from raysgns.data.columns import INTEGER, STRING
+from raysgns.data.events.columns import BILLIONTHS, ITEM, WHOLE, group_fields, id_fields
+from raysgns.data.events.robots import GroupSizes, opens_group, without_robots
+from raysgns.data.events.times import BILLION, SECONDS, as_floats
+from raysgns.data.source import MemorySource
+from raysgns.errors import InputError
+from raysgns.options.config import Config
+from raysgns.options.reading import read_gap
+
+# A group's hash is one of these. Whatever takes a range of them gets whole groups.
+HASHES = range(2**32)
+_EVENTS_A_STEP = 1 << 18
+_PLACE = "place"
+# As seconds since 1970 this is the year 5138, and as milliseconds 1973.
+_MOST_SECONDS = 10**11
+_KINDS = {INTEGER: "numbers", STRING: "strings", SECONDS: "times"}
+
+
+class Sequences:
+    """Batches of `id`, `items` and, if there is an `order_by`, `times`, sorted by group. It is iterated once."""
+
+    def __init__(
+        self, pieces: Iterable[MemorySource], config: Config, hashes: range = HASHES, with_times: bool = True
+    ) -> None:
+        """Only the groups of these `hashes` are kept."""
+        self._pieces, self._config, self._hashes, self._with_times = pieces, config, hashes, with_times
+        self._groups = group_fields(config)
+        self._gap, self._gap_has_unit = read_gap(config.session_gap or "0")
+        self._first: tuple[str, pa.Schema] | None = None
+        self.tallies: Counter[str] = Counter()  # by the name of a field of Report
+
+    @property
+    def are_times_numbers(self) -> bool:
+        return bool(self._first and self._config.order_by and self._first[1].field(WHOLE).type != SECONDS)
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        from raysgns.data.events.sorting import open_sorter  # only a run on events pays for importing DuckDB
+
+        sizes, first_place = GroupSizes(), 0
+        with open_sorter(self._config.threads or pa.cpu_count()) as sorter:
+            for events in self._steps():
+                hashes = sorter.hashes(events, self._groups)
+                sizes.count(hashes)
+                places = np.arange(first_place, first_place := first_place + len(events))
+                placed = events if self._config.order_by else events.append_column(_PLACE, [places])
+                sorter.add(self._own(placed, hashes >> np.uint64(32)))
+            # Ties go by the item, so that it does not matter how a job has shuffled the rows.
+            batches = sorter.sorted_by(
+                [*self._groups, *([WHOLE, BILLIONTHS, ITEM] if self._config.order_by else [_PLACE])]
+            )
+            yield from map(self._sequences, without_robots(batches, self._groups, sizes.limit(), self.tallies))
+
+    def _own(self, events: pa.Table, hashes: Array) -> pa.Table:
+        if self._hashes == HASHES:
+            return events
+        return events.filter((hashes >= self._hashes.start) & (hashes < self._hashes.stop))
+
+    def _steps(self) -> Iterator[pa.Table]:
+        """The events that lack nothing, in tables that are worth a query."""
+        step, rows = [], 0
+        for piece in self._pieces:
+            if len(events := self._complete(pa.Table.from_struct_array(piece.chunk.texts))):
+                self._check(events, piece.name)
+                step.append(events)
+                rows += len(events)
+            if rows >= _EVENTS_A_STEP:
+                yield pa.concat_tables(step)
+                step, rows = [], 0
+        if step:
+            yield pa.concat_tables(step)
+
+    def _complete(self, events: pa.Table) -> pa.Table:
+        """Every range of hashes reads every event, so only the first one counts them."""
+        tallies = Counter[str]() if self._hashes.start else self.tallies
+        tallies["events_read"] += len(events)
+        for field, lack in (dict.fromkeys(self._groups, "group") | {WHOLE: "time", ITEM: "item"}).items():
+            if field in events.column_names and (missing := events[field].null_count):
+                tallies[f"events_without_{lack}"] += missing
+                events = events.filter(events[field].is_valid())
+        return events
+
+    def _check(self, events: pa.Table, name: str) -> None:
+        config, (witness, schema) = self._config, self._first or (name, events.schema)
+        self._first = witness, schema
+        columns = [config.column or "the items", *(config.group_by or ()), config.order_by]
+        for column, kind, first_kind in zip(columns, events.schema.types, schema.types, strict=False):
+            if kind != first_kind:
+                raise InputError(
+                    f"Column {column!r} has {_KINDS[kind]} in {name}, but {_KINDS[first_kind]} in {witness}. "
+                    "Give it one type everywhere."
+                )
+        if self._gap_has_unit and self.are_times_numbers and (most := pc.max(events[WHOLE]).as_py()) >= _MOST_SECONDS:
+            raise InputError(
+                f"Column {config.order_by!r} of {name} holds numbers such as {most}, which are not seconds. Give "
+                f"session_gap as a plain number in their units: for milliseconds, {self._gap * 1000:.0f}."
+            )
+
+    def _sequences(self, events: pa.Table) -> pa.RecordBatch:
+        """Of whole groups."""
+        opens, (batch,) = opens_group(events, self._groups), events.combine_chunks().to_batches()
+        if self._config.order_by:
+            whole, billionths = np.diff(batch[WHOLE].cast(INTEGER).to_numpy()), np.diff(batch[BILLIONTHS].to_numpy())
+            pauses = whole * float(BILLION) + billionths
+            if tied := int(np.count_nonzero((pauses == 0) & ~opens[1:])):
+                self.tallies["events_tied"] += tied
+            if self._config.session_gap:
+                opens[1:] |= pauses > np.rint(self._gap * BILLION)
+        starts = np.flatnonzero(opens)
+        lists = {"items": batch[ITEM]}
+        if self._with_times and self._config.order_by:
+            lists["times"] = pa.array(as_floats(batch[WHOLE], batch[BILLIONTHS]))
+        offsets = np.append(starts, len(batch))
+        return pa.record_batch(
+            {"id": _ids([batch[field].take(starts) for field in id_fields(self._config)])}
+            | {name: pa.LargeListArray.from_arrays(offsets, values) for name, values in lists.items()}
+        )
+
+
+def _ids(parts: list[pa.Array]) -> pa.Array:
+    """Several are joined as in a URL, so that no two groups share an id."""
+    if len(parts) == 1:
+        return parts[0]
+    escaped = (pc.replace_substring(pc.replace_substring(part.cast(STRING), "%", "%25"), "/", "%2F") for part in parts)
+    return pc.binary_join_element_wise(*escaped, pa.scalar("/", STRING))

@@ -1,0 +1,83 @@
+"""A whole log as one source of sequences."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+
+import pyarrow as pa
+
+from raysgns.data.columns import STRING
+from raysgns.data.events.grouping import HASHES, Sequences
+from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, common_type, even_ranges
+from raysgns.data.splits import stream
+from raysgns.data.unread import Spent
+from raysgns.errors import TrainingError
+from raysgns.options.config import Config
+
+
+class Log(Source):
+    """It is cut by the hashes of groups, which stand in its spans in place of bytes.
+
+    Each split reads all the events and sorts only its own. So no event passes between workers, and a
+    lost worker's shard is made again from the input alone.
+    """
+
+    def __init__(self, parts: Sequence[Source], config: Config, hashes: range = HASHES) -> None:
+        self._parts, self._config, self._hashes, self._hashing = parts, config, hashes, version("duckdb")
+        self.name, self.column, self.id_column = parts[0].name, parts[0].column, parts[0].id_column
+        self.key_type = common_type(parts, "key_type", None, "key")
+        self.id_type = common_type(parts, "id_type", None, "id")
+        self.weight = sum(part.weight for part in parts) * len(hashes) / len(HASHES)
+
+    def sample(self, share: float, place: float) -> "Log":
+        """About that share of its groups. `place`, from 0 to 1, chooses them."""
+        width = int(len(self._hashes) * share)
+        start = int((len(self._hashes) - width) * place)
+        return Log(self._parts, self._config, self._hashes[start : start + width])
+
+    def cut(self, number: int, target: float, workers: int) -> list[Split]:
+        first = self._hashes.start
+        return [
+            Split(self, Span(number, first + start, last_byte=first + stop), self.weight / workers)
+            for start, stop in even_ranges(len(self._hashes), workers)
+        ]
+
+    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        if (here := version("duckdb")) != self._hashing:
+            raise TrainingError(
+                f"A worker has DuckDB {here} and the driver {self._hashing}, which may not agree on who has "
+                "which group. Install one version on every node."
+            )
+        for span in spans:
+            hashes = range(span.first_byte, span.last_byte)
+            sequences = Sequences(stream(self._parts), self._config, hashes, with_times=False)
+            yield from as_chunks(sequences, span, self._config.has_documents)
+            nothing = pa.array([], pa.large_list(self.key_type or STRING))
+            last = Chunk(span._replace(stop_row=0), nothing, pa.array([], self.id_type or STRING))
+            yield replace(last, tallies=Counter(sequences.tallies))
+
+    def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
+        return self.scan(sorted(split.span for split in splits))
+
+
+def as_chunks(sequences: Sequences, span: Span, with_ids: bool) -> Iterator[Chunk]:
+    row = 0
+    for batch in sequences:
+        rows = span._replace(start_row=row, stop_row=(row := row + len(batch)))
+        yield Chunk(rows, batch["items"], batch["id"] if with_ids else None)
+
+
+def as_pieces(sequences: Sequences, name: str, with_ids: bool) -> Iterator[MemorySource]:
+    """For a process that groups a log by itself."""
+    for chunk in as_chunks(sequences, Span(0), with_ids):
+        yield MemorySource(chunk, name, chunk.texts.type.value_type, None if chunk.ids is None else chunk.ids.type)
+
+
+def grouped(sources: Sequence[Source], config: Config) -> Sequence[Source]:
+    """The sources of events become one, which takes the place of the first. Every other source keeps its number."""
+    if not (parts := [source for source in sources if source.has_events]):
+        return sources
+    return [
+        Log(parts, config) if source is parts[0] else Spent() if source.has_events else source for source in sources
+    ]

@@ -1,0 +1,86 @@
+"""Dealing a corpus out to shards, and cutting a stream into mini-batches."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array
+from raysgns.data.columns import STRING, as_keys, is_list
+from raysgns.data.source import MemorySource, Source, Span, Split
+
+# Enough for every shard to get a fair sample of a corpus that is sorted.
+_SPLITS_A_SHARD = 32
+
+
+def cut(sources: Sequence[Source], workers: int) -> list[Split]:
+    """Splits in reading order. A source's number is its place in `sources`."""
+    total = max(sum(source.weight for source in sources), 1)
+    target = total if workers == 1 else total / (workers * _SPLITS_A_SHARD)
+    return [split for number, source in enumerate(sources) for split in source.cut(number, target, workers)]
+
+
+def deal(splits: Sequence[Split], workers: int, seed: int) -> list[list[Split]]:
+    """Gives each shard one of every `workers` consecutive splits: the heavier ones to the shards that have least."""
+    random = np.random.default_rng(seed)
+    shards: list[list[Split]] = [[] for _ in range(workers)]
+    loads = np.zeros(workers)
+    for start in range(0, len(splits), workers):
+        hand = sorted(splits[start : start + workers], key=lambda split: -split.weight)
+        for shard, split in zip(np.lexsort((random.random(workers), loads)), hand, strict=False):
+            shards[shard].append(split)
+            loads[shard] += split.weight
+    return shards
+
+
+def stream(sources: Sequence[Source]) -> Iterator[MemorySource]:
+    """Reads sources in order, in this process."""
+    for number, source in enumerate(sources):
+        yield from read_whole(source, number)
+
+
+def read_whole(source: Source, number: int) -> Iterator[MemorySource]:
+    for chunk in source.read(source.cut(number, max(source.weight, 1), 1)):
+        yield MemorySource(chunk, source.name, source.key_type, source.id_type)
+
+
+def _estimate_tokens(column: pa.Array, name: str) -> Array:
+    """Each row's tokens, roughly and cheaply. At least 1, so that empty rows fill a mini-batch too."""
+    if is_list(column.type):
+        counts = pc.list_value_length(column)
+    else:
+        counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
+    return np.asarray(counts.fill_null(0), np.int64).clip(1)
+
+
+def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[MemorySource]]:
+    """Regroups pieces into batches of whole rows, each ending with the row that brings it to `tokens`."""
+    batch: list[MemorySource] = []
+    room = tokens
+    for piece in pieces:
+        ends = np.cumsum(_estimate_tokens(piece.chunk.texts, piece.name))
+        start = used = 0
+        while start < len(ends):
+            stop = min(int(np.searchsorted(ends, used + room)) + 1, len(ends))
+            batch.append(piece.slice(start, stop))
+            room -= int(ends[stop - 1]) - used
+            start, used = stop, int(ends[stop - 1])
+            # A batch of nothing but empty rows has no key type, so it waits for one that has.
+            if room <= 0 and any(part.key_type for part in batch):
+                yield batch
+                batch, room = [], tokens
+            room = max(room, 1)
+    if batch:
+        yield batch
+
+
+def number_rows(spans: Iterable[Span], first_position: int) -> dict[tuple[int, int], int]:
+    """The origins (see worker/shard.py) that give a batch's rows consecutive positions, in reading order."""
+    origins = {}
+    for anchor, group in itertools.groupby(sorted(spans), key=lambda span: (span.source, span.first_byte)):
+        together = list(group)
+        origins[anchor] = first_position - together[0].start_row
+        first_position += sum(span.rows for span in together)
+    return origins

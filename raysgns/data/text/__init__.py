@@ -1,0 +1,1 @@
+"""From texts to keys, and from keys to their subwords."""

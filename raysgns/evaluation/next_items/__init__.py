@@ -1,0 +1,1 @@
+"""Scores of recommendations, beside those of baselines."""

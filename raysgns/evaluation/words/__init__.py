@@ -1,0 +1,1 @@
+"""Scores of word vectors, on rated pairs and on analogies."""

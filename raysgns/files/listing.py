@@ -1,0 +1,146 @@
+"""Finding the files that an input stands for."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fsspec.core import has_magic
+
+from raysgns.errors import InputError
+from raysgns.files.file import File
+from raysgns.files.lineage import Lineage
+from raysgns.files.location import Location, PathLike, StorageOptions, explaining
+from raysgns.files.table_formats import TableFinder
+
+log = logging.getLogger("raysgns")
+
+
+@dataclass(frozen=True)
+class Listing:
+    groups: list[list[File]]  # for each input, in path order
+    ignored: int
+    # A table format copies rows from file to file. These files are in no group.
+    rewritten: list[File] = field(default_factory=list)  # they hold rows that were counted, so are never to be read
+    changed: list[File] = field(default_factory=list)  # they mix such rows with others, and may be `rewritten` too
+    tables: dict[str, str] = field(default_factory=dict)  # by URL, the table whose log vouches for a file's rows
+
+
+def _is_hidden(relative_path: str) -> bool:
+    """Hadoop's rule for markers, checksums and work in progress. A partition such as `_day=1` is data."""
+    names = relative_path.split("/")
+    return any(n.startswith(".") or (n.startswith("_") and "=" not in n) or n.endswith("_$folder$") for n in names)
+
+
+class _Found(NamedTuple):
+    root: str  # below which names may hide a file
+    matches: list[str]  # the files and folders that the input names
+    infos: dict[str, dict[str, Any]]  # of every file at or below those
+
+
+def _expand(location: Location) -> _Found:
+    """Everything that a file, folder or glob stands for."""
+    fs, path = location.fs, location.path
+    if fs.isfile(path):
+        return _Found(path, [path], {path: fs.info(path)})
+    is_glob = has_magic(path) and not fs.isdir(path)
+    root = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if is_glob else path
+    if location.is_local:  # fsspec neither follows links to folders nor tells of folders that it may not read
+        matches = list(
+            map(Path, glob.glob(path if is_glob else glob.escape(path), recursive=True, include_hidden=True))
+        )
+        infos = {
+            name: {"size": 0} if _is_hidden(name[len(root) :]) else fs.info(name)
+            for match in matches
+            if not _goes_in_a_circle(match.parent, root)
+            for name in _local_files(match, root)
+        }
+        return _Found(root, [match.as_posix() for match in matches], infos)
+    if not is_glob:
+        return _Found(root, [path], fs.find(path, detail=True))
+    found = _Found(root, [], {})
+    for match, info in fs.glob(path, detail=True).items():
+        found.matches.append(match.rstrip("/"))
+        found.infos.update(fs.find(match, detail=True) if info["type"] == "directory" else {match: info})
+    return found
+
+
+def _local_files(path: Path, root: str) -> Iterator[str]:
+    """The files at or below a path, through links, except those that lead back to a folder above them."""
+    name = path.as_posix()
+    is_hidden = _is_hidden(name[len(root) :])
+    if not path.is_dir():
+        if not (is_hidden or path.is_file()):
+            raise InputError(f"{name} is a broken link, a pipe or a device. Input must be in files: mend or remove it.")
+        yield name
+    elif not _goes_in_a_circle(path, root) and (not is_hidden or os.access(path, os.R_OK | os.X_OK)):
+        for child in path.iterdir():
+            yield from _local_files(child, root)
+
+
+def _goes_in_a_circle(folder: Path, root: str) -> bool:
+    steps = [step for step in (folder, *folder.parents) if len(step.as_posix()) > len(root) and step.is_symlink()]
+    return any(step.resolve() == above.resolve() for step in steps for above in step.parents)
+
+
+def list_files(
+    inputs: Sequence[PathLike],
+    storage_options: StorageOptions,
+    output: Location | None,
+    known: Mapping[str, bool] | None = None,
+) -> Listing:
+    """The data files of the inputs, each once. A model's own folder is never data.
+
+    `known` has the URLs of the files that the model has counted rows of, and says of each whether it counted all.
+    """
+    groups, ignored, seen = [], 0, set[str]()
+    rewritten: dict[str, File] = {}
+    changed: dict[str, File] = {}
+    in_tables: dict[str, str] = {}
+    finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, known or {}))
+    locations = [Location.of(url, storage_options) for url in inputs]
+    for location in locations:
+        location.fs.invalidate_cache()  # before any is listed, so that one listing serves a folder's files
+    for location in locations:
+        with explaining(InputError, f"list {location}"):
+            found = _expand(location)
+            files = _visible_files(location, found, output)
+            if not files:
+                _check_emptied(location, found, known or {})
+            tables = finder.delta_tables(location.at(found.root), files)
+            files = {path: file for path, file in files.items() if path not in tables}
+            for table in dict.fromkeys(tables.values()):
+                choice = lineage_of(table).choose(found.matches)
+                files |= {file.location.path: file for file in choice.to_read}
+                in_tables |= {str(file.location): str(table) for file in choice.to_read}
+                rewritten |= {str(file.location): file for file in choice.rewritten}
+                changed |= {str(file.location): file for file in choice.changed}
+        groups.append([file for _, file in sorted(files.items()) if str(file.location) not in seen])
+        ignored += len(found.infos.keys() - {file.location.path for file in groups[-1]})
+        seen.update(str(file.location) for file in files.values())
+    return Listing(groups, ignored, list(rewritten.values()), list(changed.values()), in_tables)
+
+
+def _visible_files(location: Location, found: _Found, output: Location | None) -> dict[str, File]:
+    files = {}
+    for path, info in found.infos.items():
+        file = File.from_info(location.at(path), info)
+        is_output = output is not None and str(file.location).startswith(f"{output}/")
+        if not (is_output or path.endswith("/") or _is_hidden(path[len(found.root) :])):
+            files[path] = file
+    return files
+
+
+def _check_emptied(location: Location, found: _Found, known: Iterable[str]) -> None:
+    """A folder that the model has had files from is not misspelt: they were cleared away, and none has come since."""
+    only_hidden = " but hidden ones, whose names start with '_' or '.'" if found.infos else ""
+    problem = f"There are no files at {location}{only_hidden}."
+    if found.root != location.path or not any(url.startswith(f"{location}/") for url in known):
+        is_text = " " in location.name and not found.infos
+        raise InputError(problem + " A list of strings is a list of paths: give texts as iter(texts)." * is_text)
+    log.warning("%s", problem)

@@ -1,0 +1,95 @@
+"""Whichever run is due in a folder. One writer holds the folder from the first look to the last run."""
+
+import logging
+from typing import Any, Literal, NamedTuple
+
+from raysgns.data.inputs import as_paths
+from raysgns.errors import GateError, InputError
+from raysgns.files.location import Location
+from raysgns.lifecycle import run_options, runs
+from raysgns.lifecycle.features import AS_STORED, IN_MEMORY
+from raysgns.options.config import Config
+from raysgns.options.declaration import Lifetime, OnResume
+from raysgns.storage import overwriting
+from raysgns.storage.identity import Finder
+from raysgns.storage.manifest import Checkpoint
+from raysgns.storage.report import Report
+from raysgns.storage.writer import Writer
+
+log = logging.getLogger("raysgns")
+
+_FIRST_RUN_OPTIONS = Config.names(lambda option: option.lifetime is Lifetime.FIRST_RUN)
+
+
+class Refreshed(NamedTuple):
+    outcome: Literal["trained", "resumed", "updated", "idle"]
+    idle_report: Report | None = None
+
+
+def refresh_folder(folder: Location, data: Any, given: Config, caller: runs.Caller) -> Refreshed:
+    if not as_paths(data):
+        raise InputError("refresh tells what is new by its files, so it needs paths. Give other input to update.")
+    with Writer(folder) as writer:
+        checkpoint, rejection = writer.manifest.checkpoint, None
+        resumes = checkpoint is not None and _is_to_be_resumed(checkpoint, writer, given)
+        if checkpoint and resumes:
+            try:
+                runs.finish_run(writer, _for_resuming(checkpoint, given), caller)
+            except GateError as error:  # the files that have come since are due all the same
+                rejection = error
+        elif not (writer.manifest.model or overwriting.irreplaceable(writer.manifest, given.storage_options)):
+            runs.start_model(writer, data, _without(given, set() if given.initial_vectors else {"freeze"}), caller)
+            return Refreshed("trained")
+        try:
+            idle_report = runs.start_update(writer, folder, data, _without(given, _FIRST_RUN_OPTIONS), caller)
+        except BaseException:
+            if rejection:
+                log.warning("%s", rejection)
+            raise
+    if rejection:
+        raise rejection
+    if idle_report is None:
+        return Refreshed("updated")
+    return Refreshed("resumed") if resumes else Refreshed("idle", idle_report)
+
+
+def _is_to_be_resumed(checkpoint: Checkpoint, writer: Writer, given: Config) -> bool:
+    """If not, `train` or `update` takes over, and each discards only what can be done again."""
+    begun = checkpoint.run
+    if begun.files is None or (checkpoint.version is None and begun.settled.get("features") == IN_MEMORY):
+        return False
+    finder = Finder(given.storage_options)
+    if lost := next((file for file in begun.files[begun.position.mark.source :] if not finder.find(file)), None):
+        reason = f"{lost.url} has changed or gone"
+    elif (changed := _changed_options(checkpoint, given)) and (
+        overwriting.irreplaceable(writer.manifest, given.storage_options) != checkpoint
+    ):
+        reason = f"it began with another {' and '.join(changed)}"
+    else:
+        log.info("Resuming the interrupted run at %s.", writer.folder)
+        return True
+    log.warning("The interrupted run is not resumed, since %s. Only the files of this input will be trained.", reason)
+    return False
+
+
+def _changed_options(checkpoint: Checkpoint, given: Config) -> list[str]:
+    """Whoever changes one may be mending what stopped the run, such as a rate that is too high."""
+    begun, now = Config(**checkpoint.run.settled), Config(**run_options.stored(given.given(), given))
+    spared = Config.names(lambda option: option.on_resume is not OnResume.START_AGAIN)
+    spared |= _FIRST_RUN_OPTIONS if checkpoint.run.base else Config.names(lambda option: option.only_updates)
+    spared |= {"features"} if begun.features == AS_STORED else set()
+    return [
+        name for name, value in now.given().items() if name not in spared and value not in (None, getattr(begun, name))
+    ]
+
+
+def _for_resuming(checkpoint: Checkpoint, given: Config) -> Config:
+    """The cluster that the run began on may be gone, so only this command's address counts."""
+    taken = Config.names(lambda option: option.on_resume is OnResume.TAKE_NEW)
+    present = {name: value for name, value in given.given().items() if name in taken and value is not None}
+    on_ray = {"use_ray": True} if given.address else {}
+    return Config(**checkpoint.run.settled | {"address": None} | on_ray | present)
+
+
+def _without(given: Config, names: frozenset[str] | set[str]) -> Config:
+    return Config(**{name: value for name, value in given.given().items() if name not in names})

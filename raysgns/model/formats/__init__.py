@@ -1,0 +1,1 @@
+"""The files of vectors that other programs read and write."""

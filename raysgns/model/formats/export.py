@@ -1,0 +1,175 @@
+"""Writing a table of vectors in the formats that other programs read."""
+
+import io
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from fsspec.compression import compr
+from fsspec.utils import infer_compression
+
+from raysgns.arrays import Array
+from raysgns.errors import ConfigError, ModelError
+from raysgns.files.location import Location, explaining
+from raysgns.model.formats import fasttext
+from raysgns.model.stored import Rows
+
+FORMATS = ("parquet", "word2vec", "word2vec-binary", "glove", "fasttext", "projector")
+
+_FLOATS_A_PIECE = 1 << 20
+_ROW_GROUP_BYTES = 32 << 20
+# What ends a key for the readers of a format. They split bytes, so white space beyond ASCII is safe.
+_WORD2VEC_BREAKS = " \t\n\r\v\f\0"
+_OTHER_BREAKS = {"projector": "\t\n\r", "fasttext": "\0"}
+# fsspec knows these only if other packages are installed, or not at all.
+_ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".gzip": "gzip", ".br": "brotli"}
+_OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz", ".z")
+
+
+class Exported(NamedTuple):
+    keys: pa.Array
+    counts: Array
+    stored: Rows
+
+    def pieces(self) -> Iterator[tuple[pa.Array, Array, Array]]:
+        """Keys, counts and vectors, a few rows at a time."""
+        step = max(1, _FLOATS_A_PIECE // self.stored.vector_size)
+        for start in range(0, len(self.keys), step):
+            rows = slice(start, start + step)
+            yield self.keys[rows], self.counts[rows], self.stored.take(rows)
+
+
+def export(
+    table: Exported, target: Location, format: str, escape: bool, model: fasttext.Surroundings | None = None
+) -> None:
+    """Only the format "fasttext" needs `model`."""
+    if format not in FORMATS:
+        raise ConfigError(f"format must be one of {', '.join(FORMATS)}, not {format!r}.")
+    if format == "parquet":
+        schema = arrow_schema(table.keys.type, table.stored.vector_size)
+        write_parquet(target, schema, (arrow_table(*piece) for piece in table.pieces()))
+        return
+    breaks = _OTHER_BREAKS.get(format, _WORD2VEC_BREAKS)
+    keys = table.keys.cast(pa.large_string())
+    if not escape:
+        _check_keys(keys, breaks, format)
+    table = table._replace(keys=_escaped(keys, breaks) if escape else keys)
+    if format == "projector":
+        _write_projector(table, target)
+    elif format == "fasttext":
+        assert model
+        with _creating(target) as raw, _compressing(raw, target) as file:
+            for content in fasttext.contents(*table, model):
+                file.write(content)
+    else:
+        _write_word2vec(table, target, format)
+
+
+def arrow_schema(key_type: pa.DataType, vector_size: int) -> pa.Schema:
+    key_type = pa.int64() if pa.types.is_integer(key_type) else pa.string()
+    return pa.schema({"key": key_type, "count": pa.int64(), "vector": pa.list_(pa.float32(), vector_size)})
+
+
+def arrow_table(keys: pa.Array, counts: Array, vectors: Array) -> pa.Table:
+    return pa.table([keys, counts, _as_lists(vectors)], schema=arrow_schema(keys.type, vectors.shape[1]))
+
+
+def write_parquet(target: Location, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    """Gathers small tables into row groups of a useful size."""
+    with _creating(target) as file, pq.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        group, size = [], 0
+        for table in tables:
+            group.append(table)
+            size += table.nbytes
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.concat_tables(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.concat_tables(group))
+
+
+@contextmanager
+def _creating(target: Location) -> Iterator[IO[bytes]]:
+    with explaining(ModelError, f"write {target}"):
+        target.check_writable()
+        if target.fs.exists(target.path) and not target.fs.isfile(target.path):
+            raise ModelError(f"{target} exists and is not a file. Give the name of a file to write.")
+        with target.replacing() as file:
+            yield file
+
+
+def _check_keys(keys: pa.Array, breaks: str, format: str) -> None:
+    unfit = keys.filter(pc.match_substring_regex(keys, "^$|[" + "".join(f"\\x{ord(c):02x}" for c in breaks) + "]"))
+    if len(unfit):
+        others = f" and {len(unfit) - 1:,} more" if len(unfit) > 1 else ""
+        raise ModelError(
+            f"The {format} format cannot hold the key {unfit[0].as_py()!r}{others}: it has no way to quote an "
+            "empty key or a separator. Export to parquet, or set escape to write such keys as in 'new%20york'."
+        )
+
+
+def _escaped(keys: pa.Array, breaks: str) -> pa.Array:
+    """Percent-encoding. The sign itself is encoded too, so keys stay distinct, and a lone one is the empty key."""
+    for character in "%" + breaks:
+        keys = pc.replace_substring(keys, character, f"%{ord(character):02X}")
+    return pc.if_else(pc.equal(keys, ""), "%", keys)
+
+
+def _as_lists(vectors: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(np.asarray(vectors).reshape(-1), vectors.shape[1])
+
+
+def _as_text(vectors: Array, separator: str) -> list[bytes]:
+    """Each number has the fewest digits that read back as the same float32."""
+    rows = pc.binary_join(_as_lists(vectors).cast(pa.list_(pa.string())), separator)
+    return rows.cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
+
+
+class _Unclosed(io.RawIOBase):
+    """Arrow closes the stream that it compresses into, which would publish an upload that has failed."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, content: Any) -> int:
+        self._file.write(content)
+        return len(content)
+
+    def writable(self) -> bool:
+        return True
+
+
+def _compressing(raw: IO[bytes], target: Location) -> Any:
+    """gensim goes by the name too, and would fail on plain text in a file called .gz."""
+    extension = posixpath.splitext(target.name.lower())[1]
+    if extension in _ARROW_CODECS:
+        return pa.CompressedOutputStream(pa.PythonFile(_Unclosed(raw), "w"), _ARROW_CODECS[extension])
+    if compression := infer_compression(target.name):
+        return compr[compression](raw, mode="w")
+    if extension in _OTHER_PACKINGS:
+        raise ConfigError(f"Cannot write {target} as {extension}. End its name with .gz, .bz2, .xz, .zst or .lz4.")
+    return nullcontext(raw)
+
+
+def _write_word2vec(table: Exported, target: Location, format: str) -> None:
+    with _creating(target) as raw, _compressing(raw, target) as file:
+        if format != "glove":
+            file.write(b"%d %d\n" % (len(table.keys), table.stored.vector_size))
+        for keys, _, vectors in table.pieces():
+            rows = map(bytes, vectors.astype("<f4")) if format == "word2vec-binary" else _as_text(vectors, " ")
+            names = keys.cast(pa.large_binary()).to_pylist()
+            file.write(b"".join(b"%b %b\n" % line for line in zip(names, rows, strict=True)))
+
+
+def _write_projector(table: Exported, folder: Location) -> None:
+    with _creating(folder / "metadata.tsv") as labels, _creating(folder / "vectors.tsv") as numbers:
+        labels.write(b"key\tcount\n")
+        for keys, counts, vectors in table.pieces():
+            lines = zip(keys.to_pylist(), counts.tolist(), strict=True)
+            labels.write("".join(f"{key}\t{count}\n" for key, count in lines).encode())
+            numbers.write(b"\n".join(_as_text(vectors, "\t")) + b"\n")

@@ -1,0 +1,1 @@
+"""Finding the best few rows of a table."""

@@ -1,0 +1,32 @@
+"""All the options of a run."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from raysgns.options.learning import Analysis, Bags, Learning, Vocabulary
+from raysgns.options.machines import Machines
+from raysgns.options.reading import Reading
+from raysgns.options.upkeep import Checking, Updating
+from raysgns.options.yaml_file import read_yaml
+
+
+# Pydantic lists the fields of the last base first.
+class Config(Machines, Checking, Updating, Reading, Bags, Analysis, Vocabulary, Learning):
+    """The options of a run, as the user gave them. See docs/options.md."""
+
+    if TYPE_CHECKING:  # values are converted, so a keyword need not have its field's type
+
+        def __init__(self, **options: Any) -> None: ...
+
+
+def gather_options(
+    config: Config | str | os.PathLike[str] | tuple[str, ...] | None, keywords: Mapping[str, Any]
+) -> Config:
+    """A Config or YAML files, of which the later win, with keywords laid over it."""
+    if config is None or isinstance(config, Config):
+        return (config or Config()).replacing(**keywords)
+    options: dict[str, Any] = {}
+    for path in config if isinstance(config, tuple | list) else [config]:
+        options |= read_yaml(os.fspath(path), (options | dict(keywords)).get("storage_options") or {})
+    return Config(**options | dict(keywords))

@@ -1,0 +1,181 @@
+"""The options that say what is learnt, and how."""
+
+from typing import Any, Literal
+
+from raysgns.options.declaration import Lifetime, Need, Options, Path, option
+from raysgns.options.objective_defaults import DEFAULTS, ObjectiveName
+
+
+def _objective(*names: ObjectiveName) -> Need:
+    return Need(f"the objective {' or '.join(names)}", lambda config: config.objective in names)
+
+
+def _by_objective(name: str, description: str, **traits: Any) -> Any:
+    defaults = {objective: getattr(own, name) for objective, own in DEFAULTS.items()}
+    shown = "; ".join(f"{objective} {value}" for objective, value in defaults.items()).removeprefix("sgns ")
+    return option(lambda above: defaults[above.get("objective", "sgns")], description, shown_default=shown, **traits)
+
+
+_NEGATIVE_SAMPLING = _objective("sgns", "cbow")
+_SUBWORDS = Need("subwords, which max_n turns on", lambda config: config.max_n)
+
+
+class Learning(Options):
+    """The objective and its training."""
+
+    objective: ObjectiveName = option(
+        "sgns",
+        "Skip-gram or CBOW with negative sampling, or spherical word and document vectors.",
+        lifetime=Lifetime.MODEL,
+        in_report=True,
+    )
+    vector_size: int = option(100, "Numbers in a vector.", ge=1, le=4_096, lifetime=Lifetime.MODEL, in_report=True)
+    window: int = _by_objective(
+        "window", "Greatest distance between a word and its context.", ge=1, le=10_000, in_report=True
+    )
+    backward_weight: float = option(
+        1.0,
+        "Skip-gram: the weight of a context that comes before its word. 0 looks forward only.",
+        ge=0,
+        le=1,
+        needs=_objective("sgns"),
+    )
+    negative: int = _by_objective("negative", "Negative samples for each pair.", ge=1, le=1_000, in_report=True)
+    sample: float = option(
+        1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1, in_report=True
+    )
+    epochs: int | None = option(
+        None,
+        "Passes over the input.",
+        ge=1,
+        le=1_000_000,
+        shown_default="5; spherical 10; updates and incremental runs have their own",
+        in_report=True,
+    )
+    seed: int = option(1, "Seed of every random choice.", ge=0, lt=2**63)
+    shared_windows: int | None = option(
+        None,
+        "Skip-gram, CBOW: how many windows share each negative. Fewer are slower, and learn more in an epoch.",
+        ge=1,
+        le=16,
+        shown_default="by kind of run",
+        needs=_NEGATIVE_SAMPLING,
+    )
+    initial_norm: float = option(
+        1,
+        "Skip-gram, CBOW: the length of a new key's random context row. 0 is word2vec's start.",
+        ge=0,
+        le=10,
+        needs=_NEGATIVE_SAMPLING,
+    )
+    score_offset: float | None = option(
+        None,
+        "Skip-gram, CBOW: what is taken from a dot product to give a pair's score.",
+        ge=-20,
+        le=20,
+        shown_default="ln(negative)",
+        lifetime=Lifetime.MODEL,
+        needs=_NEGATIVE_SAMPLING,
+    )
+    learning_rate: float | None = option(
+        None, "The rate at the start.", ge=0, le=1e6, shown_default="by objective and kind of run", in_report=True
+    )
+    schedule: Literal["linear", "constant", "inverse-time"] | None = option(
+        None,
+        "How the rate changes: down to 0, not at all, or as 1 / (1 + tokens / t0).",
+        shown_default="by objective and kind of run",
+        in_report=True,
+    )
+    schedule_tokens: int | None = option(
+        None,
+        "t0 of the inverse-time schedule: the tokens after which the rate has halved.",
+        ge=1,
+        shown_default="the tokens of the first batch",
+        needs=Need("the schedule inverse-time", lambda config: config.schedule == "inverse-time"),
+    )
+    margin: float = option(0.15, "Spherical: the margin between words.", gt=0, le=2, needs=_objective("spherical"))
+    document_margin: float = option(
+        0.45, "Spherical: the margin between a document and words.", gt=0, le=2, needs=_objective("spherical")
+    )
+    document_weight: float = option(
+        2,
+        "Spherical: the weight of the documents' loss beside the words'.",
+        gt=0,
+        le=100,
+        needs=_objective("spherical"),
+    )
+    incremental: bool = option(False, "One pass in file order: count a mini-batch, train on it, go on.", in_report=True)
+    batch_tokens: int = option(
+        1_000_000,
+        "Rough size of an incremental mini-batch. A row is never divided.",
+        ge=1,
+        needs=Need("an incremental run", lambda config: config.incremental),
+    )
+
+    @property
+    def has_documents(self) -> bool:
+        return DEFAULTS[self.objective].has_documents
+
+
+class Vocabulary(Options):
+    """Which keys get a vector, and how often each is drawn as a negative."""
+
+    min_count: int = option(5, "Keys seen fewer times than this get no vector.", ge=1, in_report=True)
+    max_vocab_size: int | None = option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
+    ns_exponent: float = option(0.75, "Negatives are drawn in proportion to count to this power.", ge=-1, le=1)
+    unigram_table_size: int = option(100_000_000, "Most slots in the table of negatives.", ge=1, lt=2**31)
+
+
+class Analysis(Options):
+    """From a text to its keys."""
+
+    tokenizer: Literal["whitespace", "words"] = option(
+        "whitespace",
+        "Split text at white space, or into lower-cased runs of letters, marks and digits.",
+        needs=Need("a run without group_by, whose rows are texts", lambda config: not config.group_by),
+    )
+    phrases: int = option(
+        0, "Passes that join pairs of words into phrases, with _ between them.", ge=0, le=8, lifetime=Lifetime.MODEL
+    )
+    phrase_threshold: float = option(
+        0.6,
+        "The least normalised PMI of a pair that is joined.",
+        gt=0,
+        le=1,
+        lifetime=Lifetime.MODEL,
+        needs=Need("a run with phrases", lambda config: config.phrases),
+    )
+
+
+class Bags(Options):
+    """Subwords and side information: the pieces that keys share."""
+
+    min_n: int = option(
+        3, "Subwords: the fewest characters in an n-gram.", ge=1, le=32, lifetime=Lifetime.MODEL, needs=_SUBWORDS
+    )
+    max_n: int = option(
+        0,
+        "Subwords: the most characters in an n-gram. 0 is no subwords.",
+        ge=0,
+        le=32,
+        lifetime=Lifetime.MODEL,
+        needs=_NEGATIVE_SAMPLING,
+    )
+    bucket: int = option(
+        2_000_000,
+        "Subwords: n-grams are hashed into this many rows.",
+        ge=1,
+        lt=2**31,
+        lifetime=Lifetime.MODEL,
+        needs=_SUBWORDS,
+    )
+    features: Path | None = option(
+        None,
+        "A table of keys with their side information: the key first, then its values.",
+        needs=_NEGATIVE_SAMPLING,
+        is_location=True,
+    )
+
+    @property
+    def has_pieces(self) -> bool:
+        return bool(self.max_n or self.features)
