@@ -12,8 +12,8 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 from raysgns.data.columns import DEFAULT_COLUMN, STRING, Columns, as_keys, empty_as_null, is_list, scalar_key_type
-from raysgns.data.frames import Tables, frame_as_tables
 from raysgns.data.tables.delimited import CsvSource, TsvSource, without_padding
+from raysgns.data.tables.frames import Tables, frame_as_tables
 from raysgns.data.tables.opening import format_of
 from raysgns.data.tables.text import lines_of
 from raysgns.errors import InputError

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from raysgns.data.columns import DEFAULT_COLUMN, as_keys, is_list
 from raysgns.data.events.columns import columns_for
 from raysgns.data.events.records import records_as_tables
-from raysgns.data.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
 from raysgns.data.printed_lists import check_not_printed
 from raysgns.data.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
+from raysgns.data.tables.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
 from raysgns.errors import InputError
 from raysgns.options.config import Config
 

@@ -32,6 +32,14 @@ class Span(NamedTuple):
     last_byte: int = TO_THE_END
 
     @property
+    def range_start(self) -> int:
+        return self.first_byte
+
+    @property
+    def range_stop(self) -> int:
+        return self.last_byte
+
+    @property
     def rows(self) -> int:
         return self.stop_row - self.start_row
 

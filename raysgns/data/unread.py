@@ -11,7 +11,7 @@ def following(read: Span) -> Span:
     return read._replace(start_row=read.stop_row, stop_row=TO_THE_END)
 
 
-class Rest(Source):
+class UnreadRows(Source):
     """The rows of `whole` from the start of `unread` on."""
 
     def __init__(self, whole: Source, unread: Span) -> None:
@@ -40,7 +40,7 @@ class Rest(Source):
         return self._whole.scan(spans)
 
 
-class Spent(Source):
+class FinishedFile(Source):
     """Keeps the place of a file that a resumed run has finished with, and that may be gone."""
 
     name, weight, key_type, id_type, row_count = "a finished file", 0, None, None, 0
@@ -50,3 +50,7 @@ class Spent(Source):
 
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         return iter(())
+
+
+Rest = UnreadRows
+Spent = FinishedFile

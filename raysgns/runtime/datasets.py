@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import ray
 
-from raysgns.data.frames import with_needed_columns
 from raysgns.data.memory import NAME, table_pieces
 from raysgns.data.source import Chunk, Source, Span, Split, even_ranges
+from raysgns.data.tables.frames import with_needed_columns
 from raysgns.errors import InputError, RaysgnsError
 from raysgns.options.config import Config
 from raysgns.options.reading import ColumnChoice

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from raysgns.data.columns import needed_columns
-from raysgns.data.frames import CONVERSION_ERRORS
+from raysgns.data.tables.frames import CONVERSION_ERRORS
 from raysgns.errors import InputError
 from raysgns.options.config import Config
 

@@ -1,0 +1,55 @@
+"""Grouping any input in this process."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from raysgns.data.columns import find_column, is_list
+from raysgns.data.events.grouping import Sequences
+from raysgns.data.events.log import as_pieces
+from raysgns.data.inputs import as_paths
+from raysgns.data.memory import NAME, read_memory, table_pieces
+from raysgns.data.source import MemorySource
+from raysgns.data.splits import stream
+from raysgns.data.tables.frames import column_as_table, frame_as_tables
+from raysgns.data.tables.opening import open_sources
+from raysgns.files.listing import list_files
+from raysgns.options.config import Config
+
+log = logging.getLogger("raysgns")
+
+
+def read_sequences(data: Any, config: Config) -> Sequences:
+    """`config` has a `group_by`."""
+    if (paths := as_paths(data)) is None:
+        return Sequences(read_memory(data, config), config)
+    groups = list_files(paths, config.storage_options, None).groups
+    return Sequences(stream([source for group in groups if group for source in open_sources(group, config)]), config)
+
+
+def as_documents(events: Iterable[MemorySource], config: Config) -> Iterator[MemorySource]:
+    """One row for each id, in the order of the ids. The events were read with `by_document(config)`."""
+    yield from as_pieces(sequences := Sequences(events, config, with_times=False), NAME, with_ids=True)
+    reasons = {"without_group": "with no group", "without_time": "with no time", "without_item": "with no item"}
+    for field, reason in (reasons | {"of_robots": "of groups so large as to be taken for robots"}).items():
+        if count := sequences.tallies[f"events_{field}"]:
+            log.warning("Skipped %s events %s.", f"{count:,}", reason)
+
+
+def by_document(config: Config) -> Config:
+    return config.replacing(group_by=config.id_columns, id_column=None, session_gap=None)
+
+
+def read_documents(data: Any, config: Config) -> Iterator[MemorySource]:
+    """Texts or token lists as they are. With `group_by`, a table that holds no lists is one of events."""
+    plain = config.replacing(group_by=None, id_column=None)
+    if not config.group_by or column_as_table(data) is not None or (tables := frame_as_tables(data, config)) is None:
+        return read_memory(data, plain)
+    first = list(itertools.islice(rest := iter(tables), 1))
+    for schema in (table.schema for table in first):
+        named = config.column and find_column(schema, config.column, NAME)
+        if any(map(is_list, [schema.field(named).type] if named else schema.types)):
+            return table_pieces(itertools.chain(first, rest), plain.replacing(column=named))
+    config = by_document(config)
+    return as_documents(table_pieces(itertools.chain(first, rest), config), config)

@@ -1,0 +1,103 @@
+"""Other libraries' tables as Arrow record batches. None of those libraries is imported unless it is in use."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from raysgns.data.columns import DEFAULT_COLUMN, needed_columns
+from raysgns.errors import InputError
+from raysgns.options.config import Config
+
+CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
+Tables = Iterable[pa.Table | pa.RecordBatch]
+_ROWS_A_PART = 4_096
+
+
+def _is_a(data: Any, package: str, *names: str) -> bool:
+    return any(kind.__module__.partition(".")[0] == package and kind.__name__ in names for kind in type(data).__mro__)
+
+
+def column_as_table(data: Any) -> pa.Table | None:
+    """None if `data` is not a single column."""
+    if _is_a(data, "pandas", "Series"):
+        data = _from_pandas(data)
+    elif _is_a(data, "polars", "Series"):
+        data = data.to_arrow()
+    return pa.table({DEFAULT_COLUMN: data}) if isinstance(data, pa.Array | pa.ChunkedArray) else None
+
+
+def frame_as_tables(data: Any, config: Config) -> Tables | None:
+    """The columns that are needed, or None if `data` has no columns."""
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return [data]
+    if _is_a(data, "pandas", "DataFrame"):
+        return [_pandas_table(data, config)]
+    if _is_a(data, "polars", "DataFrame"):
+        return [data[needed_columns(data.columns, config)].to_arrow()]
+    if _is_a(data, "polars", "LazyFrame"):
+        lazy = data.select(needed_columns(data.collect_schema().names(), config))
+        return (part.to_arrow() for part in lazy.collect_batches())
+    if _is_a(data, "pyarrow", "Dataset"):
+        return _batches(
+            data.scanner(needed_columns(data.schema.names, config), batch_readahead=2, fragment_readahead=1)
+        )
+    if _is_a(data, "pyarrow", "Scanner"):
+        return _batches(data)
+    if _is_a(data, "datasets", "Dataset", "IterableDataset"):  # Hugging Face's
+        chosen = data.select_columns(needed_columns(data.column_names, config)) if data.column_names else data
+        parts: Tables = chosen.with_format("arrow").iter(_ROWS_A_PART)
+        return parts
+    if is_ray_dataset(data):
+        blocks: Tables = with_needed_columns(data, config).iter_batches(batch_size=None, batch_format="pyarrow")
+        return blocks
+    if hasattr(data, "__arrow_c_stream__"):
+        reader: Tables = data if isinstance(data, pa.RecordBatchReader) else pa.RecordBatchReader.from_stream(data)
+        return reader
+    return None
+
+
+def _batches(scanner: Any) -> Iterator[pa.RecordBatch]:
+    try:
+        yield from scanner.to_batches()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"Cannot read the Arrow dataset: {error}") from None
+
+
+def is_ray_dataset(data: Any) -> bool:
+    return _is_a(data, "ray", "Dataset")
+
+
+def with_needed_columns(dataset: Any, config: Config) -> Any:
+    names = dataset.columns() or []
+    return dataset if (needed := needed_columns(names, config)) == names else dataset.select_columns(needed)
+
+
+def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
+    try:
+        if series.dtype == object:
+            kinds = set(map(type, series.dropna()))
+            # Arrow would take a text among lists for a list of letters.
+            if len({issubclass(kind, str | bytes) for kind in kinds}) > 1:
+                raise TypeError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
+            # Cells that `groupby` has made, such as categoricals, are lists to pandas but not to Arrow.
+            if any(kind.__module__.startswith("pandas") for kind in kinds):
+                series = series.map(list, na_action="ignore")
+        return pa.array(series, from_pandas=True)
+    except CONVERSION_ERRORS as error:
+        raise InputError(
+            f"Cannot read column {series.name!r}: {error}. Give its values one type, or set column to another."
+        ) from None
+
+
+def _pandas_table(frame: Any, config: Config) -> pa.Table:
+    columns = [(str(name), series) for name, series in frame.items()]
+    in_index = {config.id_column, *(config.group_by or ()), config.order_by} - {None}
+    columns += [
+        (name, frame.index.get_level_values(name))
+        for name in frame.index.names
+        if name in in_index and name not in frame
+    ]
+    needed = needed_columns([name for name, _ in columns], config)
+    columns = [(name, series) for name, series in columns if name in needed]
+    return pa.table([_from_pandas(series) for _, series in columns], [name for name, _ in columns])
