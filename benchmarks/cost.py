@@ -24,7 +24,7 @@ from benchmarks.harness import REPEATABLE, parquet_files
 from benchmarks.output import print_table
 from raysgns.driver.schedule import next_fraction
 from raysgns.protocol.messages import Block
-from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.resources import usable_cpus
 from raysgns.worker.row_plan import divide
 
 _MIN_COUNT = raysgns.Config().min_count

@@ -28,7 +28,7 @@ from benchmarks.harness import REPEATABLE, make_parser, parquet_files
 from benchmarks.output import print_table
 from benchmarks.runtime.hosts import SWITCH, Host, Hosts
 from benchmarks.runtime.kills import digest
-from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.resources import usable_cpus
 from tests.s3 import BUCKET, s3_server
 
 HERE = Path(__file__).resolve()

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from raysgns.runtime.clients import RayClient
+from raysgns.runtime.actors import RayClient
 
 # A kill in one of these comes from the victim's own process, when some of a round's calls have been made.
 TRANSFERS = {"pull": "pull_rounded", "push": "fold"}

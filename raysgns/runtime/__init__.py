@@ -9,9 +9,11 @@ from raysgns.data.source import Source
 from raysgns.options.config import Config
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.runtime import Demand, Runtime
-from raysgns.runtime.allowance import usable_cpus
-from raysgns.runtime.need import needs_ray
-from raysgns.runtime.warming import compiling_ahead
+from raysgns.runtime.discovery import needs_ray
+from raysgns.runtime.precompile import compiling_ahead
+from raysgns.runtime.resources import usable_cpus
+
+__all__ = ["map_in_order", "needs_ray", "open_dataset", "open_for_training", "open_runtime", "usable_cpus"]
 
 # Under `uv run`, Ray would upload the working directory and build a second environment from it.
 # Ray reads this as it is imported.

@@ -8,7 +8,7 @@ from typing import Any
 import ray
 
 from raysgns.errors import TrainingError
-from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS, may_add_node
+from raysgns.runtime.ray_internals import HAS_LABEL_SELECTORS, may_add_node
 
 log = logging.getLogger("raysgns")
 
@@ -43,11 +43,14 @@ class _Wait:
     """A wait for one kind of node. Ray would leave an actor that fits nowhere pending for ever, in silence."""
 
     def __init__(self, wanted: str) -> None:
-        self._wanted, self._was_met = wanted, False
-        self._noticed, self._hopeless_since = time.monotonic(), math.inf
+        self._wanted = wanted
+        self._was_met = False
+        self._noticed = time.monotonic()
+        self._hopeless_since = math.inf
 
     def end(self) -> None:
-        self._was_met, self._noticed = True, time.monotonic()
+        self._was_met = True
+        self._noticed = time.monotonic()
 
     def goes_on(self, has_hope: bool) -> bool:
         """A node that the run has had may come back, and giving up would lose the work since the last checkpoint."""
@@ -66,7 +69,8 @@ class Capacity:
         self._threads = threads
         self._for_worker = _Wait(f"a node with {self._threads} free CPU(s) for a worker")
         self._for_server = _Wait("a node that is not a spot machine, for a server")
-        self._looked, self._worker_seen = -math.inf, time.monotonic()
+        self._looked = -math.inf
+        self._worker_seen = time.monotonic()
 
     def watch_workers(self, alive: int) -> None:
         """Cheap enough to call at every turn of a loop."""
@@ -75,7 +79,8 @@ class Capacity:
             return
         if time.monotonic() - self._looked < _LOOK_SECONDS:
             return
-        self._looked, largest = time.monotonic(), max(node_cpus(), default=0)
+        self._looked = time.monotonic()
+        largest = max(node_cpus(), default=0)
         if self._for_worker.goes_on(largest >= self._threads or may_add_node(self._threads, None)):
             return
         if largest:

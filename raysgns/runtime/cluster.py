@@ -15,16 +15,13 @@ from raysgns.options.config import Config
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import WorkerLostError
 from raysgns.protocol.runtime import Demand, Metrics, Runtime
-from raysgns.runtime import placing
-from raysgns.runtime.actors import RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker
-from raysgns.runtime.allowance import holding
+from raysgns.runtime import placement
+from raysgns.runtime.actors import RayClient, RayReply, RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker, Role
 from raysgns.runtime.capacity import Capacity, live_nodes
-from raysgns.runtime.clients import RayClient, RayReply, Role
-from raysgns.runtime.connection import connected
+from raysgns.runtime.connection import connected, signals_kept_for_driver
 from raysgns.runtime.datasets import are_whole
 from raysgns.runtime.metrics import MetricsBoard
-from raysgns.runtime.shelter import sheltered
-from raysgns.runtime.sizing import settle_machines
+from raysgns.runtime.resources import holding
 from raysgns.runtime.watchdog import Watchdog
 
 log = logging.getLogger("raysgns")
@@ -43,16 +40,19 @@ class RayRuntime(Runtime):
     def __init__(self, config: Config, demand: Demand) -> None:
         self._held = holding()
         self._own_workers: set[RayClient[Worker]] = set()  # those on the caller's CPUs
-        self.settings = settle_machines(config, demand.most_rows, self._held)
-        self._sources, self._input_seen = demand.sources, time.monotonic()
-        self._name, self._started = f"raysgns-{uuid.uuid4().hex[:8]}", 0
+        self.settings = placement.settle_machines(config, demand.most_rows, self._held)
+        self._sources = demand.sources
+        self._input_seen = time.monotonic()
+        self._name = f"raysgns-{uuid.uuid4().hex[:8]}"
+        self._started = 0
         self._servers: list[RayClient[Any]] = []
         self._holders: list[Any] = []  # the actors of the servers and the catalogues
         self._watchdog: Watchdog | None = None
         self._workers: list[RayClient[Worker]] = []
         self._pending: dict[RayClient[Worker], RayReply] = {}
         self._roll_call: dict[RayClient[Worker], RayReply] = {}
-        self._failed_starts, self._capacity = 0, Capacity(self.settings.threads)
+        self._failed_starts = 0
+        self._capacity = Capacity(self.settings.threads)
         self._server_memory = 0
         self._board = MetricsBoard(self._name)
 
@@ -90,15 +90,16 @@ class RayRuntime(Runtime):
         """Actors are never restarted by Ray, so an empty server can never be mistaken for the one that died."""
         self._end_hosts()
         # On one machine a process of its own would add nothing but its start and its memory.
-        shares, numbers = len(live_nodes()) == 1, range(len(self.settings.parts_by_catalogue))
+        shares = len(live_nodes()) == 1
+        numbers = range(len(self.settings.parts_by_catalogue))
         self._servers = [
-            self._create(RaysgnsServer, "server", placing.for_host(), number, shares and number in numbers)
+            self._create(RaysgnsServer, "server", placement.for_host(), number, shares and number in numbers)
             for number in range(self.settings.num_servers)
         ]
         catalogues: list[RayClient[Any]] = [
             RayClient(self._servers[number].actor, "catalogue")
             if shares
-            else self._create(RaysgnsCatalogue, "catalogue", placing.for_host(), number)
+            else self._create(RaysgnsCatalogue, "catalogue", placement.for_host(), number)
             for number in numbers
         ]
         self.hosts = ModelHosts(catalogues, self._servers, RayClient(catalogues[0].actor, "reader"))
@@ -143,7 +144,9 @@ class RayRuntime(Runtime):
             log.warning("Blocks of the Ray Dataset were lost. The workers stop while Ray computes them again.")
         for client in (*self._pending, *self._workers):
             ray.kill(client.actor)
-        self._workers, self._pending, self._roll_call = [], {}, {}
+        self._workers = []
+        self._pending = {}
+        self._roll_call = {}
         return False
 
     def _answered(self, replies: dict[RayClient[Worker], RayReply]) -> list[RayClient[Worker]]:
@@ -160,21 +163,24 @@ class RayRuntime(Runtime):
 
     def _request_workers(self) -> None:
         """A caller's own CPUs serve as many workers as fit. If none fits, they serve one until another comes."""
-        threads, wanted, held = self.settings.threads, self.settings.num_workers, self._held
+        threads = self.settings.threads
+        wanted = self.settings.num_workers
+        held = self._held
         own = min(held.cpus // threads, wanted) if held else 0
         asked = {*self._workers, *self._pending}
         self._own_workers &= asked
-        if options := placing.for_worker(threads, held):
+        if options := placement.for_worker(threads, held):
             for _ in range(wanted - own - len(asked - self._own_workers)):
                 self._request_worker(options, threads)
         if held is None:
             return
         if not own and (options is None or self._capacity.is_overdue(len(set(self._workers) - self._own_workers))):
-            own, threads = 1, max(held.cpus, 1)
+            own = 1
+            threads = max(held.cpus, 1)
         for _ in range(own - len(self._own_workers)):
             if threads < self.settings.threads:
                 log.warning(_NO_ROOM, self.settings.threads, threads)
-            self._own_workers.add(self._request_worker(placing.beside_caller(), threads))
+            self._own_workers.add(self._request_worker(placement.beside_caller(), threads))
         for worker in () if own else self._own_workers:
             self.dismiss(worker)
 
@@ -200,7 +206,7 @@ class RayRuntime(Runtime):
 @contextmanager
 def ray_runtime(config: Config, demand: Demand) -> Iterator[RayRuntime]:
     with ExitStack() as connection:
-        with sheltered():
+        with signals_kept_for_driver():
             connection.enter_context(connected(config.address))
         runtime = RayRuntime(config, demand)
         try:

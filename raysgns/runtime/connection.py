@@ -1,16 +1,21 @@
-"""Getting onto a Ray cluster, and off it again."""
+"""Getting onto a Ray cluster and off it again, without letting Ray take over the driver's signals."""
 
 import logging
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import ray
 
 from raysgns.errors import TrainingError
 from raysgns.files.location import without_credentials
-from raysgns.runtime.allowance import usable_cpus
-from raysgns.runtime.need import has_running_cluster, knock
+from raysgns.runtime import ray_internals
+from raysgns.runtime.discovery import has_running_cluster, knock
+from raysgns.runtime.resources import usable_cpus
 
 _TOKEN_ERROR = getattr(ray.exceptions, "AuthenticationError", ())  # Ray has had tokens since 2.52
 
@@ -26,7 +31,7 @@ def connected(address: str | None) -> Iterator[None]:
     try:
         target = named or (None if has_running_cluster() else "local")
         # "auto" may lead to the address that a dead cluster left behind.
-        knock((ray._private.services.canonicalize_bootstrap_address(target) if target == "auto" else target) or "")
+        knock((ray_internals.auto_address() if target == "auto" else target) or "")
         cpus = usable_cpus() if target == "local" else None
         ray.init(target, num_cpus=cpus, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except _TOKEN_ERROR:
@@ -40,3 +45,43 @@ def connected(address: str | None) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+_threads_starting_ray: set[int] = set()
+
+
+def _leave_process_group() -> None:
+    if threading.get_ident() in _threads_starting_ray:
+        os.setpgid(0, 0)
+
+
+# On Linux the kernel ends Ray's processes with the driver. Elsewhere Ray needs the process group for that.
+if sys.platform == "linux":
+    os.register_at_fork(after_in_child=_leave_process_group)
+
+
+@contextmanager
+def signals_kept_for_driver() -> Iterator[None]:
+    """Keeps Ctrl-C and SIGTERM for the driver, which needs its cluster alive to write a checkpoint.
+
+    Ray has no option for this, so start Ray inside this block.
+    Ray's processes get groups of their own: `timeout` and job schedulers signal a whole group. And Ray
+    is kept from taking over SIGTERM, on which it would shut the cluster down.
+    """
+    set_handler = signal.signal
+
+    def set_other_handler(number: int, handler: Any) -> Any:
+        return signal.getsignal(number) if number == signal.SIGTERM else set_handler(number, handler)
+
+    is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    _threads_starting_ray.add(threading.get_ident())
+    try:
+        if is_main:
+            signal.signal = set_other_handler  # type: ignore[assignment]
+        yield
+    finally:
+        if is_main:
+            signal.signal = set_handler
+            if (handler := signal.getsignal(signal.SIGTERM)) is not None:
+                set_handler(signal.SIGTERM, handler)  # Ray's C++ has put its own in, unknown to Python
+        _threads_starting_ray.discard(threading.get_ident())

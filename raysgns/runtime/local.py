@@ -8,7 +8,7 @@ from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, LocalClient, Reply
 from raysgns.protocol.runtime import Metrics, Runtime
-from raysgns.runtime.allowance import usable_cpus, usable_memory
+from raysgns.runtime.resources import usable_cpus, usable_memory
 from raysgns.server.catalogue import KeyCatalogue
 from raysgns.server.reader import InputReader
 from raysgns.server.server import RowServer

@@ -37,7 +37,8 @@ def map_on_ray(function: Callable[..., Any], items: Iterable[Any], config: Confi
             raise error.cause if isinstance(error.cause, RaysgnsError) else error from None
 
     with connected(config.address):
-        boxed, task = [ray.put(function)], ray.remote(_apply)
+        boxed = [ray.put(function)]
+        task = ray.remote(_apply)
         for item in items:
             under_way.append((item, task.remote(boxed, item)))
             if len(under_way) > 2 * (config.num_workers or ray.cluster_resources().get("CPU", 1)):

@@ -18,7 +18,8 @@ class Watchdog:
     """Calls that wait for a killed actor fail, and the run then recovers as from any lost server."""
 
     def __init__(self, actors: Sequence[Any]) -> None:
-        self._actors, self._is_stopped = actors, threading.Event()
+        self._actors = actors
+        self._is_stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="raysgns-watchdog", daemon=True)
         self._thread.start()
 
@@ -32,7 +33,8 @@ class Watchdog:
         while not self._is_stopped.wait(_BEAT_SECONDS):
             answered, silent = ray.wait(list(pulses), num_returns=len(pulses), timeout=0)
             for actor in map(pulses.pop, answered):
-                pulses[actor.pulse.remote()], silences[actor] = actor, 0
+                pulses[actor.pulse.remote()] = actor
+                silences[actor] = 0
             for actor in (pulses[pulse] for pulse in silent if pulses[pulse] in silences):
                 silences[actor] += 1
                 if silences[actor] >= MOST_SILENT_BEATS:

@@ -8,7 +8,7 @@ import ray
 from raysgns import Config
 from raysgns.errors import TrainingError
 from raysgns.runtime import capacity, map_in_order
-from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
+from raysgns.runtime.ray_internals import HAS_LABEL_SELECTORS
 from tests.clusters import autoscaling_head, eventually, head, node_type
 from tests.support import fingerprint, train
 

@@ -16,9 +16,9 @@ import raysgns
 from raysgns.data.source import Source
 from raysgns.driver import dispatcher
 from raysgns.runtime import watchdog
-from raysgns.runtime.autoscaler import HAS_LABEL_SELECTORS
-from raysgns.runtime.clients import RayClient
+from raysgns.runtime.actors import RayClient
 from raysgns.runtime.cluster import RayRuntime
+from raysgns.runtime.ray_internals import HAS_LABEL_SELECTORS
 from tests.clusters import eventually
 from tests.data.events.logs import EVENTS, planted_log, write_parts
 from tests.scenarios import Scenario, assert_stopped_cleanly, flags, run_signalled

@@ -1,17 +1,20 @@
-"""How many workers, threads and servers a run on Ray gets, where its options do not say."""
+"""How many workers, threads and servers a run on Ray gets, and where Ray may put each."""
 
 import logging
 import math
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from raysgns.options.config import Config
 from raysgns.options.machines import MOST_SERVERS
 from raysgns.options.settings import Settings
-from raysgns.runtime.allowance import Holding
-from raysgns.runtime.capacity import lasting_nodes, live_nodes, node_cpus
+from raysgns.runtime import ray_internals
+from raysgns.runtime.capacity import MARKET_LABEL, lasting_nodes, live_nodes, node_cpus
+from raysgns.runtime.resources import Holding
 
 log = logging.getLogger("raysgns")
 
@@ -21,11 +24,13 @@ _LEAST_SERVER_BYTES = 16 << 20
 _MEMORY_FACTOR = 4
 _LEAST_SHARE_USED = 0.75
 # Ray takes a moment to show that CPUs are free again, such as those of a run that has just ended.
-_LOOKS, _LOOK_SECONDS = 10, 0.2
+_LOOKS = 10
+_LOOK_SECONDS = 0.2
 
 
 def settle_machines(config: Config, most_rows: float, held: Holding | None) -> Settings:
-    workers, threads = config.num_workers, config.threads
+    workers = config.num_workers
+    threads = config.threads
     if not workers or not threads:
         workers, threads = default_workers(_cpus_within_reach(held, threads is None), workers, threads)
     memories = [node["Resources"].get("memory", 0) for node in lasting_nodes()]
@@ -56,13 +61,13 @@ def _cpus_within_reach(held: Holding | None, only_free: bool) -> list[int]:
     """By node or bundle. What others hold may never be given back, and workers sized to it would never start."""
     if held and held.group:
         return [held.cpus, *held.spare]
-    if not only_free or ray.util.client.ray.is_connected():  # Ray Client cannot ask what is free on a node
+    if not only_free or ray_internals.is_ray_client():  # Ray Client cannot ask what is free on a node
         return node_cpus()
     whole = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in live_nodes()}
     if held:
         whole[ray.get_runtime_context().get_node_id()] -= held.cpus
     for _ in range(_LOOKS):
-        available = ray._private.state.available_resources_per_node()
+        available = ray_internals.free_resources_by_node()
         free = [min(cpus, int(available.get(node, {}).get("CPU", 0))) for node, cpus in whole.items()]
         if not (taken := sum(whole.values()) - sum(free)):
             break
@@ -72,3 +77,26 @@ def _cpus_within_reach(held: Holding | None, only_free: bool) -> list[int]:
     if taken:
         log.warning("Other work holds %d of the cluster's CPUs, so the run is sized to the rest.", taken)
     return [held.cpus, *free] if held else free
+
+
+def for_host() -> dict[str, Any]:
+    """A server or a catalogue takes no CPU, so that it fits beside a worker that takes them all, and on a head with
+    none. It asks for a little memory so that the autoscaler does not take its node for idle.
+    """
+    options = {"num_cpus": 0, "memory": 1 << 20, "scheduling_strategy": "SPREAD"}
+    return options | ({"label_selector": {MARKET_LABEL: "!spot"}} if ray_internals.HAS_LABEL_SELECTORS else {})
+
+
+def for_worker(threads: int, held: Holding | None) -> dict[str, Any] | None:
+    """None if no bundle of the caller's placement group has room for one."""
+    if held is None or held.group is None:
+        return {"num_cpus": threads}
+    if max(held.spare, default=0) < threads:
+        return None
+    return {"num_cpus": threads, "scheduling_strategy": PlacementGroupSchedulingStrategy(held.group)}
+
+
+def beside_caller() -> dict[str, Any]:
+    """For a worker that runs on the caller's own CPUs, which Ray cannot give out a second time."""
+    node = ray.get_runtime_context().get_node_id()
+    return {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}

@@ -14,7 +14,7 @@ from raysgns.kernels.cache import source_folder
 from raysgns.objectives import make_objective
 from raysgns.options.config import Config
 from raysgns.options.settings import Settings, with_defaults
-from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.resources import usable_cpus
 
 
 @contextmanager
@@ -26,7 +26,7 @@ def compiling_ahead(config: Config) -> Iterator[None]:
         yield
         return
     shape = json.dumps({"objective": config.objective, "vector_size": config.vector_size})
-    program = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as warming; warming.compile_for(sys.argv[1])"
+    program = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import compile_for; compile_for(sys.argv[1])"
     quiet = subprocess.DEVNULL
     with subprocess.Popen([sys.executable, "-c", program, shape, *sys.path], stdout=quiet, stderr=quiet) as helper:
         try:

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from raysgns.runtime.sizing import default_servers, default_workers
+from raysgns.runtime.placement import default_servers, default_workers
 
 
 @pytest.mark.parametrize(

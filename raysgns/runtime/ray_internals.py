@@ -1,13 +1,13 @@
-"""Whether an autoscaler may yet add a node. Ray has no public call for that, so this reads what `ray status` reads."""
+"""Every question for which Ray has no public call. tests/runtime/test_ray_internals.py asks each of them.
+
+Each function imports what it needs, so that a module that Ray moves breaks only the runs that ask that question.
+"""
 
 import json
 import re
 from typing import Any
 
 import ray
-from ray.autoscaler.v2.utils import is_autoscaler_v2
-from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
-from ray.experimental import internal_kv
 
 # From this version on, both the scheduler and the autoscaler follow an actor's `label_selector`.
 HAS_LABEL_SELECTORS = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 49)
@@ -16,8 +16,32 @@ HAS_LABEL_SELECTORS = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 49)
 _FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
 
 
+def is_in_task_or_actor() -> bool:
+    return bool(ray._private.worker.global_worker.mode == ray.WORKER_MODE)
+
+
+def is_ray_client() -> bool:
+    return bool(ray.util.client.ray.is_connected())
+
+
+def auto_address() -> str | None:
+    """The address that `ray.init("auto")` would try."""
+    return ray._private.services.canonicalize_bootstrap_address("auto")
+
+
+def free_resources_by_node() -> dict[str, dict[str, float]]:
+    return dict(ray._private.state.available_resources_per_node())
+
+
 def may_add_node(cpus: int, avoided_label: str | None) -> bool:
-    """For a pending actor that fits on no node. False only if there is no autoscaler, or it has said no."""
+    """Whether an autoscaler may yet add a node for a pending actor that fits on none, by what `ray status` reads.
+
+    False only if there is no autoscaler, or it has said no.
+    """
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+    from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
+    from ray.experimental import internal_kv
+
     client = internal_kv.internal_kv_get_gcs_client()
     if client is None:  # through Ray Client there is no telling
         return True
