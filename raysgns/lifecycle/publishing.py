@@ -1,34 +1,21 @@
 """The last step of a run: its result becomes the model, unless it is an update that fails its gate."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
 from raysgns.data.source import Source
 from raysgns.errors import ConfigError, GateError
 from raysgns.files.location import Location
+from raysgns.lifecycle.gate import Gate
 from raysgns.lifecycle.rejection import describe_rejected, reject_update
 from raysgns.options.config import Config
 from raysgns.storage import overwriting
-from raysgns.storage.manifest import Checkpoint, Run, TrainedFile, Version, read_manifest
-from raysgns.storage.report import Check, Report
+from raysgns.storage.manifest import Checkpoint, Run, TrainedFile, read_manifest
+from raysgns.storage.report import Report
 from raysgns.storage.snapshot import STATE, Snapshot
 from raysgns.storage.writer import Writer
 
 
-class Gate(Protocol):
-    """lifecycle/gate.py has it, and needs Numba."""
-
-    def check_input(self, sources: Sequence[Source]) -> list[Check]: ...
-
-    def check_result(self, folder: Location, version: Version) -> list[Check]: ...
-
-
-OpenGate = Callable[[Location, Config, Sequence[Source]], Gate]  # on the current model, with the rows of validation
-
-
-def gate_for(
-    source: Location | None, run: Run, config: Config, validation: Sequence[Source], open_gate: OpenGate
-) -> Gate | None:
+def gate_for(source: Location | None, run: Run, config: Config, validation: Sequence[Source]) -> Gate | None:
     """Before any training, so that a test which cannot be read costs none. `source` holds the model to update."""
     limits = config.score_tests or None, config.max_loss_rise, config.max_surprise, config.max_drift
     if not (source and config.gate and any(limit is not None for limit in limits) and read_manifest(source).model):
@@ -37,7 +24,7 @@ def gate_for(
         raise ConfigError("A stream's rows would be lost if the gate rejected them. Turn gate off for this update.")
     if config.max_surprise is not None and config.incremental and run.files is None:
         raise ConfigError("max_surprise cannot read ahead in an incremental run on memory. Turn gate off for it.")
-    return open_gate(source, config, validation)
+    return Gate(source, config, validation)
 
 
 def admit(writer: Writer, gate: Gate, new: Checkpoint, sources: Sequence[Source]) -> None:

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
@@ -39,8 +39,8 @@ class Caller:
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
     open_dataset: opening.OpenDataset
-    open_gate: publishing.OpenGate
-    observers: Observers
+    open_gate: object = None  # unused: it goes once no caller gives it
+    observers: Observers = field(default_factory=lambda: Observers(None, None))
     features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
 
@@ -159,7 +159,7 @@ def _finish(
     checkpoint = new or writer.manifest.checkpoint
     assert checkpoint
     source = base.model_folder if base else _source_of(checkpoint.run, writer, config)
-    gate = publishing.gate_for(source, checkpoint.run, config, validation, caller.open_gate)
+    gate = publishing.gate_for(source, checkpoint.run, config, validation)
     if gate and new:
         publishing.admit(writer, gate, new, opened.sources)
     started, interrupts, generation = time.perf_counter(), Interrupts(opened.feed), writer.manifest.generation
