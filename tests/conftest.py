@@ -46,6 +46,36 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Their files take longest. Left to the end, one would keep a worker of `pytest -n` busy while the others idle.
+_FOLDERS_TO_START_WITH = ("runtime", "storage", "driver")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that skips, unless it is marked may_skip")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.parent.name not in _FOLDERS_TO_START_WITH)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_skipped((yield), item)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_skipped((yield), collector)
+
+
+def _failed_if_skipped(report, node):
+    is_expected = hasattr(report, "wasxfail") or node.get_closest_marker("may_skip")
+    if report.skipped and not is_expected and node.config.getoption("--no-skips"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[-1]}, and --no-skips was given."
+    return report
+
 
 @pytest.fixture(scope="module")
 def local_ray():

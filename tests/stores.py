@@ -5,7 +5,9 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import fsspec
@@ -96,13 +98,13 @@ def azure(folder):
 def gcs(folder):
     with pytest.MonkeyPatch.context() as patch:
         (port,) = free_ports(1)
-        # With these and an anonymous token, gcsfs asks neither Google's metadata address nor its gRPC services.
-        patch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+        # With these, an anonymous token and a plain HTTP endpoint, gcsfs asks nothing of Google's own services.
         patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
         patch.setenv("NO_GCE_CHECK", "true")
-        pytest.importorskip("gcsfs")
-        flags = ("--host=127.0.0.1", f"--port={port}", "--in-memory", "--default-bucket=bucket")
-        with _serving(folder, port, "gcp-storage-emulator", "start", *flags):
+        pytest.importorskip("gcsfs", minversion="2026.12")
+        pytest.importorskip("gcp_storage_emulator")
+        emulator = (sys.executable, "-m", "tests.gcs_emulator", port, "bucket")
+        with _serving(folder, port, *emulator, PYTHONPATH=str(Path(__file__).parents[1])):
             yield Store("gs://bucket", {"token": "anon", "endpoint_url": f"http://127.0.0.1:{port}"})
 
 

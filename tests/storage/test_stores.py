@@ -93,7 +93,7 @@ def test_a_large_upload_that_fails_leaves_the_earlier_file(store, root):
     assert get(f"{root}/out", store.options) == b"earlier"
 
 
-@pytest.mark.parametrize("store", ["azure"], indirect=True)  # the emulator of GCS ignores conditions
+@pytest.mark.parametrize("store", ["azure", "gcs"], indirect=True)
 @pytest.mark.parametrize("has_manifest", [False, True])
 def test_a_writer_that_stalls_after_its_checks_cannot_save(store, root, corpus, has_manifest, monkeypatch):
     stores.overtake_after_checks(root, store.options, corpus, has_manifest, monkeypatch)
