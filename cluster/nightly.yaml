@@ -1,4 +1,4 @@
-# Keeps a model current on Kubernetes 1.31 or later, in one pod a night. It needs no KubeRay. See docs/nightly.md.
+# Keeps a model current on Kubernetes 1.31 or later, in one pod a night. It needs no KubeRay. See docs/updates.md.
 #
 # Build and push cluster/Dockerfile, fill in the values marked REPLACE, then:
 #   kubectl apply -f cluster/nightly.yaml
@@ -13,6 +13,8 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 6 # each retry goes on from the last checkpoint
+      # 23 hours. A pod that stays pending, or is evicted again and again, would block every later night.
+      activeDeadlineSeconds: 82800
       podReplacementPolicy: Failed # an evicted pod first writes its checkpoint, and lets go of the model
       podFailurePolicy:
         rules:
@@ -37,6 +39,8 @@ spec:
                 - --json
               envFrom:
                 - secretRef: {name: raysgns-storage} # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
-              resources: # the run takes a thread for each CPU of the limit
-                requests: {cpu: "8", memory: 16Gi}
-                limits: {cpu: "8", memory: 16Gi}
+              # The run takes a thread for each CPU of the limit. Its scratch files take 4 bytes a token and 30 a row,
+              # and an event log needs room to be sorted.
+              resources:
+                requests: {cpu: "8", memory: 16Gi, ephemeral-storage: 20Gi}
+                limits: {cpu: "8", memory: 16Gi, ephemeral-storage: 20Gi}

@@ -3,6 +3,10 @@
 #
 # Build and push cluster/Dockerfile, fill in the values marked REPLACE, then:
 #   kubectl apply -f cluster/rayjob.yaml
+#
+# An operator that has RAYJOB_STATUS_CHECK_TIMEOUT_SECONDS fails a job for good, whatever backoffLimit says, once the
+# head has not answered for that long: 300 s by default. A new machine for the head can take longer, so raise it:
+#   kubectl set env deployment/kuberay-operator RAYJOB_STATUS_CHECK_TIMEOUT_SECONDS=3600
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -44,8 +48,8 @@ spec:
               envFrom: &credentials
                 - secretRef: {name: raysgns-storage} # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY
               resources:
-                requests: {cpu: "4", memory: 48Gi}
-                limits: {cpu: "4", memory: 48Gi}
+                requests: {cpu: "4", memory: 48Gi, ephemeral-storage: 20Gi}
+                limits: {cpu: "4", memory: 48Gi, ephemeral-storage: 20Gi}
     workerGroupSpecs:
       - groupName: workers
         replicas: 0
@@ -61,6 +65,6 @@ spec:
               - name: ray
                 image: *image
                 envFrom: *credentials
-                resources:
-                  requests: {cpu: "14", memory: 24Gi}
-                  limits: {cpu: "14", memory: 24Gi}
+                resources: # a worker's scratch files take 4 bytes a token of its shard, and 30 a row
+                  requests: {cpu: "14", memory: 24Gi, ephemeral-storage: 20Gi}
+                  limits: {cpu: "14", memory: 24Gi, ephemeral-storage: 20Gi}

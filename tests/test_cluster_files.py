@@ -155,6 +155,7 @@ def strictly(schema):
     return closed | {name: strictly(part) for name, part in schema.items()}
 
 
+@pytest.mark.may_skip  # no package holds the file
 @pytest.mark.skipif("RAYJOB_CRD" not in os.environ, reason="RAYJOB_CRD must name KubeRay's ray.io_rayjobs.yaml")
 def test_the_rayjob_validates_against_kuberays_crd(rayjob):
     versions = yaml.safe_load(Path(os.environ["RAYJOB_CRD"]).read_text())["spec"]["versions"]
@@ -234,6 +235,22 @@ def test_the_nightly_job_runs_every_night_and_is_not_retried_after_a_rejection(c
     (final,) = [rule["onExitCodes"] for rule in job["podFailurePolicy"]["rules"] if rule["action"] == "FailJob"]
     assert night("--max-drift=0") == (*final["values"], "rejected")
     assert final["containerName"] == container["name"]
+
+
+def test_a_stuck_night_ends_before_the_next_begins():
+    cron = yaml.safe_load((CLUSTER / "nightly.yaml").read_text())["spec"]
+    job = cron["jobTemplate"]["spec"]
+    assert cron["schedule"].endswith(" * * *")
+    assert job["activeDeadlineSeconds"] + job["template"]["spec"]["terminationGracePeriodSeconds"] < 24 * 3600
+
+
+def test_every_pod_asks_for_its_scratch_space(rayjob):
+    cluster = rayjob["spec"]["rayClusterSpec"]
+    nightly = yaml.safe_load((CLUSTER / "nightly.yaml").read_text())["spec"]["jobTemplate"]["spec"]
+    for owner in (nightly, cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+        (container,) = owner["template"]["spec"]["containers"]
+        resources = container["resources"]
+        assert resources["requests"]["ephemeral-storage"] == resources["limits"]["ephemeral-storage"]
 
 
 def test_the_submit_script_is_the_command_line():
