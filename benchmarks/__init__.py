@@ -1,1 +1,1 @@
-"""Measurements. docs/performance.md says how to run each."""
+"""Measurements. benchmarks/README.md says how to run each."""

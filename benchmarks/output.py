@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-FIGURES = Path(__file__).resolve().parents[1] / "docs" / "figures"
+FIGURES = Path(__file__).resolve().parent / "figures"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -20,7 +20,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 @contextmanager
 def panels(name: str, count: int) -> Iterator[Any]:
-    """Axes side by side, saved as docs/figures/NAME.png when the block ends."""
+    """Axes side by side, saved as benchmarks/figures/NAME.png when the block ends."""
     figure = Figure(figsize=(5 * count, 3.6), dpi=85, layout="constrained")
     yield figure.subplots(1, count)
     for axes in figure.axes:

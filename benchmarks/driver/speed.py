@@ -1,4 +1,4 @@
-"""raysgns beside gensim, fastText and pWord2Vec, interleaved, on all cores. It draws docs/figures/speed.png."""
+"""raysgns beside gensim, fastText and pWord2Vec, interleaved, on all cores. Draws benchmarks/figures/speed.png."""
 
 import argparse
 import os

@@ -1,1 +1,1 @@
-"""The claims of the two papers that raysgns follows, a script each. docs/papers.md has the results."""
+"""The claims of the two papers that raysgns follows, a script each. benchmarks/papers/README.md has the results."""

@@ -7,9 +7,8 @@ the logarithm of a pair's positive weight over its negative weight, so no optimi
 import numpy as np
 from numba import njit
 
-import raysgns
 from benchmarks.output import panels, print_table
-from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows
+from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows, train_on_every_token
 from raysgns.arrays import Array
 
 WORDS, WINDOW, NEGATIVES, EXPONENT = 100, 5, 5, 0.75
@@ -36,8 +35,8 @@ def best_scores(positive: Array, negative: Array) -> Array:
 
 def trained_scores(rows: Array, incremental: bool) -> Array:
     """The score of every pair after one pass of raysgns."""
-    model = raysgns.train(
-        rows.tolist(),
+    model = train_on_every_token(
+        rows,
         incremental=incremental,
         batch_tokens=rows.size // MINI_BATCHES,
         vector_size=WORDS,
@@ -45,10 +44,6 @@ def trained_scores(rows: Array, incremental: bool) -> Array:
         negative=NEGATIVES,
         ns_exponent=EXPONENT,
         epochs=1,
-        min_count=1,
-        sample=0,
-        use_ray=False,
-        threads=1,
     )
     scores, words = np.zeros((WORDS, WORDS)), np.array(model.wv.index_to_key)
     scores[np.ix_(words, words)] = model.wv.vectors @ model.table("context").vectors.T

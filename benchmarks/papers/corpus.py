@@ -1,12 +1,15 @@
-"""A Parquet corpus as an array of word numbers."""
+"""A Parquet corpus as an array of word numbers, and training on such an array."""
 
 import argparse
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+import raysgns
+from benchmarks.harness import REPEATABLE
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING
 from raysgns.data.text.tokenize import tokenize
@@ -38,6 +41,11 @@ def shuffled_rows(path: str, words: int, row_tokens: int) -> Array:
     return np.random.default_rng(0).permutation(
         tokens[: len(tokens) // row_tokens * row_tokens].reshape(-1, row_tokens)
     )
+
+
+def train_on_every_token(rows: Array, **options: Any) -> raysgns.Model:
+    """No word is dropped, so that the pairs are those that `pair_weights` counts."""
+    return raysgns.train(rows.tolist(), min_count=1, sample=0, **REPEATABLE, **options)
 
 
 def pair_weights(rows: Array, words: int, window: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 import raysgns
 from benchmarks.output import panels, print_table
-from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows
+from benchmarks.papers.corpus import corpus_argument, pair_weights, shuffled_rows, train_on_every_token
 from raysgns.arrays import Array
 from raysgns.vocab.unigram import weights
 
@@ -63,16 +63,8 @@ def trace(rows: Array, schedule: str) -> list[tuple[float, ...]]:
     """Neither schedule depends on the run's length, so each run here is the start of the next."""
     points: list[tuple[float, ...]] = []
     for epochs in EPOCHS:
-        model = raysgns.train(
-            rows.tolist(),
-            objective="spherical",
-            schedule=schedule,
-            epochs=epochs,
-            vector_size=DIMENSIONS,
-            min_count=1,
-            sample=0,
-            use_ray=False,
-            threads=1,
+        model = train_on_every_token(
+            rows, objective="spherical", schedule=schedule, epochs=epochs, vector_size=DIMENSIONS
         )
         points.append((model.report.curve[-1].loss, *measure(model, rows, False), measure(model, rows, True)[1]))
     return points

@@ -1,28 +1,22 @@
-"""The driver of a run of links.py: ADDRESS CHECKOUT ARGUMENTS. It prints a line as each round begins and ends.
-
-Any release can be the checkout, so this imports nothing from benchmarks/.
-"""
+"""The driver of a run of links.py: ADDRESS OPTIONS. It prints a line as each round begins and ends."""
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import ray
 
 import raysgns
-
-try:
-    from raysgns.driver.rounds import Rounds
-    from raysgns.runtime.cluster import RayRuntime
-except ModuleNotFoundError:  # where the first release has them
-    from raysgns.training.rounds import Rounds
-
-    from raysgns.runtime.actors import RayRuntime
+from raysgns.driver.rounds import Rounds
+from raysgns.runtime.cluster import RayRuntime
 
 
-def main(address: str, checkout: str, arguments: str) -> None:
+def main(address: str, arguments: str) -> None:
     options = json.loads(arguments)
-    workers, train_one, has_begun = RayRuntime.workers, Rounds.train_one, False
+    workers = RayRuntime.workers
+    train_one = Rounds.train_one
+    has_begun = False
 
     def all_or_none(runtime: RayRuntime) -> Any:
         """On a few cores, the actors of many hosts start one after another, which is not what is measured."""
@@ -37,7 +31,9 @@ def main(address: str, checkout: str, arguments: str) -> None:
         print("round ends", flush=True)
         return progress
 
-    RayRuntime.workers, Rounds.train_one = all_or_none, announced  # type: ignore[method-assign]
+    RayRuntime.workers = all_or_none  # type: ignore[method-assign]
+    Rounds.train_one = announced  # type: ignore[method-assign]
+    checkout = str(Path(raysgns.__file__).parents[1])
     ray.init(address, runtime_env={"env_vars": {"PYTHONPATH": checkout}}, log_to_driver=False, logging_level="ERROR")
     raysgns.train(**options)
 

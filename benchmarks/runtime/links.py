@@ -1,15 +1,13 @@
 """Runs on worker hosts and as many server hosts, where the links and not the cores are the limit.
 
-    scripts/isolated python -m benchmarks.runtime.links CORPUS [--large CORPUS...] [--baseline CHECKOUT]
+    scripts/isolated python -m benchmarks.runtime.links CORPUS [--large CORPUS...]
 
 See hosts.py for what it needs. The part `driver` also needs SeaweedFS's program `weed`.
 """
 
 import argparse
 import functools
-import itertools
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -31,7 +29,7 @@ from benchmarks.runtime.kills import digest
 from raysgns.runtime.resources import usable_cpus
 from tests.s3 import BUCKET, s3_server
 
-HERE = Path(__file__).resolve()
+CHECKOUT = Path(__file__).resolve().parents[2]
 FAST_MEGABITS = 10_000
 Row = list[Any]
 
@@ -54,27 +52,23 @@ def busy_profile(files: tuple[Path, ...], cores: int) -> cost.Profile:
 
 class Bench:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
-        self.arguments, self.scratch, self.hosts = arguments, scratch, Hosts(arguments.hosts, arguments.hosts)
+        self.arguments = arguments
+        self.scratch = scratch
+        self.hosts = Hosts(arguments.hosts, arguments.hosts)
         self.small = parquet_files(arguments.corpus)[:1]
-        self.checkouts = {"baseline": arguments.baseline} if arguments.baseline else {"this": HERE.parents[2]}
         tiny = scratch / "tiny.parquet"
         pq.write_table(pq.read_table(self.small[0])[:300], tiny)
-        for name in self.checkouts:  # fills the compile cache
-            for workers in (1, 2):
-                self.run(name, FAST_MEGABITS, [tiny], num_workers=workers, num_servers=1)
+        for workers in (1, 2):  # fills the compile cache
+            self.run(FAST_MEGABITS, [tiny], num_workers=workers, num_servers=1)
 
-    def run(
-        self, name: str, megabits: float, data: list[Path], on_round: Callable[[int], Any] = int, **options: Any
-    ) -> Outcome:
+    def run(self, megabits: float, data: list[Path], on_round: Callable[[int], Any] = int, **options: Any) -> Outcome:
         options = {"data": data, "output": tempfile.mkdtemp(dir=self.scratch), "epochs": 1, "threads": 1} | options
-        checkout, marks = str(self.checkouts[name]), []
-        program = f"import runpy; runpy.run_path({str(HERE.with_name('driver.py'))!r}, run_name='__main__')"
-        command = [sys.executable, "-c", program, self.hosts.address, checkout, json.dumps(options, default=str)]
+        command = [*self.hosts.head.enter, sys.executable, "-m", "benchmarks.runtime.driver"]
+        command += [self.hosts.address, json.dumps(options, default=str)]
         self.hosts.limit(megabits)
-        before, environment = self.hosts.head.traffic(), os.environ | {"PYTHONPATH": checkout}
-        with subprocess.Popen(
-            [*self.hosts.head.enter, *command], cwd=checkout, env=environment, stdout=subprocess.PIPE, text=True
-        ) as driver:
+        before = self.hosts.head.traffic()
+        marks = []
+        with subprocess.Popen(command, cwd=CHECKOUT, stdout=subprocess.PIPE, text=True) as driver:
             for line in driver.stdout or ():
                 if line.startswith("round "):
                     marks.append([host.traffic() for host in self.hosts.all])
@@ -84,76 +78,61 @@ class Bench:
             raise RuntimeError(f"The run with {options} failed.")
         model = raysgns.load(options["output"], storage_options=options.get("storage_options"))
         busiest = max(last - first for first, last in zip(marks[0], marks[-1], strict=True))
-        print(
-            name, megabits, {use: round(spent, 1) for use, spent in model.report.round_seconds.items()}, file=sys.stderr
-        )
+        print(megabits, {use: round(spent, 1) for use, spent in model.report.round_seconds.items()}, file=sys.stderr)
         return Outcome(model, busiest, self.hosts.head.traffic() - before)
 
-    def predicted(
-        self, name: str, data: list[Path], megabits: float, workers: int, servers: int, epochs: int = 1
-    ) -> float | str:
-        if name != "this":
-            return ""
+    def predicted(self, data: list[Path], megabits: float, workers: int, servers: int, epochs: int = 1) -> float:
         profile = busy_profile(tuple(data), min(workers, usable_cpus()))
         return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, epochs, workers, 1, servers, megabits)))
 
 
 def servers(bench: Bench) -> Iterator[Row]:
-    yield ["release", "servers", "seconds", "predicted", "busiest host's MB", "seconds against what those need"]
+    yield ["servers", "seconds", "predicted", "busiest host's MB", "seconds against what those need"]
     megabits = bench.arguments.megabits
-    for name in bench.checkouts:
-        for count in (4, 1):
-            run = bench.run(name, megabits, bench.small, num_workers=4, num_servers=count)
-            needed, predicted = (
-                run.busiest_bytes * 8e-6 / megabits,
-                bench.predicted(name, bench.small, megabits, 4, count),
-            )
-            yield [name, count, run.seconds, predicted, run.busiest_bytes / 1e6, run.seconds / needed]
+    for count in (4, 1):
+        run = bench.run(megabits, bench.small, num_workers=4, num_servers=count)
+        needed = run.busiest_bytes * 8e-6 / megabits
+        predicted = bench.predicted(bench.small, megabits, 4, count)
+        yield [count, run.seconds, predicted, run.busiest_bytes / 1e6, run.seconds / needed]
 
 
 def overlap(bench: Bench) -> Iterator[Row]:
     """A run on fast links finds the speed at which the busiest host's bytes take as long as the training."""
-    yield ["release", "Mbit/s", "seconds", "predicted", "training", "transfers", "against the larger"]
-    data, machines = bench.arguments.large, {"num_workers": 2, "num_servers": 2}
-    for name in bench.checkouts:
-        fast = bench.run(name, FAST_MEGABITS, data, **machines)
-        megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.kernel_seconds)
-        run = bench.run(name, megabits, data, **machines)
-        parts = run.model.report.kernel_seconds, run.busiest_bytes * 8e-6 / megabits
-        yield [
-            name,
-            megabits,
-            run.seconds,
-            bench.predicted(name, data, megabits, 2, 2),
-            *parts,
-            run.seconds / max(parts),
-        ]
+    yield ["Mbit/s", "seconds", "predicted", "training", "transfers", "against the larger"]
+    data = bench.arguments.large
+    machines = {"num_workers": 2, "num_servers": 2}
+    fast = bench.run(FAST_MEGABITS, data, **machines)
+    megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.kernel_seconds)
+    run = bench.run(megabits, data, **machines)
+    parts = run.model.report.kernel_seconds, run.busiest_bytes * 8e-6 / megabits
+    yield [megabits, run.seconds, bench.predicted(data, megabits, 2, 2), *parts, run.seconds / max(parts)]
 
 
 def doubling(bench: Bench) -> Iterator[Row]:
     """The last column is all that the machine has to give: two runs without Ray at once, against one."""
-    yield ["release", "one host's seconds", "predicted", "two hosts'", "predicted", "speed-up", "of two lone runs"]
-    data, epochs = bench.arguments.large, 5
+    yield ["one host's seconds", "predicted", "two hosts'", "predicted", "speed-up", "of two lone runs"]
+    data = bench.arguments.large
+    epochs = 5
 
     def lone(_: object = None) -> float:
         return raysgns.train(data, epochs=1, **REPEATABLE).report.kernel_seconds
 
-    for name in list(bench.checkouts) * bench.arguments.repeats:
-        one, two = (bench.run(name, FAST_MEGABITS, data, epochs=epochs, num_workers=n, num_servers=n) for n in (1, 2))
+    for _ in range(bench.arguments.repeats):
+        one, two = (bench.run(FAST_MEGABITS, data, epochs=epochs, num_workers=n, num_servers=n) for n in (1, 2))
         with ThreadPoolExecutor(2) as pool:
             most = 2 * lone() / max(pool.map(lone, range(2)))
-        predicted = [bench.predicted(name, data, FAST_MEGABITS, n, n, epochs) for n in (1, 2)]
-        yield [name, one.seconds, predicted[0], two.seconds, predicted[1], one.seconds / two.seconds, most]
+        predicted = [bench.predicted(data, FAST_MEGABITS, n, n, epochs) for n in (1, 2)]
+        yield [one.seconds, predicted[0], two.seconds, predicted[1], one.seconds / two.seconds, most]
 
 
 def driver(bench: Bench) -> Iterator[Row]:
     """The head's link also carries all that Ray itself says, which grows with the time and the actors."""
-    yield ["release", "tokens", "MB through the head's link"]
+    yield ["tokens", "MB through the head's link"]
     with s3_server("weed", Path(tempfile.mkdtemp(dir=bench.scratch)), SWITCH) as options:
-        for name, data in itertools.product(bench.checkouts, (bench.small, parquet_files(bench.arguments.corpus))):
-            place = {"output": f"s3://{BUCKET}/{name}-{len(data)}", "storage_options": options}
-            run = bench.run(name, FAST_MEGABITS, data, incremental=True, num_workers=2, num_servers=2, **place)
-            yield [name, run.model.report.tokens_read, run.head_bytes / 1e6]
+        for data in (bench.small, parquet_files(bench.arguments.corpus)):
+            place = {"output": f"s3://{BUCKET}/model-{len(data)}", "storage_options": options}
+            run = bench.run(FAST_MEGABITS, data, incremental=True, num_workers=2, num_servers=2, **place)
+            yield [run.model.report.tokens_read, run.head_bytes / 1e6]
 
 
 def cuts(bench: Bench) -> Iterator[Row]:
@@ -174,9 +153,7 @@ def cuts(bench: Bench) -> Iterator[Row]:
         (hosts.workers[1], 70),
     ]:
         timer = threading.Timer(0.3, cut, (host, seconds))
-        model = bench.run(
-            "this", 100, bench.small, lambda number, timer=timer: number == 5 and timer.start(), **machines
-        ).model
+        model = bench.run(100, bench.small, lambda number, timer=timer: number == 5 and timer.start(), **machines).model
         losses = model.report.workers_lost, model.report.blocks_reassigned, model.report.servers_lost
         yield [host.name, seconds, *losses, "same" if digest(model) == expected else "DIFFERENT"]
 
@@ -185,7 +162,6 @@ def main() -> None:
     parts = {part.__name__: part for part in (servers, overlap, doubling, driver, cuts)}
     parser = make_parser(__doc__, scored=False)
     parser.add_argument("--large", type=Path, nargs="+", help="the corpus of overlap and doubling")
-    parser.add_argument("--baseline", type=Path, help="a checkout of an earlier release, to run in place of this one")
     parser.add_argument("--megabits", type=float, default=40, help="a link's speed in the part servers")
     parser.add_argument("--hosts", type=int, default=4, help="of each kind. Overlap and doubling need only 2")
     parser.add_argument("--repeats", type=int, default=1)
