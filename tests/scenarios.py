@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tests.support import QUICK, fingerprint, topic_table, train, update, write_parquet
 
-OBJECTIVES = ("sgns", "spherical")
+OBJECTIVES = ("sgns", "cbow", "spherical")
 KINDS = ("train", "incremental", "update", "incremental update")
 
 
@@ -19,7 +19,10 @@ class Scenario:
     """One run that can be made again and again. `expected` is what it gives when nothing disturbs it."""
 
     def __init__(self, folder, corpus, objective, kind, **options):
-        self._folder, self._corpus, self._kind, self._runs = folder, corpus, kind, 0
+        self._folder = folder
+        self._corpus = corpus
+        self._kind = kind
+        self._runs = 0
         self._options = {"objective": objective, "num_workers": 3, "holdout": 0.05, "epochs": 1} | options
         if "incremental" in kind or kind == "stream":
             self._options |= {"incremental": True, "batch_tokens": 4_000}
@@ -29,11 +32,13 @@ class Scenario:
             self.base = train(earlier, folder / "base", objective=objective, **for_life)
             self._options["replay"] = 0.3
         undisturbed = self.run()
-        self.expected, self.report = fingerprint(undisturbed), undisturbed.report
+        self.expected = fingerprint(undisturbed)
+        self.report = undisturbed.report
 
     def run(self, **options):
         self._runs += 1
-        self.output, options = self._folder / f"run-{self._runs}", self._options | options
+        self.output = self._folder / f"run-{self._runs}"
+        options = self._options | options
         if "update" in self._kind:
             shutil.copytree(self._folder / "base", self.output)
             return update(self.output, self._corpus, **options)
