@@ -1,4 +1,4 @@
-# For recommend, from sessions, baskets or users' histories. docs/recommendations.md has the figures.
+# For recommend, from sessions, baskets or users' histories. docs/performance.md has the figures.
 # The score weighs each item by its count, so rare items do no harm, and popular ones need no subsampling.
 min_count: 1
 sample: 0
