@@ -1,13 +1,26 @@
 """Prints docs/options.md from the options' declaration: python docs/generate_options.py > docs/options.md"""
 
+from collections.abc import Callable
+
 from raysgns.cli.flags import choices, flag_name
 from raysgns.options.config import Config
-from raysgns.options.declaration import allowed_values, traits_of
+from raysgns.options.declaration import Lifetime, Options, Traits, allowed_values, traits_of
 from raysgns.options.objective_defaults import DEFAULTS, RunDefaults
 
 
-def _names(options: frozenset[str]) -> str:
-    return ", ".join(f"`{name}`" for name in Config.model_fields if name in options)
+def _names(is_wanted: Callable[[Traits], object]) -> str:
+    wanted = Config.names(is_wanted)
+    return ", ".join(f"`{name}`" for name in Config.model_fields if name in wanted)
+
+
+def _print_group(group: type[Options]) -> None:
+    """The first line of the group's docstring is its heading."""
+    heading = str(group.__doc__).split(".")[0]
+    print(f"\n## {heading}\n\n| option | flag | default | values | meaning |\n|---|---|---|---|---|")
+    for name, field in group.model_fields.items():
+        values = ", ".join(f"`{choice}`" for choice in choices(field.annotation)) or allowed_values(field)
+        flags = flag_name(name).replace("/", "`, `")
+        print(f"| `{name}` | `{flags}` | {traits_of(field).shown_default} | {values} | {field.description} |")
 
 
 def main() -> None:
@@ -21,17 +34,15 @@ file wins over an earlier one. `configs/` has ready files.
 
 An option that cannot apply is an error, such as `margin` for skip-gram, or `delimiter` with no CSV among the
 inputs. That concerns only what a call sets to something other than the default, and not what an update inherits.
-`train` accepts `replay`, `decay`, `expire_after` and `strict`, and keeps them for updates.
 
-A resume keeps every option of its run. An update keeps those that were given before, and takes its own
-defaults for the rest. It does not keep {_names(Config.names(lambda option: not option.is_inherited))}.
+`train` accepts the options of updates, such as `replay`, and stores them. An update keeps the options that were
+given before, and takes its own defaults for the rest.
 
-| option | flag | default | values | meaning |
-|---|---|---|---|---|""")
-    for name, field in Config.model_fields.items():
-        values = ", ".join(f"`{choice}`" for choice in choices(field.annotation)) or allowed_values(field)
-        flags = flag_name(name).replace("/", "`, `")
-        print(f"| `{name}` | `{flags}` | {traits_of(field).shown_default} | {values} | {field.description} |")
+- An update cannot change {_names(lambda option: option.lifetime is Lifetime.MODEL)}.
+- An update does not inherit {_names(lambda option: not option.is_inherited)}.
+- `refresh` gives only a model's first run {_names(lambda option: option.lifetime is Lifetime.FIRST_RUN)}.""")
+    for group in reversed(Config.__bases__):
+        _print_group(group)
     print("\n## Defaults by kind of run\n")
     print(f"| objective | run | {' | '.join(RunDefaults._fields)} |\n|---|---|{'---|' * len(RunDefaults._fields)}")
     for name, objective in DEFAULTS.items():
