@@ -12,10 +12,10 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.data.columns import INTEGER, as_keys, is_list
-from raysgns.data.events.reading import as_documents, by_document
+from raysgns.data.documents import as_documents, by_document
+from raysgns.data.opening import open_sources
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.splits import read_whole, stream
-from raysgns.data.tables.opening import open_sources
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.listing import list_files
@@ -34,7 +34,8 @@ log = logging.getLogger("raysgns")
 
 def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, options: Mapping[str, Any]) -> None:
     """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
-    inferrer, trained = model._inferrer(), model.config
+    inferrer = model._inferrer()
+    trained = model.config
     # How the training files were encoded, and where the training ran, says nothing about this run.
     left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})

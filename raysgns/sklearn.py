@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from raysgns.api import train
 from raysgns.arrays import Array
-from raysgns.data.events.reading import read_documents
+from raysgns.data.documents import read_documents
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.text.tokenize import tokenize
 from raysgns.errors import ConfigError, InputError

@@ -1,15 +1,13 @@
 """Reading input as workers do, without training on it."""
 
+from raysgns.data.opening import open_paths
 from raysgns.data.source import read_splits
 from raysgns.data.splits import cut, deal, number_rows
-from raysgns.data.tables.opening import open_sources
-from raysgns.files.listing import list_files
 from raysgns.options.config import Config
 
 
 def sources_of(path, **options):
-    (files,) = list_files([path], None, None).groups
-    return open_sources(files, Config(**options))
+    return open_paths([path], Config(**options))
 
 
 def shards_of(path, workers=1, **options):
@@ -23,7 +21,7 @@ def rows_of(path, workers=1, **options):
     chunks = [chunk for shard in shards_of(path, workers, **options) for chunk in shard]
     origins, rows = number_rows([chunk.span for chunk in chunks], 0), []
     for chunk in sorted(chunks, key=lambda chunk: chunk.span):
-        first = origins[chunk.span.source, chunk.span.first_byte] + chunk.span.start_row
+        first = origins[chunk.span.source, chunk.span.range_start] + chunk.span.start_row
         ids = range(first, first + len(chunk)) if chunk.ids is None else chunk.ids.to_pylist()
         rows += zip(ids, chunk.texts.to_pylist(), strict=True)
     return rows

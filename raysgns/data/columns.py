@@ -1,6 +1,6 @@
 """Which columns can be trained on, and which of a table's to use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,13 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.errors import InputError, did_you_mean
-from raysgns.options.config import Config
+from raysgns.options.reading import ColumnChoice
 
-STRING, INTEGER = pa.large_string(), pa.int64()
+STRING = pa.large_string()
+INTEGER = pa.int64()
 DEFAULT_COLUMN = "text"
 _IF_EVENTS = "If each row is one event, set group_by to the column of its session or user."
 
-Rows = tuple[pa.Array, pa.Array | None]  # texts and ids
+TextsAndIds = tuple[pa.Array, pa.Array | None]
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,9 @@ class Columns:
         """Those that have to be read."""
         return list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
 
-    def rows(self, values_of: Callable[[str], pa.Array], name: str) -> Rows:
-        """From the columns of a part of the table called `name`."""
-        return values_of(self.column), None if self.id_column is None else values_of(self.id_column)
+    def texts_and_ids(self, batch: pa.RecordBatch, name: str) -> TextsAndIds:
+        """From a part of the table called `name`."""
+        return batch[self.column], None if self.id_column is None else batch[self.id_column]
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -52,6 +53,11 @@ def scalar_key_type(kind: pa.DataType) -> pa.DataType | None:
     return kind if pa.types.is_null(kind) else None
 
 
+def known_type(kind: pa.DataType | None) -> pa.DataType | None:
+    """None for a column of nothing but nulls, which shows no type."""
+    return None if kind == pa.null() else kind
+
+
 def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
     try:
         is_dictionary = pa.types.is_dictionary(values.type)
@@ -59,9 +65,9 @@ def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
         keys.validate(full=True)  # a Parquet file can call any bytes a string
         return keys
     except pa.ArrowInvalid as error:
+        advice = ". Store larger integers as strings." if key_type == INTEGER else ""
         raise InputError(
-            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}"
-            + ". Store larger integers as strings." * (key_type == INTEGER)
+            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}{advice}"
         ) from None
 
 
@@ -87,8 +93,10 @@ def _spellings(names: Sequence[str], wanted: str) -> list[str]:
     ]
 
 
-def needed_columns(names: Sequence[str], config: Config) -> list[str]:
+def needed_columns(names: Sequence[str], config: ColumnChoice | None) -> list[str]:
     """The columns that `choose_columns` has to see: those that the options name, or all if one is missing."""
+    if config is None:
+        return list(names)
     wanted = [DEFAULT_COLUMN if config.column is None else config.column, config.id_column]
     wanted += [*config.group_by, config.order_by] if config.group_by else []
     found = [_spellings(names, name) for name in wanted if name is not None]
@@ -109,9 +117,9 @@ def offer(usable: list[str], option: str) -> str:
     return f"Set {option} to one that would do: {', '.join(map(repr, usable))}."
 
 
-def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
+def choose_columns(schema: pa.Schema, config: ColumnChoice, name: str) -> Columns:
     """Finds and checks the columns that the options ask for, in the table called `name`."""
-    id_column, id_type = None, None
+    id_column = id_type = None
     wanted = DEFAULT_COLUMN if config.column is None else config.column
     if config.id_column is not None:
         usable = [field.name for field in schema if scalar_key_type(field.type) is not None]
@@ -133,7 +141,7 @@ def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
     if column is None and config.column is None and len(usable) == 1:
         column = usable[0]
     if column is None:
-        hint = f" {_IF_EVENTS}" * (not usable)
+        hint = "" if usable else f" {_IF_EVENTS}"
         raise InputError(
             f"{name} has no column {wanted!r}.{did_you_mean(wanted, usable)} {offer(usable, 'column')}{hint}"
         )
@@ -143,5 +151,4 @@ def choose_columns(schema: pa.Schema, config: Config, name: str) -> Columns:
             f"Column {column!r} of {name} holds {kind}, not text or lists of tokens. {offer(usable, 'column')} "
             + _IF_EVENTS
         )
-    key_type, id_type = (None if kind == pa.null() else kind for kind in (key_type, id_type))
-    return Columns(column, id_column, key_type, id_type)
+    return Columns(column, id_column, known_type(key_type), known_type(id_type))

@@ -1,4 +1,4 @@
-"""Grouping any input in this process."""
+"""Reading documents in this process, for inference: texts as they are, and events grouped by their ids."""
 
 import itertools
 import logging
@@ -8,29 +8,18 @@ from typing import Any
 from raysgns.data.columns import find_column, is_list
 from raysgns.data.events.grouping import Sequences
 from raysgns.data.events.log import as_pieces
-from raysgns.data.inputs import as_paths
 from raysgns.data.memory import NAME, read_memory, table_pieces
 from raysgns.data.source import MemorySource
-from raysgns.data.splits import stream
 from raysgns.data.tables.frames import column_as_table, frame_as_tables
-from raysgns.data.tables.opening import open_sources
-from raysgns.files.listing import list_files
 from raysgns.options.config import Config
 
 log = logging.getLogger("raysgns")
 
 
-def read_sequences(data: Any, config: Config) -> Sequences:
-    """`config` has a `group_by`."""
-    if (paths := as_paths(data)) is None:
-        return Sequences(read_memory(data, config), config)
-    groups = list_files(paths, config.storage_options, None).groups
-    return Sequences(stream([source for group in groups if group for source in open_sources(group, config)]), config)
-
-
 def as_documents(events: Iterable[MemorySource], config: Config) -> Iterator[MemorySource]:
     """One row for each id, in the order of the ids. The events were read with `by_document(config)`."""
-    yield from as_pieces(sequences := Sequences(events, config, with_times=False), NAME, with_ids=True)
+    sequences = Sequences(events, config, with_times=False)
+    yield from as_pieces(sequences, NAME, with_ids=True)
     reasons = {"without_group": "with no group", "without_time": "with no time", "without_item": "with no item"}
     for field, reason in (reasons | {"of_robots": "of groups so large as to be taken for robots"}).items():
         if count := sequences.tallies[f"events_{field}"]:
@@ -46,7 +35,8 @@ def read_documents(data: Any, config: Config) -> Iterator[MemorySource]:
     plain = config.replacing(group_by=None, id_column=None)
     if not config.group_by or column_as_table(data) is not None or (tables := frame_as_tables(data, config)) is None:
         return read_memory(data, plain)
-    first = list(itertools.islice(rest := iter(tables), 1))
+    rest = iter(tables)
+    first = list(itertools.islice(rest, 1))
     for schema in (table.schema for table in first):
         named = config.column and find_column(schema, config.column, NAME)
         if any(map(is_list, [schema.field(named).type] if named else schema.types)):

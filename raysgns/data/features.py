@@ -3,29 +3,24 @@
 So 17 in Parquet and "17" in CSV are the same. Each key also has a row of nulls, which shows one that has no feature.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
-import pyarrow.parquet as pq
 
-from raysgns.data.columns import DEFAULT_COLUMN, STRING, Columns, as_keys, empty_as_null, is_list, scalar_key_type
-from raysgns.data.tables.delimited import CsvSource, TsvSource, without_padding
-from raysgns.data.tables.frames import Tables, frame_as_tables
-from raysgns.data.tables.opening import format_of
-from raysgns.data.tables.text import lines_of
+from raysgns.data.columns import DEFAULT_COLUMN, STRING, as_keys, empty_as_null, is_list, scalar_key_type
+from raysgns.data.tables.formats import format_of, open_table, readers
+from raysgns.data.tables.frames import frame_as_tables
 from raysgns.errors import InputError
 from raysgns.files.file import File
-from raysgns.files.text_file import TextFile
-from raysgns.options.config import Config
+from raysgns.options.reading import Reading
 
 _FACTS = pa.schema(dict.fromkeys(("key", "column", "value"), STRING))
 _PRINTED_LIST = r"^\[(\]|['\"\d-].*\])$"
 
 
-def facts_of_files(files: Sequence[File], config: Config, name: str) -> pa.Table:
+def facts_of_files(files: Sequence[File], reading: Reading, name: str) -> pa.Table:
     folders = [set(file.location.path.split("/")[:-1]) for file in files]
     if partitions := sorted(folder for some in folders for folder in some ^ folders[0] if "=" in folder):
         raise InputError(
@@ -34,9 +29,10 @@ def facts_of_files(files: Sequence[File], config: Config, name: str) -> pa.Table
         )
     facts: list[pa.Table] = []
     for file in files:
+        table = open_table(file, reading)
         try:
-            for table in TABLE_READERS[format_of(file)](file, config):
-                facts += _facts(table, str(file.location))
+            rows = table.read()
+            facts += _facts(rows if table.has_columns else _keys_and_words(rows), table.name)
         except pa.ArrowException as error:
             raise InputError(f"Cannot read the features in {file.location}: {error}") from None
     return _whole(facts, name)
@@ -46,7 +42,7 @@ def facts_of_frame(frame: Any) -> pa.Table:
     name = "the table of features"
     if any(getattr(getattr(frame, "index", None), "names", ())):  # pandas, after set_index
         frame = frame.reset_index()
-    if (tables := frame_as_tables(frame, Config(column="\0"))) is None:  # for want of that column, it gives them all
+    if (tables := frame_as_tables(frame, None)) is None:
         raise InputError(f"features must be a path, an Arrow table or a data frame, not a {type(frame).__name__}.")
     return _whole([facts for table in tables for facts in _facts(pa.table(table), name)], name)
 
@@ -63,9 +59,7 @@ def with_key_type(facts: pa.Table, key_type: pa.DataType) -> pa.Table:
 
 def reading_options(files: Sequence[File]) -> set[str]:
     """The options that have a say in how these files are read."""
-    formats = set(map(format_of, files))
-    delimited = {"delimiter", "escape_character"} if formats & {"csv", "tsv"} else set()
-    return delimited | ({"encoding"} if formats - {"parquet"} else set())
+    return {option for file in files for option in readers()[format_of(file)].options}
 
 
 def _whole(facts: list[pa.Table], name: str) -> pa.Table:
@@ -81,7 +75,8 @@ def _whole(facts: list[pa.Table], name: str) -> pa.Table:
 def _facts(table: pa.Table, name: str) -> Iterator[pa.Table]:
     if not len(table):
         return
-    keys, first = table[0].combine_chunks(), f"The first column of {name}, {table.column_names[0]!r},"
+    keys = table[0].combine_chunks()
+    first = f"The first column of {name}, {table.column_names[0]!r},"
     if keys.null_count:
         raise InputError(f"{first} holds the keys, and {keys.null_count:,} are missing. Take those rows out.")
     if (key_type := scalar_key_type(keys.type)) is None:
@@ -89,10 +84,12 @@ def _facts(table: pa.Table, name: str) -> Iterator[pa.Table]:
     keys = as_keys(keys, key_type, name).cast(STRING)
     yield pa.table([keys, *[pa.nulls(len(keys), STRING)] * 2], schema=_FACTS)
     for column, cells in zip(table.column_names[1:], table.columns[1:], strict=True):
-        values, owners = cells.combine_chunks(), keys
+        values = cells.combine_chunks()
+        owners = keys
         if is_list(values.type):
             values = values.cast(pa.large_list(values.type.value_type))
-            values, owners = values.flatten(), keys.take(pc.list_parent_indices(values))
+            owners = keys.take(pc.list_parent_indices(values))
+            values = values.flatten()
         if values.null_count < len(values):
             values = _as_text(values, f"Column {column!r} of {name}")
             yield pa.table([owners, pa.repeat(pa.scalar(column, STRING), len(values)), values], schema=_FACTS)
@@ -111,59 +108,9 @@ def _as_text(values: pa.Array, name: str) -> pa.Array:
     return empty_as_null(texts)
 
 
-class _Csv(CsvSource):
-    """All of a file's columns, where training wants one."""
-
-    def _choose(self, config: Config) -> Columns:
-        return Columns(self._names[0], None, STRING, None)
-
-    def check_first_rows(self, config: Config) -> None:
-        """No column is text to train on."""
-
-    def tables(self) -> Tables:
-        names = [name.strip() for name in self._names]
-        return (pa.table(without_padding(fields), names) for fields in self.fields(self.text.blocks()))
-
-
-class _Tsv(_Csv, TsvSource):
-    pass
-
-
-def _parquet(file: File, config: Config) -> Tables:
-    with file.open() as stream:
-        table = pq.ParquetFile(stream, pre_buffer=False, page_checksum_verification=True).read(use_threads=False)
-    # pandas writes its index last. One that has a name is the key, as in a data frame.
-    index = [name for name in (table.schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
-    named = [name for name in index if not name.startswith("__index_level_")]
-    return [table.select(named + [name for name in table.column_names if name not in index])]
-
-
-def _json_lines(file: File, config: Config) -> Tables:
-    content = pa.scalar("".join(TextFile(file, config.encoding).blocks()).strip(), STRING).as_buffer()
-    if not content:
-        return []
-
-    def read(schema: pa.Schema | None) -> pa.Table:
-        reading = pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(content) + 1, 1 << 30))
-        return pyarrow.json.read_json(pa.BufferReader(content), reading, pyarrow.json.ParseOptions(schema))
-
-    # Arrow takes "2024-01-01" for a time.
-    table, texts = read(None), {pa.timestamp("s"): STRING, pa.list_(pa.timestamp("s")): pa.list_(STRING)}
-    schema = pa.schema((field.name, texts.get(field.type, field.type)) for field in table.schema)
-    return [table if schema == table.schema else read(schema)]
-
-
-def _text(file: File, config: Config) -> Tables:
-    for block in TextFile(file, config.encoding).blocks():
-        words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines_of(block)))
-        if len(words):
-            yield pa.table({"key": pc.list_element(words, 0), DEFAULT_COLUMN: pc.list_slice(words, 1)})
-
-
-TABLE_READERS: dict[str, Callable[[File, Config], Tables]] = {
-    "parquet": _parquet,
-    "text": _text,
-    "jsonl": _json_lines,
-    "csv": lambda file, config: _Csv(file, config).tables(),
-    "tsv": lambda file, config: _Tsv(file, config).tables(),
-}
+def _keys_and_words(lines: pa.Table) -> pa.Table:
+    """A line of plain text is a key, and then the words that are its features."""
+    if not len(lines):
+        return lines
+    words = pc.utf8_split_whitespace(pc.utf8_trim_whitespace(lines[0]))
+    return pa.table({"key": pc.list_element(words, 0), DEFAULT_COLUMN: pc.list_slice(words, 1)})

@@ -19,7 +19,8 @@ class Feed:
         self.is_waiting = False  # for the source. Only then may a signal's handler raise, or a row could be lost.
 
     def close(self, failure: BaseException | None = None) -> None:
-        self.is_closed, self.failure = True, self.failure or failure
+        self.is_closed = True
+        self.failure = self.failure or failure
 
     def pull(self, source: Iterable[Item]) -> Iterator[Item]:
         """The source's items, until it ends or fails or the feed is closed."""

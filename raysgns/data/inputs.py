@@ -17,7 +17,7 @@ from raysgns.data.feed import Feed, is_stream
 from raysgns.data.memory import NAME, read_memory
 from raysgns.data.source import Chunk, MemorySource, Source, Span, common_type
 from raysgns.data.splits import mini_batches, read_whole
-from raysgns.data.unread import Rest, following
+from raysgns.data.unread import UnreadRows, following
 from raysgns.errors import ConfigError, TrainingError
 from raysgns.files.location import PathLike, explaining
 from raysgns.files.scratch import ScratchArray, ScratchList
@@ -57,7 +57,8 @@ class SourceInput:
     feed = None
 
     def __init__(self, sources: Sequence[Source], config: Config) -> None:
-        self._config, self.sources = config, sources
+        self._config = config
+        self.sources = sources
         is_measured = all(source.row_count is not None for source in sources)
         if config.incremental and config.schedule == "linear" and not is_measured:
             raise _unknown_length()
@@ -68,7 +69,7 @@ class SourceInput:
         return _one_batch(self.sources, start)
 
     def release(self, start: int) -> None:
-        """It keeps nothing."""
+        """Nothing is kept of input that can be read again."""
 
 
 def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int, mark: Mark) -> Iterator[Batch]:
@@ -79,21 +80,25 @@ def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int, mar
 
 
 def _batches_from(mark: Mark, sources: Sequence[Source], batch_tokens: int) -> Iterator[Batch]:
-    reading, last_span = mark.source, None
+    reading = mark.source
+    last_span = None
 
     def pieces(unread: Span | None) -> Iterator[MemorySource]:
         nonlocal reading, last_span
         while reading < len(sources):
-            source = Rest(sources[reading], unread) if unread else sources[reading]
+            source = UnreadRows(sources[reading], unread) if unread else sources[reading]
             # One piece ahead, to know a file as finished when a batch ends with its last row.
             for piece, after in itertools.pairwise(itertools.chain(read_whole(source, reading), [None])):
                 assert piece
                 last_span = None if after else piece.chunk.span
                 yield piece
-            reading, unread = reading + 1, None
+            reading += 1
+            unread = None
 
     for taken in mini_batches(pieces(mark.unread), batch_tokens):
-        span, rows, total = taken[-1].chunk.span, mark.rows + sum(len(piece.chunk) for piece in taken), mark.total_rows
+        span = taken[-1].chunk.span
+        rows = mark.rows + sum(len(piece.chunk) for piece in taken)
+        total = mark.total_rows
         progress = (mark.rows / total, rows / total) if total else None
         mark = Mark(mark.batch + 1, reading, following(span), rows, total)
         if reading == len(sources) or (last_span and following(last_span) == mark.unread):
@@ -116,7 +121,8 @@ class MemoryInput:
         self.tallies: Counter[str] = Counter()  # by the name of a field of Report
         if config.group_by:  # here, or every worker would be sent every event
             sequences = Sequences(pieces, config, with_times=False)
-            self.sources, self.tallies = _spooled(as_pieces(sequences, NAME, config.has_documents)), sequences.tallies
+            self.sources = _spooled(as_pieces(sequences, NAME, config.has_documents))
+            self.tallies = sequences.tallies
         elif not config.incremental:
             self.sources = _spooled(pieces)
         elif config.schedule == "linear":
@@ -139,7 +145,8 @@ class MemoryInput:
 
     def release(self, start: int) -> None:
         """Forgets the batches before `start`, which a new checkpoint has made safe."""
-        earlier, self._kept = self._kept, ScratchList()
+        earlier = self._kept
+        self._kept = ScratchList()
         for number, batch in earlier:
             if number >= start:  # after a lost server, many may still be waiting for their second turn
                 self._keep(number, batch)
@@ -151,7 +158,8 @@ class MemoryInput:
         except TrainingError as error:
             if not self.feed:
                 raise
-            self._kept, self._unkept = ScratchList(), error  # a failed write may have spoilt the whole file
+            self._kept = ScratchList()  # a failed write may have spoilt the whole file
+            self._unkept = error
             self.feed.close(error)
 
 
@@ -195,7 +203,8 @@ def _repacked(pieces: list[MemorySource]) -> list[MemorySource]:
 
 def _spooled(pieces: Iterable[MemorySource]) -> list[MemorySource]:
     """The same pieces, mapped from a scratch file."""
-    spool, entries = ScratchArray(np.uint8), []
+    spool = ScratchArray(np.uint8)
+    entries = []
     for piece in pieces:
         start = len(spool)
         with _writing_scratch():

@@ -4,14 +4,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.data.columns import INTEGER, STRING, as_keys, scalar_key_type
-from raysgns.data.features import TABLE_READERS
-from raysgns.data.tables.opening import format_of
-from raysgns.data.tables.text import lines_of
+from raysgns.data.tables.formats import open_table
+from raysgns.data.tables.table import Selection
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.listing import list_files
-from raysgns.files.text_file import TextFile
 from raysgns.options.config import Config
+from raysgns.options.reading import Reading
 
 _WHOLE_NUMBER = r"^-?\d+$"
 
@@ -21,10 +20,10 @@ def read_keys(path: str, key_type: pa.DataType, config: Config) -> pa.Array:
     (files,) = list_files([path], config.storage_options, None).groups
     parts = [pa.array([], key_type)]
     for file in files:
+        texts = _texts(file, config)
+        if pa.types.is_integer(key_type) and pc.match_substring_regex(texts[:1], _WHOLE_NUMBER).false_count:
+            texts = texts[1:]
         try:
-            texts = pa.concat_arrays([pa.array([], STRING), *_texts(file, config)]).drop_null()
-            if pa.types.is_integer(key_type) and pc.match_substring_regex(texts[:1], _WHOLE_NUMBER).false_count:
-                texts = texts[1:]
             parts.append(texts.cast(key_type))
         except pa.ArrowException as error:
             kind = "integer keys" if key_type == INTEGER else "keys"
@@ -32,16 +31,13 @@ def read_keys(path: str, key_type: pa.DataType, config: Config) -> pa.Array:
     return pa.concat_arrays(parts)
 
 
-def _texts(file: File, config: Config) -> list[pa.Array]:
-    if (format := format_of(file)) == "text":
-        lines = (pc.ascii_trim_whitespace(lines_of(block)) for block in TextFile(file, config.encoding).blocks())
-        return [some.filter(pc.not_equal(some, "")).cast(STRING) for some in lines]
-    texts: list[pa.Array] = []
-    for table in TABLE_READERS[format](file, config):
-        if not texts and format in ("csv", "tsv"):
-            texts.append(pa.array(table.column_names[:1], STRING))
-        if len(table):
-            if (key_type := scalar_key_type(table[0].type)) is None:
-                raise InputError(f"The first column of {file.location} holds {table[0].type}. Put the keys first.")
-            texts.append(as_keys(table[0].combine_chunks(), key_type, str(file.location)).cast(STRING))
-    return texts
+def _texts(file: File, reading: Reading) -> pa.Array:
+    table = open_table(file, reading, lambda schema: Selection(schema.names[:1], are_keys=True))
+    first_line = [name.strip() for name in table.schema.names[:1]] if table.has_header else []
+    texts = [pa.array(first_line, STRING)]
+    for batch in table.batches():
+        values = batch.column(0) if table.has_columns else pc.ascii_trim_whitespace(batch.column(0))
+        if (key_type := scalar_key_type(values.type)) is None:
+            raise InputError(f"The first column of {table.name} holds {values.type}. Put the keys first.")
+        texts.append(as_keys(values, key_type, table.name).cast(STRING))
+    return pa.concat_arrays(texts).drop_null()

@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from raysgns.data.columns import DEFAULT_COLUMN, as_keys, is_list
 from raysgns.data.events.columns import columns_for
-from raysgns.data.events.records import records_as_tables
 from raysgns.data.printed_lists import check_not_printed
 from raysgns.data.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
-from raysgns.data.tables.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables
+from raysgns.data.tables.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables, records_as_tables
 from raysgns.errors import InputError
 from raysgns.options.config import Config
 
@@ -69,7 +68,7 @@ def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[Memor
         table = _without_extensions(pa.table(table))  # noqa: PLW2901
         columns = columns_for(table.schema, config, NAME)
         for batch in table.to_batches(_MOST_ROWS_A_BATCH):
-            texts, ids = columns.rows(batch.column, NAME)
+            texts, ids = columns.texts_and_ids(batch, NAME)
             if not row and len(batch) > 1:  # one text, as given to infer, shows too little
                 check_not_printed(texts, config.tokenizer, NAME.capitalize())
             texts = texts if columns.are_events else _plain(texts, columns.key_type)
@@ -104,7 +103,9 @@ def _batches_of_rows(rows: Iterable[Any], batch_tokens: int, has_ids: bool) -> I
     """A table ends where a mini-batch does, so that no row is taken from a stream before it is needed."""
     batch: list[Any] = []
     ids: list[Any] = []
-    tokens, room, are_texts = 0, batch_tokens, None
+    tokens = 0
+    room = batch_tokens
+    are_texts = None
     for number, given in enumerate(rows):
         try:
             row = given.words if _is_tagged(given) else given
@@ -121,10 +122,14 @@ def _batches_of_rows(rows: Iterable[Any], batch_tokens: int, has_ids: bool) -> I
             raise
         batch.append(row)
         size = row.count(" " if isinstance(row, str) else b" ") + 1 if is_text else len(row or ()) or 1
-        tokens, room = tokens + size, room - size
+        tokens += size
+        room -= size
         if tokens >= _TOKENS_A_BATCH or room <= 0:
             yield from _rows_as_tables(batch, ids)
-            batch, ids, tokens, room = [], [], 0, room if room > 0 else batch_tokens
+            batch = []
+            ids = []
+            tokens = 0
+            room = room if room > 0 else batch_tokens
     yield from _rows_as_tables(batch, ids)
 
 
@@ -150,7 +155,8 @@ def _token_list(row: Any, number: int) -> list[Any]:
     if isinstance(row, Iterable) and not isinstance(row, Mapping | Set | np.ndarray) and not hasattr(row, "columns"):
         return list(row)
     advice = "Put paths in a list." if isinstance(row, os.PathLike) else "For records with fields, pass a table."
-    advice += " If each is one event, set group_by." * isinstance(row, Mapping)
+    if isinstance(row, Mapping):
+        advice += " If each is one event, set group_by."
     raise InputError(f"{_ROW_RULE}: row {number} is a {type(row).__name__}. {advice}")
 
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from raysgns.data.columns import Columns
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.options.reading import ColumnChoice
@@ -20,24 +19,18 @@ TO_THE_END = 2**62
 
 
 class Span(NamedTuple):
-    """Rows start_row:stop_row of a source's bytes first_byte:last_byte. Spans sort in reading order.
+    """Rows start_row:stop_row of the range range_start:range_stop of a source. Spans sort in reading order.
 
-    Rows are counted from `first_byte`. Only plain files with a row a line are addressed by bytes.
+    A range is a part that can be found without counting the rows before it, so rows are counted from its start. In a
+    plain file with a row a line, it is a range of bytes, and in a log of events a range of the groups' hashes. Any
+    other source is one range.
     """
 
     source: int
-    first_byte: int = 0
+    range_start: int = 0
     start_row: int = 0
     stop_row: int = TO_THE_END
-    last_byte: int = TO_THE_END
-
-    @property
-    def range_start(self) -> int:
-        return self.first_byte
-
-    @property
-    def range_stop(self) -> int:
-        return self.last_byte
+    range_stop: int = TO_THE_END
 
     @property
     def rows(self) -> int:
@@ -67,7 +60,8 @@ class Chunk:
         return cls(span, batch["texts"], batch["ids"] if batch.num_columns > 1 else None)
 
     def to_stream(self) -> pa.Buffer:
-        sink, table = pa.BufferOutputStream(), self.table()
+        sink = pa.BufferOutputStream()
+        table = self.table()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         return sink.getvalue()
@@ -104,10 +98,6 @@ class Source(ABC):
     options: frozenset[str] = ColumnChoice.names()  # the reading options that it uses
     has_events = False  # if so, it is trained on only as a part of a Log
 
-    def use(self, columns: Columns) -> None:
-        self.columns, self.column, self.id_column = columns, columns.column, columns.id_column
-        self.key_type, self.id_type, self.has_events = columns.key_type, columns.id_type, columns.are_events
-
     def is_visible(self) -> bool:
         """Whether this process sees what the run was planned on. A local file may be on one machine alone."""
         try:
@@ -131,13 +121,13 @@ class Source(ABC):
             here = chunk.span
             for split in wanted:
                 span = split.span
-                if (span.first_byte, span.start_row) >= (here.first_byte, here.stop_row):
+                if (span.range_start, span.start_row) >= (here.range_start, here.stop_row):
                     break
                 start = max(span.start_row - here.start_row, len(chunk) * split.stripe // split.stripes)
                 stop = min(span.stop_row - here.start_row, len(chunk) * (split.stripe + 1) // split.stripes)
-                if span.first_byte == here.first_byte and start < stop:
+                if span.range_start == here.range_start and start < stop:
                     yield chunk.slice(start, stop)
-            while wanted and (wanted[0].span.first_byte, wanted[0].span.stop_row) <= (here.first_byte, here.stop_row):
+            while wanted and (wanted[0].span.range_start, wanted[0].span.stop_row) <= (here.range_start, here.stop_row):
                 wanted.popleft()
             if not wanted:
                 return
@@ -147,8 +137,12 @@ class MemorySource(Source):
     """One chunk that the driver holds, and sends to the worker that needs it."""
 
     def __init__(self, chunk: Chunk, name: str, key_type: pa.DataType | None, id_type: pa.DataType | None) -> None:
-        self.chunk, self.name, self.key_type, self.id_type = chunk, name, key_type, id_type
-        self.weight, self.row_count = chunk.texts.nbytes, len(chunk)
+        self.chunk = chunk
+        self.name = name
+        self.key_type = key_type
+        self.id_type = id_type
+        self.weight = chunk.texts.nbytes
+        self.row_count = len(chunk)
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         parts = [self.slice(start, stop) for start, stop in even_ranges(len(self.chunk), self.weight / target)]
@@ -183,7 +177,8 @@ def common_type(sources: Iterable[Source], attribute: str, known: pa.DataType | 
     for source in sources:
         found = getattr(source, attribute)
         if known is None:
-            known, witness = found, source.name
+            known = found
+            witness = source.name
         elif found is not None and found != known:
             kinds = ["integers" if pa.types.is_integer(kind) else "strings" for kind in (found, known)]
             column = source.column if attribute == "key_type" else source.id_column

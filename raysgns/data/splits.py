@@ -66,11 +66,13 @@ def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[M
             stop = min(int(np.searchsorted(ends, used + room)) + 1, len(ends))
             batch.append(piece.slice(start, stop))
             room -= int(ends[stop - 1]) - used
-            start, used = stop, int(ends[stop - 1])
+            start = stop
+            used = int(ends[stop - 1])
             # A batch of nothing but empty rows has no key type, so it waits for one that has.
             if room <= 0 and any(part.key_type for part in batch):
                 yield batch
-                batch, room = [], tokens
+                batch = []
+                room = tokens
             room = max(room, 1)
     if batch:
         yield batch
@@ -79,7 +81,7 @@ def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[M
 def number_rows(spans: Iterable[Span], first_position: int) -> dict[tuple[int, int], int]:
     """The origins (see worker/shard.py) that give a batch's rows consecutive positions, in reading order."""
     origins = {}
-    for anchor, group in itertools.groupby(sorted(spans), key=lambda span: (span.source, span.first_byte)):
+    for anchor, group in itertools.groupby(sorted(spans), key=lambda span: (span.source, span.range_start)):
         together = list(group)
         origins[anchor] = first_position - together[0].start_row
         first_position += sum(span.rows for span in together)

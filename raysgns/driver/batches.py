@@ -105,7 +105,7 @@ class Planner:
             history.add_spans(
                 (
                     span._replace(source=history.number_of(files[span.source])),
-                    origins[span.source, span.first_byte],
+                    origins[span.source, span.range_start],
                     tokens,
                 )
                 for span, tokens in spans

@@ -45,7 +45,8 @@ class _Found(NamedTuple):
 
 def _expand(location: Location) -> _Found:
     """Everything that a file, folder or glob stands for."""
-    fs, path = location.fs, location.path
+    fs = location.fs
+    path = location.path
     if fs.isfile(path):
         return _Found(path, [path], {path: fs.info(path)})
     is_glob = has_magic(path) and not fs.isdir(path)
@@ -98,11 +99,14 @@ def list_files(
 
     `known` has the URLs of the files that the model has counted rows of, and says of each whether it counted all.
     """
-    groups, ignored, seen = [], 0, set[str]()
+    groups = []
+    ignored = 0
+    seen = set[str]()
     rewritten: dict[str, File] = {}
     changed: dict[str, File] = {}
     in_tables: dict[str, str] = {}
-    finder, lineage_of = TableFinder(), cache(lambda table: Lineage(table, known or {}))
+    finder = TableFinder()
+    lineage_of = cache(lambda table: Lineage(table, known or {}))
     locations = [Location.of(url, storage_options) for url in inputs]
     for location in locations:
         location.fs.invalidate_cache()  # before any is listed, so that one listing serves a folder's files
@@ -142,5 +146,6 @@ def _check_emptied(location: Location, found: _Found, known: Iterable[str]) -> N
     problem = f"There are no files at {location}{only_hidden}."
     if found.root != location.path or not any(url.startswith(f"{location}/") for url in known):
         is_text = " " in location.name and not found.infos
-        raise InputError(problem + " A list of strings is a list of paths: give texts as iter(texts)." * is_text)
+        advice = " A list of strings is a list of paths: give texts as iter(texts)." if is_text else ""
+        raise InputError(problem + advice)
     log.warning("%s", problem)

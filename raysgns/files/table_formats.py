@@ -62,7 +62,7 @@ class TableFinder:
         if (found := self._formats[folder]) is _DELTA:
             return folder
         if found:
-            in_python = f", or in Python give raysgns {found.reader} in place of the path" * bool(found.reader)
+            in_python = f", or in Python give raysgns {found.reader} in place of the path" if found.reader else ""
             raise InputError(
                 f"{folder} belongs to {found.name}, whose rows only its own programs can tell from its files. "
                 f"Use one to write the rows to a new folder as plain Parquet{in_python}."

@@ -61,7 +61,8 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, url: str) -> "Surroundings":
-        links, caches = url.split("::"), ""
+        links = url.split("::")
+        caches = ""
         while len(links) > 1 and links[0] in known_implementations:
             caches += links.pop(0) + "::"
         archives = "".join(f"::{_absolute(link)}" for link in links[1:])

@@ -38,7 +38,8 @@ class WebFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, http: AbstractFileSystem, visit: str) -> None:
         super().__init__()
-        self._http, self._visit = http, visit
+        self._http = http
+        self._visit = visit
 
     @classmethod
     def _strip_protocol(cls, path: str) -> str:
@@ -93,7 +94,8 @@ async def _ask(http: AbstractFileSystem, url: str, is_ranged: bool = True) -> _A
         raise RefusedError(0, f"a part of its query may be a secret, and was withheld. {_NEVER_STORED}")
     options = {"timeout": ClientTimeout(sock_connect=30, sock_read=300)}  # in place of five minutes for the whole
     options |= _options(http, **{"Range": "bytes=0-255"} if is_ranged else {})
-    session, name = await http.set_session(), url.partition("?")[0].lower()
+    session = await http.set_session()
+    name = url.partition("?")[0].lower()
     try:
         response = await session.get(http.encode_url(url), auto_decompress=not name.endswith(".gz"), **options)
     except TypeError as error:
@@ -110,14 +112,16 @@ async def _ask(http: AbstractFileSystem, url: str, is_ranged: bool = True) -> _A
             reason = f"the server answers {response.status} {response.reason}.{advice}"
             raise kind.get(response.status, OSError)(0, reason)
         if response.status == 206:
-            head, stamp = await response.read(), response.headers.get("ETag") or response.headers.get("Last-Modified")
+            head = await response.read()
+            stamp = response.headers.get("ETag") or response.headers.get("Last-Modified")
             answer = _Answer(int(total), stamp or "", None)
         else:
             with tempfile.TemporaryFile() as file:  # it has no name, so a killed process leaves nothing behind
                 async for piece in response.content.iter_any():
                     file.write(piece)
                 copy = _mapped(file)
-            head, answer = copy[:256].to_pybytes(), _Answer(copy.size, f"{zlib.crc32(copy):08x}", copy)
+            head = copy[:256].to_pybytes()
+            answer = _Answer(copy.size, f"{zlib.crc32(copy):08x}", copy)
         if response.content_type == "text/html" and _PAGE.match(head) and not name.endswith((".html", ".htm")):
             raise OSError(
                 0,

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from raysgns.data.opening import as_it_was_read, open_sources
 from raysgns.data.source import Source
-from raysgns.data.tables.opening import as_it_was_read, open_sources
-from raysgns.data.unread import Rest, Spent
+from raysgns.data.unread import FinishedFile, UnreadRows
 from raysgns.errors import InputError, RaysgnsError
 from raysgns.files.file import File
 from raysgns.files.listing import Listing, list_files
@@ -68,7 +68,7 @@ def reopen_files(run: Run, config: Config) -> list[Source]:
         if not record.options:  # format 1
             run.files[number] = InputFile(**describe(file, config).model_dump(), group=record.group)
         found.append((run.files[number] if str(file.location) == record.url else moved(record, file), file))
-    return [Spent()] * finished + _open(found, config)
+    return [FinishedFile()] * finished + _open(found, config)
 
 
 def _open(files: Sequence[tuple[InputFile, File]], config: Config) -> list[Source]:
@@ -77,7 +77,7 @@ def _open(files: Sequence[tuple[InputFile, File]], config: Config) -> list[Sourc
     for (_, options), alike in itertools.groupby(files, lambda entry: (entry[0].group, entry[0].options)):
         sources += open_sources([file for _, file in alike], as_it_was_read(config, options))
     return [
-        Rest(source, record.unread) if record.unread else source
+        UnreadRows(source, record.unread) if record.unread else source
         for (record, _), source in zip(files, sources, strict=True)
     ]
 

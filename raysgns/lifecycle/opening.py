@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from raysgns.data.frames import is_ray_dataset
 from raysgns.data.inputs import Input, MemoryInput, SourceInput, as_paths
+from raysgns.data.opening import open_sources
 from raysgns.data.source import Source
-from raysgns.data.tables.opening import open_sources
+from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.errors import InputError
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location

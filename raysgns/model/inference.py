@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, sums_between
-from raysgns.data.events.reading import read_documents
+from raysgns.data.documents import read_documents
 from raysgns.data.memory import read_memory
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.text.phrases import Joiner

@@ -9,6 +9,9 @@ from pydantic import field_validator
 
 from raysgns.options.declaration import Need, Options, option
 
+# Each is the name of a module in data/tables/.
+Format = Literal["parquet", "text", "jsonl", "csv", "tsv"]
+
 _UNIT_SECONDS = {
     "ms millisecond": 0.001,
     "s sec second": 1,
@@ -75,9 +78,7 @@ class ColumnChoice(Options):
 class Reading(ColumnChoice):
     """How a file is read. A model keeps these for each file, to replay it by."""
 
-    input_format: Literal["parquet", "text", "jsonl", "csv", "tsv"] | None = option(
-        None, "The format of the input files.", shown_default="by file name"
-    )
+    input_format: Format | None = option(None, "The format of the input files.", shown_default="by file name")
     encoding: str = option("utf-8", "Encoding of text, JSON Lines, CSV and TSV files.")
     delimiter: str | None = option(
         None, "The character between the fields of CSV and TSV files.", shown_default="comma; tab for TSV"

@@ -14,8 +14,8 @@ from raysgns.errors import InputError, RaysgnsError
 from raysgns.options.config import Config
 from raysgns.options.reading import ColumnChoice
 from raysgns.parallel import map_on_threads
-from raysgns.runtime.allowance import holding
 from raysgns.runtime.capacity import has_free_cpu_soon
+from raysgns.runtime.resources import holding
 
 
 class _Summary(NamedTuple):
@@ -38,12 +38,20 @@ class BlockSource(Source):
     """Its rows are numbered on from the blocks before it, as those of any input in memory are."""
 
     def __init__(self, block: Any, first_row: int, summary: _Summary, config: Config) -> None:
-        self.block, self._first_row, self._summary, self._config = block, first_row, summary, config
-        self.name, self.row_count, self.weight = NAME, summary.rows, summary.weight
-        self.key_type, self.id_type, self.has_events = summary.key_type, summary.id_type, bool(config.group_by)
+        self.block = block
+        self._first_row = first_row
+        self._summary = summary
+        self._config = config
+        self.name = NAME
+        self.row_count = summary.rows
+        self.weight = summary.weight
+        self.key_type = summary.key_type
+        self.id_type = summary.id_type
+        self.has_events = bool(config.group_by)
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
-        first, rows = self._first_row, self._summary.rows
+        first = self._first_row
+        rows = self._summary.rows
         return [
             Split(self, Span(0, 0, first + start, first + stop), self.weight * (stop - start) / rows)
             for start, stop in even_ranges(rows, self.weight / target)
@@ -83,12 +91,14 @@ def block_sources(dataset: Any, config: Config) -> list[Source]:
         summarised = map_on_threads(lambda block: _summarise(ray.get(block), config), blocks, max(held.cpus, 1))
         summaries = [summary for _, summary in summarised]
     else:
-        blocks, summarise = with_needed_columns(dataset, config).materialize().to_arrow_refs(), ray.remote(_summarise)
+        blocks = with_needed_columns(dataset, config).materialize().to_arrow_refs()
+        summarise = ray.remote(_summarise)
         try:
             summaries = ray.get([summarise.remote(block, config) for block in blocks])
         except ray.exceptions.RayTaskError as error:
             raise error.cause if isinstance(error.cause, RaysgnsError) else error from None
-    sources, row = list[Source](), 0
+    sources = list[Source]()
+    row = 0
     for block, summary in zip(blocks, summaries, strict=True):
         if summary.rows:
             sources.append(BlockSource(block, row, summary, config))

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.data.events.log import Log
+from raysgns.data.opening import as_it_was_read, open_sources
 from raysgns.data.source import Source, Span, Split
-from raysgns.data.tables.opening import as_it_was_read, open_sources
 from raysgns.data.unread import following
 from raysgns.errors import InputError, RaysgnsError
 from raysgns.files.file import File
@@ -32,7 +32,8 @@ _SECOND_LOOKS = 32
 _PLACES_A_LOG = 8
 
 _FILES, _SPANS = "files.parquet", "spans.parquet"
-_SPAN_COLUMNS = (*Span._fields, "origin", "tokens")
+# The fields of a Span, by the names that format 1 gave them, and two more.
+_SPAN_COLUMNS = ("source", "first_byte", "start_row", "stop_row", "last_byte", "origin", "tokens")
 _FILE_SCHEMA = pa.schema(
     dict.fromkeys(TrainedFile.model_fields, pa.string())
     | {"size": pa.int64()}
@@ -146,14 +147,14 @@ class History:
                     first_number + span.source, 0, config.num_workers or 1
                 )
                 replay.splits += splits
-                replay.origins |= {(split.span.source, split.span.first_byte): origin for split in splits}
+                replay.origins |= {(split.span.source, split.span.range_start): origin for split in splits}
                 continue
             rows = min(span.rows, int(span.rows * share + random.random()))
             start = span.start_row + int(random.integers(span.rows - rows + 1))
             if rows:
                 taken = span._replace(source=first_number + span.source, start_row=start, stop_row=start + rows)
                 replay.splits.append(Split(source, taken, size * share))
-                replay.origins[taken.source, taken.first_byte] = origin
+                replay.origins[taken.source, taken.range_start] = origin
         return replay
 
     def _open_place(self, place: int, config: Config, replay: Replay) -> Source | None:

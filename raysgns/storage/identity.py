@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from raysgns.data.tables.opening import format_by_name
+from raysgns.data.tables.formats import format_by_name
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.location import Location, StorageOptions, explaining

@@ -20,7 +20,7 @@ from raysgns.worker.negatives import OwnNegatives
 
 _TOKENS_A_PASS = 1 << 20
 
-# By (source, first_byte): the position, among all the rows that a model has read, of row 0 there.
+# By (source, range_start): the position, among all the rows that a model has read, of row 0 there.
 Origins = Mapping[tuple[int, int], int]
 
 
@@ -146,7 +146,7 @@ class ShardWriter:
         """Every row's id and position. Without a column of ids, they are the same."""
         ids, positions = [pa.array([], id_type)], [empty(np.int64)]
         for span, named in self._ids:
-            positions.append(origins[span.source, span.first_byte] + np.arange(span.start_row, span.stop_row))
+            positions.append(origins[span.source, span.range_start] + np.arange(span.start_row, span.stop_row))
             ids.append(pa.array(positions[-1]) if named is None else named)
         return pa.concat_arrays(ids), np.concatenate(positions)
 

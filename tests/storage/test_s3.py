@@ -19,8 +19,8 @@ import pytest
 from s3fs import S3FileSystem
 
 import raysgns
+from raysgns.data.opening import open_sources
 from raysgns.data.source import Span, Split, read_splits
-from raysgns.data.tables.opening import open_sources
 from raysgns.data.tables.parquet import ParquetSource
 from raysgns.driver import starting
 from raysgns.errors import InputError, ModelError

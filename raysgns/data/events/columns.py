@@ -10,27 +10,30 @@ from raysgns.data.columns import (
     INTEGER,
     STRING,
     Columns,
-    Rows,
+    TextsAndIds,
     as_keys,
     choose_columns,
     empty_as_null,
     find_column,
+    known_type,
     offer,
     scalar_key_type,
 )
 from raysgns.data.events.times import can_be_times, split_times
 from raysgns.errors import ConfigError, InputError, did_you_mean
-from raysgns.options.config import Config
+from raysgns.options.reading import ColumnChoice
 
 # An event's fields. The user's own names are left behind here, so none of them reaches SQL.
-ITEM, WHOLE, BILLIONTHS = "item", "whole", "billionths"
+ITEM = "item"
+WHOLE = "whole"
+BILLIONTHS = "billionths"
 
 
-def group_fields(config: Config) -> list[str]:
+def group_fields(config: ColumnChoice) -> list[str]:
     return [f"group{number}" for number in range(len(config.group_by or ()))]
 
 
-def id_fields(config: Config) -> list[str]:
+def id_fields(config: ColumnChoice) -> list[str]:
     """Those that make a sequence's id."""
     named = zip(group_fields(config), config.group_by or (), strict=True)
     wanted = config.id_column and config.id_column.strip().casefold()
@@ -55,16 +58,16 @@ class EventColumns(Columns):
     def names(self) -> list[str]:
         return list(dict.fromkeys(name for name in (self.column, *self.groups, self.time) if name is not None))
 
-    def rows(self, values_of: Callable[[str], pa.Array], name: str) -> Rows:
+    def texts_and_ids(self, batch: pa.RecordBatch, name: str) -> TextsAndIds:
         """A struct for each event, with a null for whatever it lacks."""
         keys = {ITEM: self.column} | {f"group{number}": column for number, column in enumerate(self.groups)}
-        fields = {field: _keys(values_of(column), f"Column {column!r} of {name}") for field, column in keys.items()}
+        fields = {field: _keys(batch[column], f"Column {column!r} of {name}") for field, column in keys.items()}
         if self.time is not None:
-            fields[WHOLE], fields[BILLIONTHS] = split_times(values_of(self.time), f"Column {self.time!r} of {name}")
+            fields[WHOLE], fields[BILLIONTHS] = split_times(batch[self.time], f"Column {self.time!r} of {name}")
         return pa.StructArray.from_arrays(list(fields.values()), list(fields)), None
 
 
-def columns_for(schema: pa.Schema, config: Config, name: str) -> Columns:
+def columns_for(schema: pa.Schema, config: ColumnChoice, name: str) -> Columns:
     """Those of events if there is a `group_by`, and otherwise those of texts."""
     if not config.group_by:
         return choose_columns(schema, config, name)
@@ -75,7 +78,8 @@ def columns_for(schema: pa.Schema, config: Config, name: str) -> Columns:
         usable = [field.name for field in schema if can_hold(field.type)]
         if (found := find_column(schema, wanted, name)) is None:
             hint = did_you_mean(wanted, usable)
-            hint += " For several columns, repeat the flag or give a list." * (option == "group_by" and "," in wanted)
+            if option == "group_by" and "," in wanted:
+                hint += " For several columns, repeat the flag or give a list."
             raise InputError(f"{name} has no column {wanted!r}.{hint} {offer(usable, option)}")
         if found not in usable:
             kind = schema.field(found).type
@@ -91,9 +95,9 @@ def columns_for(schema: pa.Schema, config: Config, name: str) -> Columns:
     if item in groups:
         raise ConfigError(f"{item!r} cannot be both the items and in group_by, which names their session or user.")
     ids = [groups[group_fields(config).index(field)] for field in id_fields(config)]
-    key_type, id_type = (_key_type(schema.field(column).type) for column in (item, ids[0]))
-    key_type, id_type = (None if kind == pa.null() else kind for kind in (key_type, id_type))
-    return EventColumns(item, ids[0], key_type, id_type if len(ids) == 1 else STRING, groups, time)
+    key_type = known_type(_key_type(schema.field(item).type))
+    id_type = known_type(_key_type(schema.field(ids[0]).type)) if len(ids) == 1 else STRING
+    return EventColumns(item, ids[0], key_type, id_type, groups, time)
 
 
 def _key_type(kind: pa.DataType) -> pa.DataType | None:

@@ -33,7 +33,10 @@ class Sequences:
         self, pieces: Iterable[MemorySource], config: Config, hashes: range = HASHES, with_times: bool = True
     ) -> None:
         """Only the groups of these `hashes` are kept."""
-        self._pieces, self._config, self._hashes, self._with_times = pieces, config, hashes, with_times
+        self._pieces = pieces
+        self._config = config
+        self._hashes = hashes
+        self._with_times = with_times
         self._groups = group_fields(config)
         self._gap, self._gap_has_unit = read_gap(config.session_gap or "0")
         self._first: tuple[str, pa.Schema] | None = None
@@ -46,12 +49,14 @@ class Sequences:
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         from raysgns.data.events.sorting import open_sorter  # only a run on events pays for importing DuckDB
 
-        sizes, first_place = GroupSizes(), 0
+        sizes = GroupSizes()
+        first_place = 0
         with open_sorter(self._config.threads or pa.cpu_count()) as sorter:
             for events in self._steps():
                 hashes = sorter.hashes(events, self._groups)
                 sizes.count(hashes)
-                places = np.arange(first_place, first_place := first_place + len(events))
+                places = np.arange(first_place, first_place + len(events))
+                first_place += len(events)
                 placed = events if self._config.order_by else events.append_column(_PLACE, [places])
                 sorter.add(self._own(placed, hashes >> np.uint64(32)))
             # Ties go by the item, so that it does not matter how a job has shuffled the rows.
@@ -67,7 +72,8 @@ class Sequences:
 
     def _steps(self) -> Iterator[pa.Table]:
         """The events that lack nothing, in tables that are worth a query."""
-        step, rows = [], 0
+        step = []
+        rows = 0
         for piece in self._pieces:
             if len(events := self._complete(pa.Table.from_struct_array(piece.chunk.texts))):
                 self._check(events, piece.name)
@@ -75,7 +81,8 @@ class Sequences:
                 rows += len(events)
             if rows >= _EVENTS_A_STEP:
                 yield pa.concat_tables(step)
-                step, rows = [], 0
+                step = []
+                rows = 0
         if step:
             yield pa.concat_tables(step)
 
@@ -90,7 +97,8 @@ class Sequences:
         return events
 
     def _check(self, events: pa.Table, name: str) -> None:
-        config, (witness, schema) = self._config, self._first or (name, events.schema)
+        config = self._config
+        (witness, schema) = self._first or (name, events.schema)
         self._first = witness, schema
         columns = [config.column or "the items", *(config.group_by or ()), config.order_by]
         for column, kind, first_kind in zip(columns, events.schema.types, schema.types, strict=False):
@@ -107,9 +115,11 @@ class Sequences:
 
     def _sequences(self, events: pa.Table) -> pa.RecordBatch:
         """Of whole groups."""
-        opens, (batch,) = opens_group(events, self._groups), events.combine_chunks().to_batches()
+        opens = opens_group(events, self._groups)
+        (batch,) = events.combine_chunks().to_batches()
         if self._config.order_by:
-            whole, billionths = np.diff(batch[WHOLE].cast(INTEGER).to_numpy()), np.diff(batch[BILLIONTHS].to_numpy())
+            whole = np.diff(batch[WHOLE].cast(INTEGER).to_numpy())
+            billionths = np.diff(batch[BILLIONTHS].to_numpy())
             pauses = whole * float(BILLION) + billionths
             if tied := int(np.count_nonzero((pauses == 0) & ~opens[1:])):
                 self.tallies["events_tied"] += tied

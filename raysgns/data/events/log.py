@@ -11,21 +11,26 @@ from raysgns.data.columns import STRING
 from raysgns.data.events.grouping import HASHES, Sequences
 from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, common_type, even_ranges
 from raysgns.data.splits import stream
-from raysgns.data.unread import Spent
+from raysgns.data.unread import FinishedFile
 from raysgns.errors import TrainingError
 from raysgns.options.config import Config
 
 
 class Log(Source):
-    """It is cut by the hashes of groups, which stand in its spans in place of bytes.
+    """A log is cut into ranges of the hashes of its groups.
 
     Each split reads all the events and sorts only its own. So no event passes between workers, and a
     lost worker's shard is made again from the input alone.
     """
 
     def __init__(self, parts: Sequence[Source], config: Config, hashes: range = HASHES) -> None:
-        self._parts, self._config, self._hashes, self._hashing = parts, config, hashes, version("duckdb")
-        self.name, self.column, self.id_column = parts[0].name, parts[0].column, parts[0].id_column
+        self._parts = parts
+        self._config = config
+        self._hashes = hashes
+        self._hashing = version("duckdb")
+        self.name = parts[0].name
+        self.column = parts[0].column
+        self.id_column = parts[0].id_column
         self.key_type = common_type(parts, "key_type", None, "key")
         self.id_type = common_type(parts, "id_type", None, "id")
         self.weight = sum(part.weight for part in parts) * len(hashes) / len(HASHES)
@@ -39,7 +44,7 @@ class Log(Source):
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         first = self._hashes.start
         return [
-            Split(self, Span(number, first + start, last_byte=first + stop), self.weight / workers)
+            Split(self, Span(number, first + start, range_stop=first + stop), self.weight / workers)
             for start, stop in even_ranges(len(self._hashes), workers)
         ]
 
@@ -50,7 +55,7 @@ class Log(Source):
                 "which group. Install one version on every node."
             )
         for span in spans:
-            hashes = range(span.first_byte, span.last_byte)
+            hashes = range(span.range_start, span.range_stop)
             sequences = Sequences(stream(self._parts), self._config, hashes, with_times=False)
             yield from as_chunks(sequences, span, self._config.has_documents)
             nothing = pa.array([], pa.large_list(self.key_type or STRING))
@@ -64,7 +69,8 @@ class Log(Source):
 def as_chunks(sequences: Sequences, span: Span, with_ids: bool) -> Iterator[Chunk]:
     row = 0
     for batch in sequences:
-        rows = span._replace(start_row=row, stop_row=(row := row + len(batch)))
+        rows = span._replace(start_row=row, stop_row=row + len(batch))
+        row = rows.stop_row
         yield Chunk(rows, batch["items"], batch["id"] if with_ids else None)
 
 
@@ -78,6 +84,6 @@ def grouped(sources: Sequence[Source], config: Config) -> Sequence[Source]:
     """The sources of events become one, which takes the place of the first. Every other source keeps its number."""
     if not (parts := [source for source in sources if source.has_events]):
         return sources
-    return [
-        Log(parts, config) if source is parts[0] else Spent() if source.has_events else source for source in sources
-    ]
+    places = [FinishedFile() if source.has_events else source for source in sources]
+    places[sources.index(parts[0])] = Log(parts, config)
+    return places

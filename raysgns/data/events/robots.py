@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array, empty
 
 # A robot has more events than this, and more than so many times those of the median group.
-_FEWEST_EVENTS, _TIMES_THE_MEDIAN = 10_000, 100
+_FEWEST_EVENTS = 10_000
+_TIMES_THE_MEDIAN = 100
 # Its last events are kept: enough for a vector of its own, and too few to move those of the items.
 _EVENTS_KEPT = 100
 _SAMPLE_GROUPS = 1_001
@@ -21,14 +22,16 @@ class GroupSizes:
     """Those of the groups with the lowest hashes. Every worker gets that same sample, in whatever order rows come."""
 
     def __init__(self) -> None:
-        self._hashes, self._sizes = empty(np.uint64), empty(np.int64)
+        self._hashes = empty(np.uint64)
+        self._sizes = empty(np.int64)
 
     def count(self, hashes: Array) -> None:
         if len(self._hashes) == _SAMPLE_GROUPS:
             hashes = hashes[hashes <= self._hashes[-1]]
         distinct, places = np.unique(np.concatenate([self._hashes, hashes]), return_inverse=True)
         sizes = np.bincount(places, np.concatenate([self._sizes, np.ones(len(hashes))])).astype(np.int64)
-        self._hashes, self._sizes = distinct[:_SAMPLE_GROUPS], sizes[:_SAMPLE_GROUPS]
+        self._hashes = distinct[:_SAMPLE_GROUPS]
+        self._sizes = sizes[:_SAMPLE_GROUPS]
 
     def limit(self) -> int:
         """The most events of a group that is no robot."""
@@ -59,13 +62,15 @@ def without_robots(
         tallies.update(robots=int(is_robot.sum()), events_of_robots=let_go + len(events) - len(kept))
         return kept
 
-    held, let_go = None, 0  # the last group so far, and its events that are gone already
+    held = None  # the last group so far
+    let_go = 0  # its events that are gone already
     for batch in batches:
         events = batch if held is None else pa.concat_tables([held, batch])
         seen = max(len(events) - len(batch) - 1, 0)
         if last := int(np.flatnonzero(opens_group(events[seen:], fields))[-1]):
             yield trimmed(events[: seen + last], let_go)
-            events, let_go = events[seen + last :], 0
+            events = events[seen + last :]
+            let_go = 0
         held = events[-_EVENTS_KEPT:] if len(events) > limit else events
         let_go += len(events) - len(held)
     if held is not None:

@@ -16,7 +16,8 @@ from raysgns.arrays import Array
 from raysgns.errors import TrainingError
 
 ROWS_A_BATCH = 1 << 17
-_FOLDER, _LOCK = "raysgns-sort-", "lock"
+_FOLDER = "raysgns-sort-"
+_LOCK = "lock"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _MOST_THREADS = 8
 _BYTES_A_THREAD = 128 << 20

@@ -16,7 +16,8 @@ BILLION = 10**9
 # The type of a whole part tells seconds since 1970 from a number whose unit is unknown.
 SECONDS = pa.timestamp("s")
 _TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": BILLION}
-_INTEGER, _NUMBER = r"^-?\d+$", r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
+_INTEGER = r"^-?\d+$"
+_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan)$"
 _ZONED = r"[T ].*(Z|[-+]\d\d(:?\d\d)?)$"
 # From the other ways to write a time to the one that Arrow reads, which has a zone.
 _RESPELLINGS = (
@@ -55,7 +56,8 @@ def as_floats(whole: pa.Array, billionths: pa.Array) -> Array:
 
 def as_time(value: Any) -> float:
     """ISO text, a number, a date or a datetime, on the scale of `as_floats`."""
-    name, text = f"The time {value!r}", value.isoformat() if isinstance(value, datetime.date) else str(value)
+    name = f"The time {value!r}"
+    text = value.isoformat() if isinstance(value, datetime.date) else str(value)
     whole, billionths = split_times(pa.array([text]), name)
     if whole.null_count:
         raise InputError(f"{name} is neither a number nor an ISO 8601 time, such as 2024-01-31T09:30:00Z.")

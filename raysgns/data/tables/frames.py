@@ -1,17 +1,20 @@
-"""Other libraries' tables as Arrow record batches. None of those libraries is imported unless it is in use."""
+"""The reader of tables in memory: data frames, datasets and records. No library is imported unless it is in use."""
 
-from collections.abc import Iterable, Iterator
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from raysgns.data.columns import DEFAULT_COLUMN, needed_columns
 from raysgns.errors import InputError
-from raysgns.options.config import Config
+from raysgns.options.reading import ColumnChoice
 
 CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 Tables = Iterable[pa.Table | pa.RecordBatch]
 _ROWS_A_PART = 4_096
+_RECORDS_A_TABLE = 16_384
 
 
 def _is_a(data: Any, package: str, *names: str) -> bool:
@@ -27,8 +30,8 @@ def column_as_table(data: Any) -> pa.Table | None:
     return pa.table({DEFAULT_COLUMN: data}) if isinstance(data, pa.Array | pa.ChunkedArray) else None
 
 
-def frame_as_tables(data: Any, config: Config) -> Tables | None:
-    """The columns that are needed, or None if `data` has no columns."""
+def frame_as_tables(data: Any, config: ColumnChoice | None) -> Tables | None:
+    """At least the columns that `config` needs, and with no `config` all of them. None if `data` has no columns."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return [data]
     if _is_a(data, "pandas", "DataFrame"):
@@ -68,7 +71,7 @@ def is_ray_dataset(data: Any) -> bool:
     return _is_a(data, "ray", "Dataset")
 
 
-def with_needed_columns(dataset: Any, config: Config) -> Any:
+def with_needed_columns(dataset: Any, config: ColumnChoice | None) -> Any:
     names = dataset.columns() or []
     return dataset if (needed := needed_columns(names, config)) == names else dataset.select_columns(needed)
 
@@ -90,9 +93,9 @@ def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
         ) from None
 
 
-def _pandas_table(frame: Any, config: Config) -> pa.Table:
+def _pandas_table(frame: Any, config: ColumnChoice | None) -> pa.Table:
     columns = [(str(name), series) for name, series in frame.items()]
-    in_index = {config.id_column, *(config.group_by or ()), config.order_by} - {None}
+    in_index = {config.id_column, *(config.group_by or ()), config.order_by} - {None} if config else set()
     columns += [
         (name, frame.index.get_level_values(name))
         for name in frame.index.names
@@ -101,3 +104,33 @@ def _pandas_table(frame: Any, config: Config) -> pa.Table:
     needed = needed_columns([name for name, _ in columns], config)
     columns = [(name, series) for name, series in columns if name in needed]
     return pa.table([_from_pandas(series) for _, series in columns], [name for name, _ in columns])
+
+
+def records_as_tables(records: Iterator[Any], config: ColumnChoice) -> Iterator[pa.Table]:
+    """A record that lacks a field has a null there."""
+    names: dict[Any, None] = {}
+    while batch := [_fields(record) for record in itertools.islice(records, _RECORDS_A_TABLE)]:
+        names |= dict.fromkeys(itertools.chain.from_iterable(batch))
+        needed = needed_columns([name for name in names if isinstance(name, str)], config)
+        yield pa.table({name: _column([record.get(name) for record in batch], name) for name in needed})
+
+
+def _fields(record: Any) -> dict[Any, Any]:
+    """A copy, since a generator may fill the same record again."""
+    if isinstance(record, Mapping):
+        return dict(record)
+    if hasattr(record, "_asdict"):
+        return dict(record._asdict())
+    if dataclasses.is_dataclass(record):
+        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+    raise InputError(
+        f"group_by needs rows with named fields, and one is a {type(record).__name__}. Give a table, or dicts, "
+        "named tuples or dataclasses. For rows that are sequences already, set group_by to None."
+    )
+
+
+def _column(values: list[Any], name: str) -> pa.Array:
+    try:
+        return pa.array(values, from_pandas=True)
+    except CONVERSION_ERRORS as error:
+        raise InputError(f"Cannot read the field {name!r}: {error}. Give its values one type.") from None

@@ -1,23 +1,23 @@
 """Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from raysgns.data.events.columns import columns_for
-from raysgns.data.printed_lists import check_not_printed
-from raysgns.data.source import CHUNK_BYTES, Chunk, Source, Span, Split, even_ranges
+from raysgns.data.source import CHUNK_BYTES, Span, even_ranges
+from raysgns.data.tables.table import Choose, Part, Table
 from raysgns.errors import InputError
 from raysgns.files.file import File
-from raysgns.options.config import Config
-from raysgns.options.reading import ColumnChoice
+from raysgns.options.reading import Reading
 
 # A column of repeated values is far larger decoded than its metadata says.
 _MOST_ROWS_A_CHUNK = 16_384
 _READ_BYTES = 4 << 20
+_UNNAMED_INDEX = "__index_level_"  # pandas' name for its own numbering of the rows
 
 
 class RowGroup(NamedTuple):
@@ -26,18 +26,20 @@ class RowGroup(NamedTuple):
     weight: int
 
 
-class ParquetSource(Source):
-    options = ColumnChoice.names() | {"input_format"}
-    file: File
+class Reader(Table):
+    extensions = (".parquet", ".parq", ".pq")
+    magic = b"PAR1"
 
-    def __init__(self, file: File, config: Config) -> None:
-        self.file, self.name = file, str(file.location)
+    def __init__(self, file: File, reading: Reading, choose: Choose | None = None) -> None:
+        super().__init__(file, reading, choose)
         with self._open() as parquet:
-            self._check_not_in_path(parquet.schema_arrow.names, config)
-            columns, metadata = columns_for(parquet.schema_arrow, config, self.name), parquet.metadata
-            leaves = [i for i, path in enumerate(parquet.reader.column_paths) if path[0] == columns.column]
-        self.use(columns)
-        self._tokenizer = config.tokenizer
+            metadata = parquet.metadata
+            self._ranges = _range_indexes(parquet.schema_arrow, metadata.num_rows)
+            self.schema = _with_index_first(parquet.schema_arrow, self._ranges)
+            paths = parquet.reader.column_paths
+        named = [name for name in self.schema.names if not name.startswith(_UNNAMED_INDEX)]
+        self._names = list(choose(self.schema).names) if choose else named
+        leaves = [leaf for leaf, path in enumerate(paths) if path[0] in self._names[:1]]
         self._groups: list[RowGroup] = []
         self.row_count = 0
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
@@ -47,45 +49,38 @@ class ParquetSource(Source):
             self.row_count += group.num_rows
         self.weight = sum(group.weight for group in self._groups)
 
-    def cut(self, number: int, target: float, workers: int) -> list[Split]:
+    def cut(self, number: int, target: float, workers: int) -> list[Part]:
         return [
-            Split(
-                self,
-                Span(number, 0, group.start + start, group.start + stop),
-                group.weight * (stop - start) / group.rows,
-            )
+            Part(Span(number, 0, group.start + start, group.start + stop), group.weight * (stop - start) / group.rows)
             for group in self._groups
             for start, stop in even_ranges(group.rows, group.weight / target)
         ]
 
-    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+    def scan(self, spans: Sequence[Span]) -> Iterator[tuple[Span, pa.RecordBatch]]:
         """Decodes only the row groups that the spans touch, and each only as far as they reach."""
-        number, last_row = spans[0].source, max(span.stop_row for span in spans)
+        last_row = max(span.stop_row for span in spans)
+        stored = [name for name in self._names if name not in self._ranges]
         with self._open() as parquet:
-            for index, (row, rows, weight) in enumerate(self._groups):
-                stops = [span.stop_row for span in spans if span.start_row < row + rows and span.stop_row > row]
-                if not stops or not rows:
+            for index, group in enumerate(self._groups):
+                row = group.start
+                stops = [span.stop_row for span in spans if span.start_row < row + group.rows and span.stop_row > row]
+                if not stops or not group.rows:
                     continue
-                size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * rows // max(weight, 1)))
-                for batch in parquet.iter_batches(size, [index], self.columns.names, use_threads=False):
-                    texts, ids = self.columns.rows(batch.column, self.name)
-                    if not row:  # here, since opening a file fetches none of its rows
-                        check_not_printed(texts, self._tokenizer, f"Column {self.column!r} of {self.name}")
+                size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * group.rows // max(group.weight, 1)))
+                for batch in parquet.iter_batches(size, [index], stored, use_threads=False):
                     if row + len(batch) >= last_row:  # nobody asks for more, so the file's own last check is not met
                         self.file.check()
-                    yield Chunk(Span(number, 0, row, row + len(batch)), texts, ids)
-                    row += len(batch)  # noqa: PLW2901
+                    yield Span(spans[0].source, 0, row, row + len(batch)), self._with_ranges(batch, row)
+                    row += len(batch)
                     if row >= max(stops):
                         break
 
-    def _check_not_in_path(self, names: list[str], config: Config) -> None:
-        for wanted in filter(None, (config.column, config.id_column, *(config.group_by or ()), config.order_by)):
-            if f"/{wanted.casefold()}=" in self.name.casefold() and wanted.casefold() not in map(str.casefold, names):
-                raise InputError(
-                    f"{wanted!r} is a partition column, which is in the path of {self.name} and not in the file. In "
-                    "Python, give raysgns pyarrow.dataset.dataset(path, partitioning='hive') in place of the path, or "
-                    "for a Delta table deltalake.DeltaTable(path).scan()."
-                )
+    def _with_ranges(self, batch: pa.RecordBatch, row: int) -> pa.RecordBatch:
+        for place, name in enumerate(self._names):
+            if name in self._ranges:
+                values = self._ranges[name][row : row + len(batch)]
+                batch = batch.add_column(place, name, pa.array(np.arange(values.start, values.stop, values.step)))
+        return batch
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
@@ -98,3 +93,21 @@ class ParquetSource(Source):
                 raise InputError(
                     f"{self.name} is not a complete Parquet file: {reason}. Write it again, or move it away."
                 ) from None
+
+
+def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas stores no column for a named index of evenly spaced integers, but only its bounds."""
+    ranges = {
+        str(index["name"]): range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"] is not None
+    }
+    # A part of a table keeps the metadata of the whole.
+    return {name: values for name, values in ranges.items() if len(values) == rows and name not in schema.names}
+
+
+def _with_index_first(schema: pa.Schema, ranges: Iterable[str]) -> pa.Schema:
+    """pandas writes its index last. One that has a name is the table's key, as in a data frame."""
+    index = (schema.pandas_metadata or {}).get("index_columns", ())
+    stored = sorted(schema, key=lambda field: field.name not in index or field.name.startswith(_UNNAMED_INDEX))
+    return pa.schema([*(pa.field(name, pa.int64()) for name in ranges), *stored])

@@ -16,9 +16,9 @@ from raysgns.data.events.grouping import Sequences
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.inputs import as_paths
 from raysgns.data.memory import read_memory
+from raysgns.data.opening import as_it_was_read, open_sources
 from raysgns.data.source import Chunk, MemorySource, Span, common_type
 from raysgns.data.splits import stream
-from raysgns.data.tables.opening import as_it_was_read, open_sources
 from raysgns.data.text.tokenize import tokenize
 from raysgns.errors import InputError
 from raysgns.files.listing import list_files

@@ -17,6 +17,7 @@ class Analogy(NamedTuple):
 
 def read_analogies(file: Location, encoding: str) -> list[Analogy]:
     lines = read_lines(file, encoding, lambda fields: len(_words(fields)) >= 4)
+    lines = [line for line in lines if not line.is_header]
     has_sections = any(map(_is_section, lines))
     analogies: list[Analogy] = []
     titles: list[Line] = []
@@ -48,7 +49,7 @@ def read_analogies(file: Location, encoding: str) -> list[Analogy]:
 
 def _wrong_length(file: Location, line: Line) -> InputError:
     count = len(_words(line.fields))
-    others = " Remove any other column, such as an index or a category." * (count > 4)
+    others = " Remove any other column, such as an index or a category." if count > 4 else ""
     return line.error(file, f"an analogy has 4 words, and this line has {count}. Mend it or take it out.{others}")
 
 

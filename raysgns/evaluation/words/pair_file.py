@@ -24,7 +24,7 @@ class RatedPairs:
 
 def read_pairs(file: Location, encoding: str) -> RatedPairs:
     lines = read_lines(file, encoding, _may_be_pair)
-    likely = [line.fields for line in lines if _may_be_pair(line.fields)]
+    likely = [line.fields for line in lines if _may_be_pair(line.fields) and not line.is_header]
     if not likely:
         raise InputError(
             f"{file} has no rated pair. A line needs two words and a number, with tabs, commas, "
@@ -77,7 +77,7 @@ def _names(line: Line) -> list[str]:
 
 def _is_header(line: Line) -> bool:
     """One with no familiar name might be a damaged pair, so it is not skipped in silence."""
-    return any(_WORD_NAME.fullmatch(name) or _SCORE_NAME.fullmatch(name) for name in _names(line))
+    return line.is_header or any(_WORD_NAME.fullmatch(name) or _SCORE_NAME.fullmatch(name) for name in _names(line))
 
 
 def _word_columns(

@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
+from raysgns.files.compression import decompressed
 from raysgns.files.location import Location
-from raysgns.files.text_file import decompressed
 from raysgns.model.stored import StoredRows
 from raysgns.model.vectors import KeyedVectors
 
@@ -69,7 +69,8 @@ def load_published(location: Location, binary: bool | None, no_header: bool, lim
         raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}.")
     read = read_published(location, pa.large_string(), None, binary=binary, no_header=no_header, limit=limit)
     key_pieces, vector_pieces = zip(*read, strict=True)
-    encoded, vectors = pa.concat_arrays(key_pieces).dictionary_encode(), np.concatenate(vector_pieces)
+    encoded = pa.concat_arrays(key_pieces).dictionary_encode()
+    vectors = np.concatenate(vector_pieces)
     firsts = np.unique(encoded.indices.to_numpy(), return_index=True)[1]
     if repeats := len(vectors) - len(firsts):
         log.warning("%s repeats %d of its keys. The first vector of each is used.", location, repeats)
@@ -81,11 +82,13 @@ def _usable(
 ) -> Iterator[tuple[str, str | int, Array]]:
     """Published files have the odd key that no input could hold, such as `</s>` among ids."""
     are_integers = pa.types.is_integer(key_type)
-    total, skipped, first = 0, 0, ""
+    total = skipped = 0
+    first = ""
     for where, spelling, numbers in records:
         total += 1
         if (key := _key(spelling, are_integers)) is None:
-            skipped, first = skipped + 1, first or f"{_shown(spelling)}, {where}"
+            skipped += 1
+            first = first or f"{_shown(spelling)}, {where}"
         else:
             yield where, key, numbers
     fault = "not 64-bit integers, as the input's keys are" if are_integers else "blank or not UTF-8"
@@ -112,7 +115,10 @@ def _shown(field: bytes) -> str:
 
 class _Reader:
     def __init__(self, file: IO[bytes], name: str, vector_size: int | None, warn: Callable[[str], None]) -> None:
-        self._file, self._name, self._size, self._warn = file, name, vector_size or 0, warn
+        self._file = file
+        self._name = name
+        self._size = vector_size or 0
+        self._warn = warn
         self._is_size_given = vector_size is not None
 
     def records(self, binary: bool | None, no_header: bool) -> Iterator[Record]:
@@ -120,7 +126,8 @@ class _Reader:
         filled = ((number, line.removeprefix(codecs.BOM_UTF8)) for number, line in lines)
         number, first = next(((number, line) for number, line in filled if line.strip()), (0, b""))
         header = None if no_header else _HEADER.fullmatch(first)
-        promised, is_binary = int(header[1]) if header else None, False
+        promised = int(header[1]) if header else None
+        is_binary = False
         if first and not self._is_size_given:
             numbers = itertools.takewhile(_FLOAT.fullmatch, first.split()[:0:-1])
             self._size = int(header[2]) if header else len(list(numbers))
@@ -139,7 +146,8 @@ class _Reader:
                 records = self._text(enumerate(rest, number + 1))
         if first and binary not in (None, is_binary):
             raise InputError(f"{self._name} is {'binary' if is_binary else 'text'}. Leave binary={binary} out.")
-        count, where = 0, f"line {number}"
+        count = 0
+        where = f"line {number}"
         for count, record in enumerate(records, 1):
             where = record[0]
             if promised is not None and count > promised:
@@ -173,7 +181,8 @@ class _Reader:
             raise self._error(where, "lines end with a carriage return alone. Save the file with LF or CRLF.")
         key, *numbers = line.strip().rsplit(None, self._size)
         if line[:1].isspace() and len(numbers) == self._size - 1 and _NUMBER.fullmatch(key):
-            key, numbers = b"", [key, *numbers]
+            numbers = [key, *numbers]
+            key = b""
         # Some of GloVe's keys hold spaces. A number among their words means that the vector is longer.
         surplus = sum(1 for field in key.split()[1:] if _NUMBER.fullmatch(field))
         try:
@@ -186,18 +195,20 @@ class _Reader:
         if not numbers:
             raise self._error(where, f"a line must be a key and {self._size} numbers, with spaces between them.")
         if surplus or len(numbers) != self._size:
-            spaced = f" If the key is {_shown(key)}, write underscores for its spaces." * (0 < surplus < 4)
+            spaced = f" If the key is {_shown(key)}, write underscores for its spaces." if 0 < surplus < 4 else ""
             raise self._other_size(where, len(numbers) + surplus, spaced)
         return key, vector
 
     def _binary(self, content: bytes) -> Iterator[Record]:
-        start, more = 0, content
+        start = 0
+        more = content
         for number in itertools.count(1):
             where = f"vector {number}"
             while (space := content.find(b" ", start)) < 0 or len(content) <= space + 4 * self._size + _LOOKAHEAD_BYTES:
                 if not (more := more and self._file.read(_SAMPLE_BYTES)):
                     break
-                content, start = content[start:] + more, 0
+                content = content[start:] + more
+                start = 0
             if space < 0 or len(content) <= space + 4 * self._size:
                 if content[start:].strip():
                     raise self._error(where, "the file is cut off inside this vector. Fetch it again.")

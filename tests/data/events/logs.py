@@ -6,7 +6,8 @@ import itertools
 import numpy as np
 import pyarrow as pa
 
-from raysgns.data.events.reading import read_sequences
+from raysgns.data.events.grouping import Sequences
+from raysgns.data.opening import read_pieces
 from raysgns.options.config import Config
 from tests.support import TOPICS, WORDS_A_TOPIC, write_parquet
 
@@ -42,6 +43,10 @@ def plainly_grouped(log, gap=datetime.timedelta.max):
             sequences.append((event["user"], []))
         sequences[-1][1].append(event["item"])
     return sequences
+
+
+def read_sequences(data, config):
+    return Sequences(read_pieces(data, config), config)
 
 
 def grouped(data, **options):

@@ -15,9 +15,8 @@ import pytest
 
 from raysgns import Config, ConfigError, InputError
 from raysgns.data.events import grouping, sorting
-from raysgns.data.events.reading import read_sequences
 from raysgns.data.events.times import as_time
-from tests.data.events.logs import EVENTS, START, grouped, plainly_grouped, planted_log, write_parts
+from tests.data.events.logs import EVENTS, START, grouped, plainly_grouped, planted_log, read_sequences, write_parts
 from tests.support import write_parquet
 
 HALF_AN_HOUR = datetime.timedelta(minutes=30)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from raysgns.data.source import CHUNK_BYTES, Split
 from raysgns.errors import ConfigError, InputError
-from raysgns.files.text_file import zstd
+from raysgns.files.compression import zstd
 from raysgns.options.config import gather_options
 from tests.reading import rows_of, shards_of, sources_of, texts_of
 from tests.support import counts, fingerprint, topic_table, train, update, write_parquet
@@ -91,7 +91,7 @@ def test_compressed_files_whole_joined_and_cut_off(tmp_path, suffix):
     path.write_bytes(content * 2)
     assert rows_of(path, 2, id_column="id") == ROWS * 2
     path.write_bytes(content[:-9])
-    with pytest.raises(InputError, match=rf"a\.jsonl\.{suffix} as a complete"):
+    with pytest.raises(InputError, match=rf"a\.jsonl\.{suffix} is cut off or damaged"):
         rows_of(path)
 
 
@@ -167,7 +167,7 @@ def test_another_encoding_needs_the_option(tmp_path, kind, encoding):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", b"fine\n" * 30_000 + b"caf\xe9\n", "line 30001 is not utf-8"),
+        ("a.txt", b"fine\n" * 30_000 + b"caf\xe9\n", "line 30001: this is not utf-8"),
         ("a.txt", "a b\n".encode("utf-16-le"), "zero bytes. Set encoding"),
         ("a.txt", gzip.compress(b"a b\n", mtime=0), "If it is compressed"),
         ("a.json", '[{"text": "a"}]', "line 1 .*JSON array"),

@@ -1,72 +1,65 @@
-"""CSV and TSV with a header. Every field is text."""
+"""CSV with a header. Every field is text.
 
-import logging
+Arrow cuts the fields, but it lets a stray quote swallow the rows after it, so the records are first checked against a
+grammar. DuckDB's strict reader catches such a quote, but it drops the backslash of an escaped "C:\\dir" and an
+empty last field beyond the header's, and it refuses mixed line endings and a line of spaces.
+"""
+
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial, reduce
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raysgns.data.columns import DEFAULT_COLUMN, STRING, Columns, Rows
-from raysgns.data.events.columns import columns_for
-from raysgns.data.tables.text import LineSource, is_blank
+from raysgns.data.columns import STRING
+from raysgns.data.tables.lines import LineTable, is_blank
+from raysgns.data.tables.table import Choose, Selection
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.text_file import HEAD_BYTES
-from raysgns.options.config import Config
-from raysgns.options.reading import ColumnChoice
+from raysgns.options.reading import Reading
 
-log = logging.getLogger("raysgns")
-
-_OPEN_QUOTE = '"[^"]*(?:""[^"]*)*'
-_QUOTED = _OPEN_QUOTE + '"'
+OPEN_QUOTE = '"[^"]*(?:""[^"]*)*'
+ESCAPING_ADVICE = 'If quotes inside a field are written as \\", as by Spark, set escape_character to a backslash.'
 # Past this many characters, a quote is taken to be unclosed, so that it cannot pull a whole file into memory.
 _LONGEST_QUOTE = 1 << 27
-# Quoted as Spark does it, and in no other way.
-_BACKSLASHED = r'^"([^"\\]|\\[^"])*\\"([^"\\]|\\.)*"$'
-_ESCAPING = 'If quotes inside a field are written as \\", as by Spark, set escape_character to a backslash.'
 _LAYOUT = "The first line must be the header, with no title above it. For another separator than {!r}, set delimiter."
 
 
-class CsvSource(LineSource):
-    """Arrow's reader lets a stray quote swallow the rows after it, so records are first checked against a grammar."""
-
-    options = LineSource.options | ColumnChoice.names() | {"delimiter", "escape_character"}
+class Reader(LineTable):
+    extensions: ClassVar[tuple[str, ...]] = (".csv",)
+    options = LineTable.options | {"delimiter", "escape_character"}
+    has_header = True
     has_a_row_a_line = False
     default_delimiter = ","
+    quoting_advice = "A field that holds the separator or a line break must be in quotes."
 
-    def __init__(self, file: File, config: Config) -> None:
-        super().__init__(file, config)
-        self._delimiter = config.delimiter or self.default_delimiter
-        self._escape, self._open_quote = config.escape_character, _OPEN_QUOTE
+    def __init__(self, file: File, reading: Reading, choose: Choose | None = None) -> None:
+        super().__init__(file, reading, choose)
+        self._delimiter = reading.delimiter or self.default_delimiter
+        self._escape = reading.escape_character
         if self._escape == self._delimiter:
             raise InputError(f"The separator of {self.name} is {self._escape!r}. Set another escape_character.")
+        self._open_quote = OPEN_QUOTE
         if self._escape:
             escape = re.escape(self._escape)
             self._open_quote = rf'"[^"{escape}]*(?:(?:""|{escape}[\s\S])[^"{escape}]*)*'
-        self._names: list[str] = []
-        self._has_quoting = True
-        header = self._first_line()
-        if header is None:
-            self.row_count = 0
-            return
-        if not re.fullmatch(self._record_pattern("*"), header):
-            raise InputError(f"The header of {self.name} has a stray quote. {_LAYOUT.format(self._delimiter)}")
-        self._names = self._read(header).column_names
+        self._has_quoting = True  # in the header, always
+        self._names = self._header()
         self._has_quoting = self._may_quote_separators()
-        self.use(self._choose(config))
-        self.check_first_rows(config)
+        self.schema = pa.schema((name, STRING) for name in self._names)
+        if choose and self._names:
+            self._selection = self._chosen(choose)
+            self._places = [self._names.index(name) for name in self._selection.names]
+        else:
+            self._selection = Selection([name.strip() for name in self._names], are_keys=True)
+            self._places = list(range(len(self._names)))
 
-    def parse(self, blocks: Iterable[str]) -> Iterator[Rows]:
-        for fields in self.fields(blocks):
-            values = without_padding(fields) if self.columns.are_events else fields
-            yield self.columns.rows(dict(zip(self._names, values, strict=True)).__getitem__, self.name)
-
-    def fields(self, blocks: Iterable[str]) -> Iterator[list[pa.Array]]:
-        """Every column of the rows in consecutive blocks of lines."""
-        if self.column is None:
+    def parse(self, blocks: Iterable[str]) -> Iterator[pa.RecordBatch]:
+        if not self._names:
             return
         is_before_header = True
         for records in self._whole_records(blocks):
@@ -74,9 +67,13 @@ class CsvSource(LineSource):
             filled = pc.invert(reduce(pc.and_, map(is_blank, fields)))
             fields = [field.filter(filled) for field in fields]
             if is_before_header and len(fields[0]):
-                fields, is_before_header = [field[1:] for field in fields], False
+                fields = [field[1:] for field in fields]
+                is_before_header = False
             self._check_no_header_among(fields)
-            yield fields
+            wanted = [fields[place] for place in self._places]
+            if self._selection.are_keys:
+                wanted = [pc.ascii_trim_whitespace(field) for field in wanted]
+            yield pa.record_batch(wanted, self._selection.names)
 
     def _may_quote_separators(self) -> bool:
         return True
@@ -97,21 +94,20 @@ class CsvSource(LineSource):
     def _record_pattern(self, repeats: str) -> str:
         return rf"(?:{self._field_pattern()}{re.escape(self._delimiter)}){repeats}{self._field_pattern()}\n"
 
-    def _first_line(self) -> str | None:
+    def _header(self) -> list[str]:
+        """The names in the first line that is not blank. A file with no such line has none."""
         blank = re.compile(f"(?:{self._blank_pattern()})*")
         for block in self.text.blocks(HEAD_BYTES):
             if rest := block[_reach(blank, block) :]:
-                record = re.match(self._record_pattern("*"), rest)
-                return record[0] if record else rest[: rest.index("\n") + 1]
-        return None
+                if not (record := re.match(self._record_pattern("*"), rest)):
+                    raise InputError(f"The header of {self.name} has a stray quote. {_LAYOUT.format(self._delimiter)}")
+                return list(self._read(record[0]).column_names)
+        return []
 
-    def _choose(self, config: Config) -> Columns:
-        """A column must be asked for by name, unless something else shows that the first line is a header."""
-        is_one_word = len(self._names) == 1 and self._names[0].isidentifier()
-        if config.column is None and config.id_column is None and not is_one_word and not config.group_by:
-            config = config.replacing(column=DEFAULT_COLUMN)
+    def _chosen(self, choose: Choose) -> Selection:
+        """A column that is missing is often there, under a title or between other separators."""
         try:
-            columns = columns_for(pa.schema((name, STRING) for name in self._names if name), config, self.name)
+            return choose(self.schema)
         except InputError as error:
             if len(self._names) == 1 and (other := re.search("[,;|\t]", self._names[0])):
                 raise InputError(
@@ -119,22 +115,21 @@ class CsvSource(LineSource):
                     f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it."
                 ) from None
             raise InputError(f"{error} {_LAYOUT.format(self._delimiter)}") from None
-        if config.column is None and not config.group_by and columns.column.strip().casefold() != DEFAULT_COLUMN:
-            log.warning("Taking %r as the name of the text in %s. Set column to confirm it.", columns.column, self.name)
-        return columns
 
     def _whole_records(self, blocks: Iterable[str]) -> Iterator[str]:
         """The blocks, cut again so that no quoted field is divided, and checked."""
         record = self._record_pattern(f"{{{len(self._names) - 1}}}")
         records = re.compile(f"(?:{record}|{self._blank_pattern()})*")
         unfinished = re.compile(rf"(?:{self._field_pattern()}{re.escape(self._delimiter)})*{self._open_quote}")
-        rest, line = "", 1
+        rest = ""
+        line = 1
         for block in blocks:
             is_still_quoted = rest and '"' not in block
             rest += block
             if not is_still_quoted:
                 end = _reach(records, rest)
-                whole, rest = rest[:end], rest[end:]
+                whole = rest[:end]
+                rest = rest[end:]
                 line += whole.count("\n")
                 if rest and not (self._has_quoting and unfinished.fullmatch(rest)):
                     raise self._malformed(rest, line)
@@ -180,47 +175,19 @@ class CsvSource(LineSource):
             raise InputError(f"{self.name} repeats its header among the rows. Remove all but the first.")
 
     def _malformed(self, rest: str, line: int) -> InputError:
-        escaping = f" {_ESCAPING}" * (self._escape is None)
+        escaping = "" if self._escape else f" {ESCAPING_ADVICE}"
         if record := re.match(self._record_pattern("*"), rest):
-            escaping *= '\\"' in record[0]
+            if '\\"' not in record[0]:
+                escaping = ""
             width = self._read(record[0]).num_columns
             return InputError(
                 f"{self.name}, line {line} has {width} field(s), but the header has {len(self._names)}. "
-                f"{self._quoting_advice()}{escaping} {_LAYOUT.format(self._delimiter)}"
+                f"{self.quoting_advice}{escaping} {_LAYOUT.format(self._delimiter)}"
             )
         return InputError(
             f"{self.name}, line {line} has a stray or unclosed quote. A quoted field must start and end at a "
             f"separator, with each quote inside it doubled.{escaping} For a document a line, set input_format to text."
         )
-
-    def _quoting_advice(self) -> str:
-        return "A field that holds the separator or a line break must be in quotes."
-
-
-class TsvSource(CsvSource):
-    """Some writers of TSV quote fields and others do not, so a quote never hides a tab or a line break."""
-
-    default_delimiter = "\t"
-
-    def _may_quote_separators(self) -> bool:
-        # With one column, no count of fields would reveal a quoted line break.
-        return len(self._names) == 1 or self._escape is not None
-
-    def _unquoted(self, field: pa.Array) -> pa.Array:
-        if self._has_quoting or not pc.starts_with(field, '"').true_count:
-            return field
-        quoted = pc.match_substring_regex(field, f"^{_QUOTED}$")
-        if pc.and_not(pc.match_substring_regex(field, _BACKSLASHED), quoted).true_count:
-            raise InputError(f"{self.name} has a quoted field with stray quotes inside it. {_ESCAPING}")
-        return pc.if_else(quoted, pc.replace_substring(pc.utf8_slice_codeunits(field, 1, -1), '""', '"'), field)
-
-    def _quoting_advice(self) -> str:
-        return "If quoted fields hold tabs or line breaks, set input_format to csv and delimiter to tab."
-
-
-def without_padding(fields: list[pa.Array]) -> list[pa.Array]:
-    """For fields that are each one key, and that no tokenizer will rid of the space after a comma."""
-    return [pc.ascii_trim_whitespace(field) for field in fields]
 
 
 def _reach(pattern: re.Pattern[str], text: str) -> int:
