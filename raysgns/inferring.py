@@ -34,8 +34,9 @@ log = logging.getLogger("raysgns")
 
 def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, options: Mapping[str, Any]) -> None:
     """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
-    inferrer = model._inferrer()
-    trained = model.config
+    version = model.pinned("words")
+    inferrer = version.inferrer
+    trained = version.config
     # How the training files were encoded, and where the training ran, says nothing about this run.
     left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +15,8 @@ from raysgns.errors import ConfigError
 from raysgns.files.location import Location, PathLike
 from raysgns.model.formats.export import arrow_schema, write_parquet
 from raysgns.model.model import Model
-from raysgns.model.search import nearest
-from raysgns.model.search.approximate import tuned_search
-from raysgns.model.search.exhaustive import Best, Exhaustive, blocks
+from raysgns.model.search.approximate import tuned_index
+from raysgns.model.search.index import Best, ExactIndex, Index, blocks, inverse_norms
 from raysgns.options.config import Config
 from raysgns.runtime import map_in_order
 from raysgns.runtime.allowance import usable_cpus
@@ -58,27 +58,30 @@ def operands(model: Model, question: Question) -> tuple[pa.Array, Callable[[Arra
     """The keys, what gives the queries at some places, and the candidates. A score is an inner product of those two."""
     if question.score == "cosine":
         table = model.table(question.table)
-        units = table._stored.take(slice(None))
-        units *= nearest.inverse_norms(units)[:, None]
-        return table._keys, units.__getitem__, units
+        units = table.stored.take(slice(None))
+        units *= inverse_norms(units)[:, None]
+        return table.key_array, units.__getitem__, units
     if question.table != "words":
         raise ConfigError(f"The model's score is between words or items. For {question.table}, use --score cosine.")
-    queries, candidates = model.table("queries"), model.table("candidates")
-    if queries is not model.table("queries"):  # a remote model has been updated between the two
-        return operands(model, question)
-    return queries._keys, queries._stored.take, np.asarray(candidates.vectors)
+    version = model.pinned("queries", "candidates")
+    queries = version.table("queries")
+    return queries.key_array, queries.stored.take, np.asarray(version.table("candidates").vectors)
 
 
 def _search(queries: Callable[[Array], Array], candidates: Array, question: Question, config: Config) -> Iterator[Best]:
     total = len(candidates)
-    exact = Exhaustive(candidates, min(question.topn + 1, total))  # one more, as a key may find itself
+    count = min(question.topn + 1, total)  # one more, as a key may find itself
     with threadpool_limits(1):  # each core has a block of its own
-        search = tuned_search(exact, queries, config.threads or usable_cpus()) if question.approximate else exact
+        index: Index = ExactIndex(candidates)
+        if question.approximate:
+            index = tuned_index(candidates, count, queries, config.threads or usable_cpus())
+        search = partial(index.search, count=count)
         started = told = time.monotonic()
         done = 0
-        for block, best in map_in_order(search, map(queries, blocks(np.arange(total), exact.count)), config):
+        for block, best in map_in_order(search, map(queries, blocks(np.arange(total), count)), config):
             yield best.without(np.arange(done, done + len(block)))
             done += len(block)
             if (now := time.monotonic()) - told > _SECONDS_BETWEEN_LINES:
-                told, minutes = now, (now - started) * (total - done) / done / 60
+                told = now
+                minutes = (now - started) * (total - done) / done / 60
                 log.info("Searched for %s of %s keys, %.1f minutes left.", f"{done:,}", f"{total:,}", minutes)

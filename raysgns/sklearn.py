@@ -10,11 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from raysgns.api import train
 from raysgns.arrays import Array
-from raysgns.data.documents import read_documents
-from raysgns.data.source import MemorySource, common_type
-from raysgns.data.text.tokenize import tokenize
+from raysgns.data.source import MemorySource
 from raysgns.errors import ConfigError, InputError
-from raysgns.model.inference import warn_of_empty
+from raysgns.model.inference import vectors_of_texts
 
 __all__ = ["TextVectorizer"]
 
@@ -45,10 +43,21 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         threads: int | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
-        self.objective, self.vector_size, self.window, self.negative = objective, vector_size, window, negative
-        self.min_count, self.sample, self.epochs, self.learning_rate = min_count, sample, epochs, learning_rate
-        self.min_n, self.max_n, self.phrases, self.tokenizer = min_n, max_n, phrases, tokenizer
-        self.seed, self.threads, self.options = seed, threads, options
+        self.objective = objective
+        self.vector_size = vector_size
+        self.window = window
+        self.negative = negative
+        self.min_count = min_count
+        self.sample = sample
+        self.epochs = epochs
+        self.learning_rate = learning_rate
+        self.min_n = min_n
+        self.max_n = max_n
+        self.phrases = phrases
+        self.tokenizer = tokenizer
+        self.seed = seed
+        self.threads = threads
+        self.options = options
 
     def fit(self, X: Any, y: Any = None) -> Self:
         named = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
@@ -66,19 +75,16 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         config = self.model_.config
         if config.has_documents:
             return self.model_.infer(_rows(X))
-        results = list(map(self._means, read_documents(_rows(X), config)))
-        warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
-        return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(means for means, _ in results)])
+        return vectors_of_texts(_rows(X), config, self._means)
 
     def _means(self, piece: MemorySource) -> tuple[Array, Array]:
         """Each row's mean, and the number of its tokens that have vectors."""
-        words = self.model_.wv
-        common_type([piece], "key_type", words._keys.type, "key")
-        tokens = tokenize(piece.chunk.texts, self.model_.config.tokenizer, words._keys.type, piece.name)
-        tokens = self.model_._joiner().join(tokens)
+        model = self.model_.pinned("words")
+        tokens = model.analyzer.tokens_of(piece)
         encoded = tokens.values.dictionary_encode()
-        vectors, known = words._vectors_of(encoded.dictionary)
-        columns, offsets = encoded.indices.to_numpy(), np.append(0, np.cumsum(tokens.lengths))
+        vectors, known = model.table("words").vectors_of(encoded.dictionary)
+        columns = encoded.indices.to_numpy()
+        offsets = np.append(0, np.cumsum(tokens.lengths))
         members = csr_array((known[columns].astype(np.float32), columns, offsets), (len(offsets) - 1, len(known)))
         counts = members.sum(axis=1)
         return members @ vectors / np.maximum(counts, 1)[:, None], counts

@@ -48,10 +48,9 @@ def ours(split: Split, seed: int) -> Scores:
 
 
 def counting(split: Split) -> Scores:
-    """As `evaluate` gives them. Its own figure for the cosine leaves out the rows that the model does not cover."""
+    """As `evaluate` gives them."""
     scores = raysgns.evaluate(train(split.train)[0], sequences=split.test, trained_on=split.train)["sequences"]
-    rates = {name: figures["hit_rate"] for name, figures in scores["rankings"].items() if name != "model"}
-    return rates | {"cosine": scores["hit_rate"] * scores["coverage"]}
+    return {name: figures["hit_rate"] for name, figures in scores["rankings"].items() if name != "model"}
 
 
 def as_matrix(rows: Sequences, places: dict[Any, int], fading: float = 1) -> csr_matrix:

@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 
 import raysgns
 from benchmarks.harness import run_raysgns
-from raysgns.model.search.exhaustive import Exhaustive, blocks
+from raysgns.model.search.index import ExactIndex, blocks
 from raysgns.neighbouring import Question, operands
 from raysgns.parallel import map_on_threads
 from raysgns.runtime.allowance import usable_cpus
@@ -69,19 +69,22 @@ def product_seconds(queries: np.ndarray, candidates: np.ndarray, shape: tuple[in
     return seconds_on_all_cores(multiply, np.array_split(queries, rounds * usable_cpus()))
 
 
-def recall(path: Path, keys: pa.Array, sample: np.ndarray, queries: np.ndarray, exact: Exhaustive) -> float:
+def recall(path: Path, keys: pa.Array, sample: np.ndarray, queries: np.ndarray, exact: ExactIndex) -> float:
     written = pq.read_table(path)["neighbours"].take(sample).to_pylist()
-    truth = exact(queries).without(sample).places
+    truth = exact.search(queries, TOPN + 1).without(sample).places
     return float(np.mean([np.isin(keys.take(row), found) for row, found in zip(truth, written, strict=True)]))
 
 
 def measure(arguments: argparse.Namespace, score: str, output: Path) -> None:
     keys, queries, candidates = operands(raysgns.load(arguments.model), Question(TOPN, score))
-    exact, order = Exhaustive(candidates, TOPN + 1), np.random.default_rng(1).permutation(len(keys))
+    exact = ExactIndex(candidates)
+    order = np.random.default_rng(1).permutation(len(keys))
     share, checked = np.sort(order[: int(arguments.share * len(keys))]), order[:1000]
     if arguments.approximate:
         name = "exact search"
-        rival = partial(seconds_on_all_cores, lambda own: exact(queries(own)), list(blocks(share, exact.count)))
+        rival = partial(
+            seconds_on_all_cores, lambda own: exact.search(queries(own), TOPN + 1), list(blocks(share, TOPN + 1))
+        )
     else:
         shape = min(SHAPES, key=lambda shape: product_seconds(queries(order[:8192]), candidates[: 1 << 16], shape))
         name, rival = f"the product in tiles of {shape}", partial(product_seconds, queries(share), candidates, shape)

@@ -11,7 +11,7 @@ from scipy.special import iv  # type: ignore[import-untyped]
 
 from benchmarks.output import panels, print_table
 from raysgns.arrays import Array
-from raysgns.evaluation.cosines import unit
+from raysgns.evaluation.spaces import unit
 
 DIMENSIONS, VOCABULARIES, REPEATS = (3, 10, 100), (10, 100, 1_000, 10_000, 100_000), 20
 

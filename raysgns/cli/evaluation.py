@@ -9,10 +9,10 @@ import click
 
 import raysgns
 from raysgns.cli.flags import Decorator, given, option_flags
-from raysgns.evaluation.cosines import Scores
-from raysgns.evaluation.html import write_report
+from raysgns.evaluation.figures import Scores
+from raysgns.evaluation.report import write_report
 from raysgns.files.location import Location
-from raysgns.model.model import TABLES
+from raysgns.model.version import TABLES
 
 _checkpoint = click.option("--checkpoint", is_flag=True, help="Use the checkpoint of a run that has not ended.")
 
@@ -47,10 +47,17 @@ def _describe(scores: Scores) -> Iterator[str]:
 
 
 def _describe_sequences(test: Scores) -> Iterator[str]:
-    names = {"hit_rate": f"hit rate@{test['topn']}", "mrr": "MRR"}
+    names = {
+        "hit_rate": f"hit rate@{test['topn']}",
+        "mrr": "MRR",
+        "ndcg": "NDCG",
+        "catalogue_coverage": "catalogue coverage",
+    }
     yield f"Recommending the last item of {test['ranked']:,} rows"
+    if short := test["skipped"]["too_short"]:
+        yield f"  skipped: {short:,} rows with fewer than two items"
     for ranker, scores in test["rankings"].items():
-        figures = _figures(scores, names | {"ndcg": "NDCG", "catalogue_coverage": "catalogue coverage"})
+        figures = _figures(scores, names)
         yield f"  {ranker.replace('o_o', 'o-o').replace('_', ' '):19}{figures}"
     unknown, repeated, counted = test["unknown_targets"], test["repeated_targets"], test["baselines_counted"]
     yield f"  counted as misses: {unknown:,} items that the model lacks, {repeated:,} that are in their own history"
@@ -58,9 +65,6 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
     for reason, count in test.get("events", {}).items():
         if count and reason.startswith(("events_without", "events_of")):
             yield f"  skipped: {count:,} {reason.replace('_', ' ')}"
-    yield _line("Next item", test, names, "rows") + ", by cosine with the item before"
-    yield f"  by popularity: {_figures(test['popularity'], names)}"
-    yield "  skipped: " + ", ".join(f"{rows:,} {why.replace('_', ' ')}" for why, rows in test["skipped"].items())
 
 
 @click.command()
@@ -69,7 +73,7 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
 @click.option("--analogies", metavar="FILE", multiple=True, help="Analogies, four words a line. May be repeated.")
 @click.option("--labels", metavar="INPUT", multiple=True, help="Files with the documents' ids and labels.")
 @click.option("--sequences", metavar="INPUT", multiple=True, help="Rows or events, whose last items are predicted.")
-@_setting("table", "The vectors for pairs, analogies and sequences.", type=click.Choice(TABLES))
+@_setting("table", "The vectors for pairs, analogies and the ranking by cosine.", type=click.Choice(TABLES))
 @_setting("restrict_vocab", "Pairs and analogies use this many of the most frequent keys.", metavar="N")
 @_setting("case_sensitive", "Match the words of pairs and analogies in their exact letter case.", is_flag=True)
 @_setting("label_column", "The column of labels.", metavar="TEXT")

@@ -10,7 +10,7 @@ from raysgns.cli.flags import given, option_flags
 from raysgns.files.location import Location
 from raysgns.lifecycle.rejection import describe_rejected
 from raysgns.model.formats.export import FORMATS
-from raysgns.model.model import TABLES
+from raysgns.model.version import TABLES
 from raysgns.storage.history import History
 from raysgns.storage.manifest import read_manifest
 from raysgns.storage.snapshot import open_snapshot

@@ -6,7 +6,7 @@ import click
 
 import raysgns
 from raysgns.cli.flags import given, option_flags
-from raysgns.model.model import TABLES
+from raysgns.model.version import TABLES
 from raysgns.options.config import Config
 
 

@@ -9,9 +9,9 @@ import click
 import raysgns
 from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.data.key_lists import read_keys
-from raysgns.model.model import TABLES
-from raysgns.model.search.choice import Neighbours
+from raysgns.model.keys import Neighbours
 from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.model.version import TABLES
 from raysgns.options.config import Config
 from raysgns.storage.manifest import type_name
 
@@ -38,12 +38,12 @@ def _keys_of(table: KeyedVectors, texts: Iterable[str]) -> list[Key]:
     for text in texts:
         if re.match("--[a-z]", text) and text not in table:
             raise click.NoSuchOption(text)
-    return typed_keys(texts, type_name(table._keys.type))
+    return typed_keys(texts, type_name(table.key_array.type))
 
 
 def _choice(table: KeyedVectors, topn: int, allow: str | None, exclude: Iterable[str], **reading: Any) -> Any:
     """The keywords that both queries take."""
-    allowed = None if allow is None else read_keys(allow, table._keys.type, Config(**given(reading)))
+    allowed = None if allow is None else read_keys(allow, table.key_array.type, Config(**given(reading)))
     return {"topn": topn, "allow": allowed, "exclude": _keys_of(table, exclude)}
 
 

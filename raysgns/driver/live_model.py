@@ -11,6 +11,7 @@ from raysgns.arrays import Array, padded_size
 from raysgns.data.text.subwords import bags_of
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, explaining
+from raysgns.model.composed import piece_shares
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol import shares
@@ -69,14 +70,7 @@ class LiveModel:
         vectors = self._pull("words", lexicon.rows)
         if self._settings.id_table == "pieces" and len(vectors):
             bags = bags_of(lexicon.keys, self._settings, features)
-            ids, places = np.unique(bags.ids, return_inverse=True)
-            rows = np.max(self.hosts.ask_catalogues(Catalogue.document_rows, pa.array(ids)), axis=0)
-            pieces = np.zeros((len(ids), vectors.shape[1]), np.float32)
-            pieces[rows >= 0] = self._pull("pieces", rows[rows >= 0])
-            lengths = bags.lengths
-            for nth in range(lengths.max()):
-                longer = np.flatnonzero(lengths > nth)
-                vectors[longer] += pieces[places[bags.offsets[longer] + nth]] / (lengths[longer, None] + 1)
+            vectors += piece_shares(bags, self._pieces, own_rows=1)[0]
         return lexicon.keys, vectors
 
     def save(
@@ -116,6 +110,11 @@ class LiveModel:
             keys=sizes.keys,
             documents=sizes.documents,
         )
+
+    def _pieces(self, ids: Array) -> tuple[Array, Array]:
+        """Whether each piece has a row, and the rows of those that have."""
+        rows = np.max(self.hosts.ask_catalogues(Catalogue.document_rows, pa.array(ids)), axis=0)
+        return rows >= 0, self._pull("pieces", rows[rows >= 0])
 
     def _pull(self, table: str, rows: Array) -> Array:
         vectors = np.empty((len(rows), self._settings.vector_size), np.float32)

@@ -7,17 +7,20 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
-from raysgns.evaluation.cosines import batches, unit
-from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
+from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among, unit
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
+from raysgns.model.search.index import ExactIndex
 from raysgns.model.vectors import KeyedVectors
 from raysgns.storage.manifest import type_name
 
 log = logging.getLogger("raysgns")
 
 # These bound the time, the memory and the result, whatever the models' sizes.
-_COMPARED_KEYS, _QUERIES, _QUERIES_AT_ONCE, _NEIGHBOURS, _LISTED = 10_000, 2_000, 250, 10, 100
+_COMPARED_KEYS = 10_000
+_QUERIES = 2_000
+_NEIGHBOURS = 10
+_LISTED = 100
 # Two models share a space if their mean cosine is this much of what the best orthogonal map would make it.
 _SAME_SPACE = 0.8
 
@@ -25,18 +28,21 @@ Compared = Model | KeyedVectors | PathLike
 
 
 def compare(old: Compared, new: Compared, *, storage_options: StorageOptions = None) -> dict[str, Any]:
-    """Keys gained and lost, cosines, shared neighbours and the keys that moved most; see docs/spaces.md.
+    """Keys gained and lost, cosines, shared neighbours and the keys that moved most.
 
     It compares the word vectors of two models or of their folders, or any two tables, such as `model.dv`.
     The result is what `raysgns compare --json` prints.
     """
-    before, after = _table(old, storage_options), _table(new, storage_options)
-    if (was := type_name(before._keys.type)) != (now := type_name(after._keys.type)):
+    before = _table(old, storage_options)
+    after = _table(new, storage_options)
+    if (was := type_name(before.key_array.type)) != (now := type_name(after.key_array.type)):
         raise ModelError(f"These models can share no key: the old one's keys are {was}, and the new one's {now}.")
-    places = places_among(after._keys, before._keys)
+    places = places_among(after.key_array, before.key_array)
     is_lost = np.ones(len(before), bool)
     is_lost[places[places >= 0]] = False
-    gained, lost, chosen = np.flatnonzero(places < 0), np.flatnonzero(is_lost), frequent_in_both(places, _COMPARED_KEYS)
+    gained = np.flatnonzero(places < 0)
+    lost = np.flatnonzero(is_lost)
+    chosen = frequent_in_both(places, _COMPARED_KEYS)
     result: dict[str, Any] = {
         "keys": {
             "old": len(before),
@@ -46,14 +52,15 @@ def compare(old: Compared, new: Compared, *, storage_options: StorageOptions = N
             "lost": len(lost),
             "compared": len(chosen),
         },
-        "gained": after._keys.take(gained[:_LISTED]).to_pylist(),
-        "lost": before._keys.take(lost[:_LISTED]).to_pylist(),
+        "gained": after.key_array.take(gained[:_LISTED]).to_pylist(),
+        "lost": before.key_array.take(lost[:_LISTED]).to_pylist(),
     }
     if not len(chosen):
         figures = dict.fromkeys(("cosine", "aligned_cosine", "shared_neighbours"))
         return result | figures | {"same_space": False, "moved_most": []}
-    first, second = unit(before._stored.take(places[chosen])), unit(after._stored.take(chosen))
-    return result | _movement(after._keys.take(chosen).to_pylist(), first, second)
+    first = unit(before.stored.take(places[chosen]))
+    second = unit(after.stored.take(chosen))
+    return result | _movement(after.key_array.take(chosen).to_pylist(), first, second)
 
 
 def _table(given: Compared, storage_options: StorageOptions) -> KeyedVectors:
@@ -101,11 +108,6 @@ def _shared_neighbours(first: Array, second: Array, queries: Array) -> Array:
     if not (count := min(_NEIGHBOURS, len(first) - 1)):
         return np.ones(len(queries))
 
-    def nearest(vectors: Array, asked: Array) -> Array:
-        cosines = vectors[asked] @ vectors.T
-        cosines[np.arange(len(asked)), asked] = -np.inf
-        return np.argpartition(cosines, -count)[:, -count:]
-
-    asked = [queries[some] for some in batches(len(queries), _QUERIES_AT_ONCE)]
-    matches = (nearest(first, some)[:, :, None] == nearest(second, some)[:, None] for some in asked)
-    return np.concatenate([match.sum(axis=(1, 2)) / count for match in matches])
+    before = ExactIndex(first).neighbours(queries, count)
+    after = ExactIndex(second).neighbours(queries, count)
+    return np.asarray((before[:, :, None] == after[:, None]).sum(axis=(1, 2)) / count)

@@ -4,8 +4,10 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import InputError
-from raysgns.evaluation.cosines import Scores, coverage, unit
+from raysgns.evaluation.figures import Scores, coverage
 from raysgns.evaluation.labels import Labels
+from raysgns.evaluation.spaces import unit
+from raysgns.model.search.index import ExactIndex
 
 # Finding neighbours takes time in the square of the documents, so a larger set is sampled.
 _MOST_DOCUMENTS = 20_000
@@ -14,7 +16,7 @@ _K_MEANS_STARTS = 5
 
 
 def score_documents(vectors: Array, labels: Labels) -> Scores:
-    from sklearn import cluster, metrics, neighbors  # slow to import
+    from sklearn import cluster, metrics  # slow to import
 
     rows = np.flatnonzero(labels.by_document >= 0)
     if len(rows) > _MOST_DOCUMENTS:
@@ -34,8 +36,8 @@ def score_documents(vectors: Array, labels: Labels) -> Scores:
     clusterings = [
         cluster.KMeans(len(distinct), random_state=seed).fit_predict(points) for seed in range(_K_MEANS_STARTS)
     ]
-    # KNeighborsClassifier would give a tie of three to the lowest label, not to the nearest document's.
-    nearest, second, third = truth[neighbors.NearestNeighbors(n_neighbors=3).fit(points).kneighbors()[1].T]
+    # Of three different labels, the nearest document's wins.
+    nearest, second, third = truth[ExactIndex(points).neighbours(np.arange(len(points)), 3).T]
     guesses = np.where(second == third, second, nearest)
     return {
         "nmi": float(np.mean([metrics.normalized_mutual_info_score(truth, found) for found in clusterings])),

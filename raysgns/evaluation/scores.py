@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from raysgns.errors import ConfigError
-from raysgns.evaluation.cosines import Scores
 from raysgns.evaluation.documents import score_documents
+from raysgns.evaluation.figures import Scores
 from raysgns.evaluation.labels import read_labels
 from raysgns.evaluation.words.analogies import score_analogies
 from raysgns.evaluation.words.analogy_file import read_analogies
@@ -43,7 +43,7 @@ def evaluate(
     encoding: str = "utf-8",
     storage_options: StorageOptions = None,
 ) -> dict[str, Any]:
-    """Scores a model. The result is what `raysgns evaluate --json` prints; see docs/evaluation.md.
+    """Scores a model. The result is what `raysgns evaluate --json` prints.
 
     `pairs` and `analogies` are files of rated pairs and of analogies, looked up among the first
     `restrict_vocab` keys of `table`. `labels` are files with the documents' ids and a `label_column`.
@@ -58,8 +58,14 @@ def evaluate(
         if not isinstance(value, int) or value < 1:
             raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
     reading = Config(encoding=encoding, storage_options=storage_options)
-    model = model if isinstance(model, Model) else Model(Location.of(model, storage_options))
-    keyed, trained = model.table(table), model.config
+    tables = [table]
+    if labels:
+        tables.append("documents")
+    if has_sequences:
+        tables += ["queries", "candidates"]
+    version = (model if isinstance(model, Model) else Model(Location.of(model, storage_options))).pinned(*tables)
+    keyed = version.table(table)
+    trained = version.config
     if has_sequences and table == "documents":
         raise ConfigError("Sequences hold items, not documents. Set table to words, context or sum.")
     if not has_sequences and any(
@@ -72,28 +78,29 @@ def evaluate(
     # Every small file is read first, so that a mistake in the last is found before any long work.
     rated = [(file, read_pairs(file, reading.encoding)) for file in _locations(pairs, storage_options)]
     asked = [(file, read_analogies(file, reading.encoding)) for file in _locations(analogies, storage_options)]
-    scores: Scores = {"table": table, "finished": model.finished}
+    scores: Scores = {"table": table, "finished": version.finished}
     if rated or asked:
         tested = keyed.vectors[:restrict_vocab], Spellings(keyed.index_to_key[:restrict_vocab], case_sensitive)
-        if keyed._pieces:
+        if keyed.pieces:
             questions: list[Sequence[str]] = [words for _, test in rated for words in test.words]
             questions += [analogy.words for _, test in asked for analogy in test]
             tested[1].admit((word for words in questions for word in words), keyed)
         scores["pairs"] = [{"file": str(file)} | score_pairs(*tested, test) for file, test in rated]
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:
-        documents, groups = model.dv, list_files(_listed(labels), storage_options, None).groups
+        documents = version.table("documents")
+        groups = list_files(_listed(labels), storage_options, None).groups
         as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character")}
         as_trained["id_column"] = "/".join(trained.id_columns) or None
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
-        from raysgns.evaluation.next_items.sequences import SequenceTest  # imports Numba
+        from raysgns.evaluation.sequences.splitting import SequenceTest  # imports Numba
 
         columns = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}
         reading = reading.replacing(**{name: value for name, value in columns.items() if value is not None})
         next_items = SequenceTest(sequences, trained_on, split_time, only_held_out, reading)
-        scores["sequences"] = next_items.score(model, table, topn)
+        scores["sequences"] = next_items.score(version, table, topn)
     return scores
 
 

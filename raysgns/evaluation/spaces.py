@@ -6,7 +6,12 @@ import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
 from raysgns.arrays import Array
-from raysgns.evaluation.cosines import unit
+
+
+def unit(vectors: Array) -> Array:
+    """Rows scaled to length 1. A row of zeros stays as it is."""
+    norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.where(norms > 0, norms, np.float32(1)))
 
 
 def places_among(keys: pa.Array, others: pa.Array) -> Array:

@@ -69,7 +69,7 @@ class Aligner:
             log.warning("%s The model is saved in a space of its own, NOT aligned.", shortage)
             return
         keys, own = model.word_vectors(anchors, len(anchors), self._ledger.features)
-        wanted = self._target._stored.take(places_among(keys, self._target._keys))
+        wanted = self._target.stored.take(places_among(keys, self._target.key_array))
         if not np.isfinite(own).all():
             return  # saving says that the run has diverged
         matrix = orthogonal_map(own, wanted)
@@ -84,7 +84,8 @@ class Aligner:
 
     def _anchors(self) -> pa.Array:
         """A key that is rare in either model has a vector that says little of its space."""
-        known, count = self._target._keys.cast(self._model.key_type), max(_ANCHORS, _ANCHORS_A_DIMENSION * self._size)
+        known = self._target.key_array.cast(self._model.key_type)
+        count = max(_ANCHORS, _ANCHORS_A_DIMENSION * self._size)
         limit = _CANDIDATES_AN_ANCHOR * count
         shared = Lexicon.merged(self._model.hosts.ask_parts(Catalogue.lexicon, known, limit), limit).keys
         return shared.take(frequent_in_both(places_among(shared, known), count))

@@ -22,8 +22,10 @@ class Gate:
     """It measures the current model at once, the new rows before they are trained, and then the written update."""
 
     def __init__(self, folder: Location, config: Config, validation: Sequence[Source]) -> None:
-        current = self._current = Model(folder)
-        self._config, self._pairs = config, None
+        model = Model(folder)
+        current = self._current = model.pinned()
+        self._config = config
+        self._pairs = None
         if config.max_loss_rise is not None or config.max_surprise is not None:
             self._pairs = HeldOutPairs.draw(current, config, held_out_tokens(current, config, validation))
             if self._pairs is None:
@@ -33,7 +35,7 @@ class Gate:
                     "Set validation to rows like those that the model is for."
                 )
         self._loss = self._pairs.loss(current) if self._pairs else 0
-        scores = self._score(current)
+        scores = self._score(model)
         self._scores = {name: score for name, score in scores.items() if score is not None}
         for name in scores.keys() - self._scores.keys():
             raise InputError(f"The current model has no {name}, since it covers too little. Mend score_tests.")
@@ -43,23 +45,29 @@ class Gate:
         config = self._config
         if config.max_surprise is None or not len((text := sampled_tokens(self._current, config, sources))[0]):
             return []
-        pairs, limit = HeldOutPairs.draw(self._current, config, text), self._loss * (1 + config.max_surprise)
+        pairs = HeldOutPairs.draw(self._current, config, text)
+        limit = self._loss * (1 + config.max_surprise)
         loss = pairs.loss(self._current) if pairs else None
         passed = loss is not None and loss <= limit
         return [Check(name="loss from held-out to new rows", before=self._loss, after=loss, limit=limit, passed=passed)]
 
     def check_result(self, folder: Location, version: Version) -> list[Check]:
-        new, config, checks = Model(folder, version=version), self._config, []
+        new = Model(folder, version=version)
+        config = self._config
+        checks = []
         if self._pairs and config.max_loss_rise is not None:
-            loss, limit = self._pairs.loss(new), self._loss * (1 + config.max_loss_rise)
+            loss = self._pairs.loss(new.pinned())
+            limit = self._loss * (1 + config.max_loss_rise)
             checks.append(Check(name="held-out loss", before=self._loss, after=loss, limit=limit, passed=loss <= limit))
         if config.max_drift is not None and new.report.drift:
             # A vector's cosine with itself is 1 only to within rounding.
-            drift, limit = round(max(1 - new.report.drift.mean_cosine, 0), 6), config.max_drift
+            drift = round(max(1 - new.report.drift.mean_cosine, 0), 6)
+            limit = config.max_drift
             checks.append(Check(name="drift", before=0, after=drift, limit=limit, passed=drift <= limit))
         scores = self._score(new)
         for name, before in self._scores.items():
-            after, limit = scores[name], before - config.max_score_drop
+            after = scores[name]
+            limit = before - config.max_score_drop
             passed = after is not None and after >= limit
             checks.append(Check(name=name, before=before, after=after, limit=limit, passed=passed))
         return checks
@@ -71,8 +79,6 @@ class Gate:
         if keywords.get("sequences"):
             keywords.setdefault("trained_on", [])  # the baselines are of no use here
         scores = evaluate(model, **keywords)
-        if "sequences" in scores:
-            scores["sequences"] = scores["sequences"]["rankings"]["model"]
         return {
             f"{score} on {test.get('file', kind)}": test[score]
             for kind, score in _SCORES.items()

@@ -1,12 +1,14 @@
 """Vectors that are made of a key's own row and its pieces' rows, by the rule of data/text/subwords.py."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.data.text.subwords import Bags, bags_of
 from raysgns.model.keys import Keys
-from raysgns.model.stored import Rows
+from raysgns.model.stored import VectorSource
 from raysgns.options.config import Config
 
 _KEYS_A_PASS = 1 << 13
@@ -15,12 +17,38 @@ _FEW_KEYS = 1 << 10
 # Composing one key by itself costs about as much as this many keys of a whole table.
 _KEYS_A_LOOKUP = 100
 
+# From pieces' ids, which are ascending: whether each has a row, and the rows of those that have.
+Fetch = Callable[[Array], tuple[Array, Array]]
+
+
+def piece_shares(bags: Bags, fetch: Fetch, own_rows: int) -> tuple[Array, Array]:
+    """Each bag's share of a mean that has `own_rows` rows more, and whether any of its pieces has a row.
+
+    A trained key's vector is its own row plus its share with `own_rows=1`.
+    """
+    sums, found = _sums(bags, fetch)
+    return sums / np.maximum(bags.lengths + own_rows, 1).astype(np.float32)[:, None], found > 0
+
+
+def _sums(bags: Bags, fetch: Fetch) -> tuple[Array, Array]:
+    from scipy.sparse import csr_array  # slow to import
+
+    ids, columns = np.unique(bags.ids, return_inverse=True)
+    has_row, rows = fetch(ids)
+    kept = has_row[columns]
+    offsets = np.append(0, np.cumsum(kept))[bags.offsets]
+    columns = (np.cumsum(has_row) - 1)[columns[kept]]
+    members = csr_array((np.ones(len(columns), np.float32), columns, offsets), (len(offsets) - 1, len(rows)))
+    return members @ rows, np.diff(offsets)
+
 
 class Pieces:
     """The n-grams and features that have rows. `ids` are ascending, and `rows` are in their order."""
 
-    def __init__(self, ids: Array, rows: Rows, config: Config, features: pa.Table | None) -> None:
-        self.ids, self.rows, self._config = ids, rows, config
+    def __init__(self, ids: Array, rows: VectorSource, config: Config, features: pa.Table | None) -> None:
+        self.ids = ids
+        self.rows = rows
+        self._config = config
         self._features = None if features is None else features.combine_chunks()
         self._described = None if features is None else Keys(features["key"].combine_chunks())
 
@@ -31,28 +59,24 @@ class Pieces:
 
     def sums(self, bags: Bags) -> tuple[Array, Array]:
         """The sum of each bag's rows, and how many of its pieces have one."""
-        from scipy.sparse import csr_array  # slow to import
-
-        ids, columns = np.unique(bags.ids, return_inverse=True)
-        places = self.ids.searchsorted(ids)
-        has_row = self.ids.searchsorted(ids, "right") > places
-        kept = has_row[columns]
-        offsets = np.append(0, np.cumsum(kept))[bags.offsets]
-        rows, columns = self.rows.take(places[has_row]), (np.cumsum(has_row) - 1)[columns[kept]]
-        members = csr_array((np.ones(len(columns), np.float32), columns, offsets), (len(offsets) - 1, len(rows)))
-        return members @ rows, np.diff(offsets)
+        return _sums(bags, self._fetch)
 
     def shares(self, keys: pa.Array, own_rows: int) -> tuple[Array, Array]:
-        """The pieces' share of a mean that has `own_rows` rows more, and whether any piece of each key has a row."""
-        shares, has_any = np.empty((len(keys), self.rows.vector_size), np.float32), np.empty(len(keys), bool)
+        """`piece_shares` of the keys' bags, a few thousand at a time."""
+        shares = np.empty((len(keys), self.rows.vector_size), np.float32)
+        has_any = np.empty(len(keys), bool)
         every_bag = None if self._config.max_n else bags_of(keys, self._config, self._lines(keys))
         for start in range(0, len(keys), _KEYS_A_PASS):
-            some, places = keys[start : start + _KEYS_A_PASS], np.arange(start, min(start + _KEYS_A_PASS, len(keys)))
+            some = keys[start : start + _KEYS_A_PASS]
+            places = np.arange(start, start + len(some))
             bags = every_bag.take(places) if every_bag else bags_of(some, self._config, self._lines(some))
-            sums, found = self.sums(bags)
-            shares[places] = sums / np.maximum(bags.lengths + own_rows, 1).astype(np.float32)[:, None]
-            has_any[places] = found > 0
+            shares[places], has_any[places] = piece_shares(bags, self._fetch, own_rows)
         return shares, has_any
+
+    def _fetch(self, ids: Array) -> tuple[Array, Array]:
+        places = self.ids.searchsorted(ids)
+        has_row = self.ids.searchsorted(ids, "right") > places
+        return has_row, self.rows.take(places[has_row])
 
     def _lines(self, keys: pa.Array) -> pa.Table | None:
         if self._features is None or self._described is None or len(keys) > _FEW_KEYS:
@@ -64,8 +88,10 @@ class Pieces:
 class ComposedRows:
     """The vectors of the keys that were trained. After many lookups, all are composed and kept."""
 
-    def __init__(self, own: Rows, keys: pa.Array, pieces: Pieces) -> None:
-        self._own, self._keys, self._pieces = own, keys, pieces
+    def __init__(self, own: VectorSource, keys: pa.Array, pieces: Pieces) -> None:
+        self._own = own
+        self._keys = keys
+        self._pieces = pieces
         self.vector_size = own.vector_size
         self._whole: Array | None = None
         self._lookups_left = len(keys) // _KEYS_A_LOOKUP + 1

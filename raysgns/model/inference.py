@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,8 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, sums_between
 from raysgns.data.documents import read_documents
-from raysgns.data.memory import read_memory
-from raysgns.data.source import MemorySource, common_type
-from raysgns.data.text.phrases import Joiner
-from raysgns.data.text.tokenize import tokenize
+from raysgns.data.source import MemorySource
+from raysgns.data.text.analyzer import Analyzer
 from raysgns.errors import InputError
 from raysgns.kernels import spherical
 from raysgns.kernels.rows import Rows, randomise
@@ -31,11 +30,11 @@ def warn_of_empty(count: int) -> None:
         log.warning("%s of the texts had no known token. Their vectors are zero.", f"{count:,}")
 
 
-def tokenize_row(row: Any, tokenizer: str, key_type: pa.DataType, joiner: Joiner) -> list[Any]:
-    """One text or token list, as training takes it."""
-    (piece,) = read_memory([row], Config())
-    common_type([piece], "key_type", key_type, "key")
-    return list(joiner.join(tokenize(piece.chunk.texts, tokenizer, key_type, piece.name)).values.to_pylist())
+def vectors_of_texts(texts: Any, config: Config, embed: Callable[[MemorySource], tuple[Array, Array]]) -> Array:
+    """A row for each text. `embed` gives the vectors of a piece's texts, and how many tokens of each are known."""
+    results = [embed(piece) for piece in read_documents(texts, config)]
+    warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
+    return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
 
 
 class _Tables(NamedTuple):
@@ -43,20 +42,23 @@ class _Tables(NamedTuple):
     words: Rows
     keep: Array
     negatives: Array
-    joiner: Joiner
 
 
 class Inferrer:
-    """It pickles as its arguments, and builds the rest where it is used."""
+    """Trains a new document's row alone. An inferrer pickles as its arguments, and builds the rest where it is used."""
 
-    def __init__(self, keys: pa.Array, counts: Array, vectors: Array, rate: float, phrases: pa.Table | None) -> None:
-        self._keys, self._counts, self._vectors, self._rate = keys, counts, vectors, rate
-        self.key_type, self._phrases = keys.type, phrases
+    def __init__(self, analyzer: Analyzer, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
+        self.key_type = analyzer.key_type
+        self._analyzer = analyzer
+        self._keys = keys
+        self._counts = counts
+        self._vectors = vectors
+        self._rate = rate
         self._tables: _Tables | None = None
         self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inferrer, (self._keys, self._counts, np.asarray(self._vectors), self._rate, self._phrases)
+        return Inferrer, (self._analyzer, self._keys, self._counts, np.asarray(self._vectors), self._rate)
 
     def _tables_for(self, config: Config) -> _Tables:
         """Built once, by the first thread that asks. They follow only options that are the model's own."""
@@ -67,28 +69,27 @@ class Inferrer:
                 unigrams = UnigramTable(config.unigram_table_size, config.ns_exponent)
                 unigrams.rebuild(self._counts)
                 keep = keep_thresholds(self._counts, int(self._counts.sum()), config.sample)
-                self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots, Joiner(self._phrases))
+                self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots)
             return self._tables
 
     def infer_all(self, texts: Any, config: Config) -> Array:
         if isinstance(texts, str):
             raise InputError("infer takes a list of texts or of token lists. Put a single text in a list.")
-        results = [self.infer(piece, config) for piece in read_documents(texts, config)]
-        warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
-        return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
+        return vectors_of_texts(texts, config, lambda piece: self.infer(piece, config))
 
     def infer(self, piece: MemorySource, config: Config) -> tuple[Array, Array]:
         """Each row's vector, and how many of its tokens are known."""
-        common_type([piece], "key_type", self._keys.type, "key")
         tables = self._tables_for(config)
-        tokens = tables.joiner.join(tokenize(piece.chunk.texts, config.tokenizer, self._keys.type, piece.name))
+        tokens = self._analyzer.tokens_of(piece)
         rows = tables.keys.find(tokens.values)
         offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
-        rows, counts = rows[rows >= 0], np.diff(offsets)
+        rows = rows[rows >= 0]
+        counts = np.diff(offsets)
         # A text's seed is the sum of its keys' hashes, so nothing else in the batch has a say in it.
         seeds = sums_between(tables.keys.hashes[rows], offsets) + np.uint64(config.seed)
 
-        size, documents = config.vector_size, Rows.allocate(len(counts), config.vector_size)
+        size = config.vector_size
+        documents = Rows.allocate(len(counts), size)
         known = np.flatnonzero(counts)
         randomise(documents.vectors, known, seeds[known], config.seed, size, 1.0, True)
         spherical.infer_documents(

@@ -1,5 +1,7 @@
 """Finding a key's place in a table, and what to say when it has none."""
 
+import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,12 +14,15 @@ from raysgns.arrays import Array
 from raysgns.errors import UnknownKeyError, did_you_mean
 
 Key = str | int
+Neighbours = list[tuple[Key, float]]
 
 # Building the dictionary costs about as much as this many scans of the keys.
 _SCANS_BEFORE_DICTIONARY = 50
 # difflib takes microseconds a key, so it sees only the keys that share most letter pairs with the unknown one.
 _CANDIDATES = 300
 _LETTER_PAIRS = 12
+
+log = logging.getLogger("raysgns")
 
 
 class Keys:
@@ -56,6 +61,31 @@ class Keys:
             raise self.unknown(key)
         return place
 
+    def known_places(self, given: Any) -> list[int]:
+        """The places of one key or many, in their order. Keys that the table lacks are skipped."""
+        if isinstance(given, pa.Array | pa.ChunkedArray):
+            given = given.to_pylist()
+        listed = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
+        places = [place for place in map(self.find, listed) if place is not None]
+        # No such key can ever be known, so this is a mistake and not a new item.
+        if not places and listed and listed[0] is not None and self.as_array(listed[0]) is None:
+            log.warning("Skipped keys of the wrong type: %s", self.unknown(listed[0]))
+        return places
+
+    def allowed_places(self, allow: Any, exclude: Any) -> Array | None:
+        """The places that `allow` and `exclude` leave, ascending. None stands for all."""
+        excluded = self.known_places(exclude)
+        if allow is None and not excluded:
+            return None
+        is_allowed = np.full(len(self.array), allow is None)
+        is_allowed[self.known_places(allow)] = True
+        is_allowed[excluded] = False
+        return np.flatnonzero(is_allowed)
+
+    def with_scores(self, places: list[int], scores: Array) -> Neighbours:
+        """The keys at some places. `scores` has one for every place."""
+        return [(self.at(place), scores.item(place)) for place in places]
+
     def unknown(self, key: Any) -> UnknownKeyError:
         return UnknownKeyError(_Unknown(key.item() if isinstance(key, np.generic) else key, self))
 
@@ -78,10 +108,12 @@ class Keys:
         """pa.array imports pandas, which takes longer than opening a model."""
         buffers: list[Array]
         if self._are_integers:
-            kind, buffers = pa.int64(), [np.array([int(key)], np.int64)]
+            kind = pa.int64()
+            buffers = [np.array([int(key)], np.int64)]
         else:
             text = np.frombuffer(key.encode(), np.uint8)
-            kind, buffers = pa.large_string(), [np.array([0, len(text)], np.int64), text]
+            kind = pa.large_string()
+            buffers = [np.array([0, len(text)], np.int64), text]
         return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)]).cast(self.array.type)
 
     def _near_spellings(self, key: str) -> str:

@@ -4,61 +4,51 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
-
-import pyarrow as pa
+from typing import Any, Literal, TypeVar, overload
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
-from raysgns.model.formats.changes import export_changes
-from raysgns.model.formats.export import export
+from raysgns.model.formats.export import export, export_changes
 from raysgns.model.formats.fasttext import Surroundings
+from raysgns.model.keys import Key, Neighbours
 from raysgns.model.recommending import recommend
-from raysgns.model.scoring import scoring_tables
-from raysgns.model.search.choice import Neighbours
-from raysgns.model.tables import read_table
-from raysgns.model.vectors import Key, KeyedVectors
+from raysgns.model.vectors import KeyedVectors
+from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
-from raysgns.storage.manifest import State, Version, arrow_type, read_manifest
+from raysgns.storage.manifest import Version, read_manifest
 from raysgns.storage.overwriting import check_replaceable
 from raysgns.storage.report import Report
-from raysgns.storage.snapshot import ERASED, MissingFileError, Snapshot, newest, open_snapshot, write_bytes
+from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 from raysgns.storage.writer import Writer
 
-if TYPE_CHECKING:
-    from raysgns.data.text.phrases import Joiner
-    from raysgns.model.inference import Inferrer
-
-TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
-
 Result = TypeVar("Result")
+
+_reopening = threading.Lock()
+
 log = logging.getLogger("raysgns")
 
 
 class Model:
-    """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`."""
+    """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`.
+
+    A model keeps to the version that it opened, and each call answers from one version. Only a remote model that needs
+    a file which has been deleted goes on with the current version, and warns.
+    """
 
     outcome: Literal["trained", "resumed", "updated", "idle"] | None = None  # what `refresh` did, if it returned this
-    _cached_reports: list[Report]
 
     def __init__(self, folder: Location, checkpoint: bool = False, version: int | Version | None = None) -> None:
         """`version` is the number of one that is kept, or a version that has not been published."""
-        self._folder, self._wants_checkpoint, self._wanted_version = folder, checkpoint, version
-        self._reading = threading.RLock()  # so that no thread caches a part of a version that another has left
+        self._folder = folder
+        self._wants_checkpoint = checkpoint
+        self._wanted_version = version
         self._open()
 
     def __repr__(self) -> str:
-        version = self._snapshot.version
+        version = self._opened.snapshot.version
         sizes = f"{version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions"
         return f"<raysgns.Model: {version.objective}, {sizes}>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        """The tables would be a second copy of the files."""
-        return vars(self) | {"_tables": {}, "_cached_inferrer": None, "_cached_joiner": None, "_reading": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _reading=threading.RLock())
 
     @property
     def wv(self) -> KeyedVectors:
@@ -78,29 +68,27 @@ class Model:
     @property
     def version(self) -> int | None:
         """The number that `load` and `rollback` know it by. A checkpoint has none."""
-        return self._snapshot.version.number
+        return self._opened.snapshot.version.number
 
     @property
     def config(self) -> Config:
         """The options of the last run that trained."""
-        return Config(**self._state.settled)
+        return self._read(lambda opened: opened.config)
 
     @property
     def reports(self) -> list[Report]:
         """One for each run that changed the model, oldest first."""
-        with self._reading:
-            self._cached_reports = self._cached_reports or self._from_one_version(lambda: self._snapshot.reports())
-            return self._cached_reports
+        return self._read(lambda opened: opened.reports)
 
     @cached_property
     def report(self) -> Report:
         """What the last run read, dropped and trained."""
-        return self._state.reports[-1]
+        return self._read(lambda opened: opened.state.reports[-1])
 
     def is_stale(self) -> bool:
         """Whether an update, a rollback or a removal has since changed the folder's model. It reads one small file."""
         current = newest(read_manifest(self._folder), self._wants_checkpoint)
-        return current is not None and current.folder != self._snapshot.version.folder
+        return current is not None and current.folder != self._opened.snapshot.version.folder
 
     def latest(self) -> "Model":
         """This model, or if it is stale the current one, with the tables read that this one has used.
@@ -110,30 +98,28 @@ class Model:
         if not self.is_stale():
             return self
         current = Model(self._folder, self._wants_checkpoint)
-        for name in list(self._tables):
-            if name != "documents" or current._snapshot.version.id_type:
+        for name in self._opened.tables_read:
+            if name != "documents" or current._opened.has_documents:
                 current.table(name)
         return current
+
+    def pinned(self, *tables: str) -> ModelVersion:
+        """The model's version, which never changes, with its options, its phrases and those tables read."""
+
+        def read(opened: ModelVersion) -> ModelVersion:
+            _ = opened.config, opened.phrases
+            for name in tables:
+                opened.table(name)
+            return opened
+
+        return self._read(read)
 
     def table(self, name: str) -> KeyedVectors:
         """One of "words", "context", "sum" (of those two), "documents", "queries" and "candidates".
 
         The inner product of a query and a candidate is the score that `recommend` gives.
         """
-        if name not in TABLES:
-            raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
-        if name == "documents":
-            self._require_documents()
-        if (table := self._tables.get(name)) is not None:
-            return table
-        with self._reading:
-            while name in ("queries", "candidates") and name not in self._tables:
-                tables, words, context, config = self._tables, self.table("words"), self.table("context"), self.config
-                tables |= scoring_tables(words, context, config) if tables is self._tables else {}  # or it has moved on
-            if name not in self._tables:
-                table = self._from_one_version(lambda: read_table(self._snapshot, name))
-                self._tables[name] = table
-            return self._tables[name]
+        return self._read(lambda opened: opened.table(name))
 
     @overload
     def recommend(
@@ -159,21 +145,20 @@ class Model:
         be given. Unknown keys are skipped, and an empty history gets the most popular. `histories` gives a list
         for each.
         """
-        return recommend(self._scoring_tables(), history, histories, topn, allow, exclude)
+        tables = self._read(lambda opened: (opened.table("queries"), opened.table("candidates")))
+        return recommend(*tables, history, histories, topn, allow, exclude)
 
     def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
         """A vector for each text or token list, with the words frozen. One with no known token gets zeros.
 
         A model that was trained with `group_by` also takes a table of events, and gives a vector for each id, in order.
         """
-        config = self.config.replacing(epochs=epochs, column=column or self.config.column)
-        return self._inferrer().infer_all(texts, config)
+        inferrer, config = self._read(lambda opened: (opened.inferrer, opened.config))
+        return inferrer.infer_all(texts, config.replacing(epochs=epochs, column=column or config.column))
 
     def tokenize(self, text: Any) -> list[Any]:
         """The tokens that training would make of one text or token list, with the model's phrases joined."""
-        from raysgns.model.inference import tokenize_row  # imports Numba
-
-        return tokenize_row(text, self.config.tokenizer, arrow_type(self._snapshot.version.key_type), self._joiner())
+        return self._read(lambda opened: opened.analyzer).keys_of(text)
 
     def export(
         self,
@@ -193,18 +178,20 @@ class Model:
         With `since`, a kept version's number or another model, only the vectors that differ from that one's
         are written. The keys that have gone follow, and are marked in a column `gone`.
         """
-        if since is not None:
-            if format != "parquet":
-                raise ConfigError(f"since needs the format parquet: {format} cannot tell which keys have gone.")
-            old = since if isinstance(since, Model) else Model(self._folder, version=since)
-            changes = self.table(table)._exported(), old.table(table)._exported(), old._erased(table)
-            return export_changes(*changes, Location.of(path, storage_options))
-        around = self._surroundings(table) if format == "fasttext" else None
-        export(self.table(table)._exported(), Location.of(path, storage_options), format, escape, around)
+        target = Location.of(path, storage_options)
+        if since is None:
+            self._read(lambda opened: _export(opened, table, target, format, escape))
+            return
+        if format != "parquet":
+            raise ConfigError(f"since needs the format parquet: {format} cannot tell which keys have gone.")
+        old = (since if isinstance(since, Model) else Model(self._folder, version=since)).pinned(table)
+        export_changes(self.table(table).exported, old.table(table).exported, old.erased(table), target)
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
-        if not self.finished:
+        opened = self.pinned()
+        version = opened.snapshot.version
+        if not opened.finished:
             assert self._manifest.checkpoint
             advice = self._manifest.checkpoint.way_on()
             raise ModelError(f"Only a finished model can be saved, and this is a checkpoint. {advice}")
@@ -213,82 +200,41 @@ class Model:
             explaining(ModelError, f"write to {writer.folder}"),
         ):
             if not overwrite:
-                check_replaceable(writer, storage_options, self._snapshot.version)
+                check_replaceable(writer, storage_options, version)
             folder = writer.new_version()
-            for name in self._snapshot.version.files:
-                write_bytes(folder / name, self._snapshot.content(name).data)
-            keep_versions = writer.manifest.keep_versions if writer.manifest.model else self.config.keep_versions
-            writer.publish(self._snapshot.version.model_copy(update={"folder": folder.name}), keep_versions)
+            for name in version.files:
+                write_bytes(folder / name, opened.snapshot.content(name).data)
+            keep_versions = writer.manifest.keep_versions if writer.manifest.model else opened.config.keep_versions
+            writer.publish(version.model_copy(update={"folder": folder.name}), keep_versions)
 
     def _open(self) -> None:
-        if isinstance(wanted := self._wanted_version, Version):
-            self._manifest, self._snapshot = read_manifest(self._folder), Snapshot(self._folder, wanted)
+        if isinstance(self._wanted_version, Version):
+            self._manifest = read_manifest(self._folder)
+            snapshot = Snapshot(self._folder, self._wanted_version)
         else:
-            self._manifest, self._snapshot = open_snapshot(self._folder, self._wants_checkpoint, wanted)
-        self._cached_reports = []
-        self._tables: dict[str, KeyedVectors] = {}
-        self._cached_inferrer: Inferrer | None = None
-        self._cached_joiner: Joiner | None = None
-        self._cached_state: State | None = None
+            self._manifest, snapshot = open_snapshot(self._folder, self._wants_checkpoint, self._wanted_version)
+        self._opened = ModelVersion(snapshot)
 
-    @property
-    def _state(self) -> State:
-        if (state := self._cached_state) is None:
-            with self._reading:
-                state = self._cached_state = self._from_one_version(lambda: self._snapshot.state())
-        return state
-
-    def _from_one_version(self, read: Callable[[], Result]) -> Result:
-        """A remote model is read lazily. If an update has replaced it meanwhile, all of it moves to the new version."""
+    def _read(self, read: Callable[[ModelVersion], Result]) -> Result:
+        """If an update has deleted a file that `read` needs, it starts again on the current version."""
         while True:
+            opened = self._opened
             try:
-                return read()
+                return read(opened)
             except MissingFileError:
-                if read_manifest(self._folder).generation == self._manifest.generation:
-                    raise
-                log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
-                self._open()
+                with _reopening:
+                    if self._opened is not opened:  # another thread has been here
+                        continue
+                    if read_manifest(self._folder).generation == self._manifest.generation:
+                        raise
+                    log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
+                    self._open()
 
-    def _scoring_tables(self) -> tuple[KeyedVectors, KeyedVectors]:
-        with self._reading:
-            return self.table("queries"), self.table("candidates")
 
-    def _require_documents(self) -> None:
-        if self._snapshot.version.id_type is None:
-            raise ModelError(
-                "Skip-gram and CBOW have no document vectors. Train with objective 'spherical' to get them."
-            )
-
-    def _surroundings(self, table: str) -> Surroundings:
-        snapshot, context = self._snapshot, None if table == "documents" else self.table("context")._stored
-        around = Surroundings(self.config, self.table(table)._pieces, context)
-        return around if snapshot is self._snapshot else self._surroundings(table)  # a remote model may have moved on
-
-    def _erased(self, table: str) -> pa.Array | None:
-        name = ERASED["documents" if table == "documents" else "keys"]
-        if name not in self._snapshot.version.files:
-            return None
-        return self._snapshot.table(name)["key"].combine_chunks()
-
-    def _phrases(self) -> pa.Table | None:
-        return self._from_one_version(lambda: self._snapshot.phrases())
-
-    def _joiner(self) -> "Joiner":
-        from raysgns.data.text.phrases import Joiner  # imports Numba
-
-        with self._reading:
-            if self._cached_joiner is None:
-                self._cached_joiner = Joiner(self._phrases())
-            return self._cached_joiner
-
-    def _inferrer(self) -> "Inferrer":
-        from raysgns.model.inference import Inferrer  # imports Numba
-
-        self._require_documents()
-        with self._reading:
-            if self._cached_inferrer is None:
-                phrases, words = self._phrases(), self.wv
-                self._cached_inferrer = Inferrer(
-                    words._keys, words.counts, words.vectors, self._state.document_rate, phrases
-                )
-            return self._cached_inferrer
+def _export(opened: ModelVersion, name: str, target: Location, format: str, escape: bool) -> None:
+    table = opened.table(name)
+    surroundings = None
+    if format == "fasttext":
+        context = None if name == "documents" else opened.table("context").stored
+        surroundings = Surroundings(opened.config, table.pieces, context)
+    export(table.exported, target, format, escape, surroundings)

@@ -8,8 +8,8 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
-from raysgns.model.search.choice import Choice, Neighbours, known_places
-from raysgns.model.search.nearest import SCORES_AT_ONCE
+from raysgns.model.keys import Neighbours
+from raysgns.model.search.index import SCORES_AT_ONCE, ExactIndex, best_places
 from raysgns.model.vectors import KeyedVectors
 
 LAST_ITEMS = 10
@@ -20,21 +20,21 @@ _SHARPNESS = np.float32(0.6)
 
 
 def recommend(
-    tables: tuple[KeyedVectors, KeyedVectors], history: Any, histories: Any, topn: int, allow: Any, exclude: Any
+    queries: KeyedVectors, candidates: KeyedVectors, history: Any, histories: Any, topn: int, allow: Any, exclude: Any
 ) -> Any:
     """As `Model.recommend`, from the tables of queries and of candidates."""
     if (history is None) == (histories is None):
         raise ConfigError("Give one history, or a list of them as histories. An empty one is [].")
     if not isinstance(topn, int | np.integer) or topn < 0:
         raise ConfigError(f"topn must be a whole number of at least 0, not {topn!r}.")
-    keys = tables[1]._lookup
+    keys = candidates.lookup
     if hasattr(histories, "to_pylist"):
         histories = histories.to_pylist()
-    asked = [known_places(keys, _flat(one)) for one in ([history] if histories is None else _nested(histories))]
-    choice = Choice(keys, allow, exclude)
+    asked = [keys.known_places(_flat(one)) for one in ([history] if histories is None else _nested(histories))]
+    allowed = keys.allowed_places(allow, exclude)
     results: list[Neighbours] = [
-        choice.best(scores, topn, set(places))
-        for scores, places in zip(scores_after(*tables, asked), asked, strict=True)
+        keys.with_scores(best_places(scores, topn, allowed, set(places)), scores)
+        for scores, places in zip(scores_after(queries, candidates, asked), asked, strict=True)
     ]
     return results[0] if histories is None else results
 
@@ -43,11 +43,13 @@ def scores_after(
     queries: KeyedVectors, candidates: KeyedVectors, histories: Iterable[Sequence[int]]
 ) -> Iterator[Array]:
     """Of every candidate, for each history of places. After an empty one, a score is ln(1 + count)."""
-    lasts, popularity = (history[: -LAST_ITEMS - 1 : -1] for history in histories), None
+    index = ExactIndex(candidates.vectors)
+    lasts = (history[: -LAST_ITEMS - 1 : -1] for history in histories)
+    popularity = None
     # A batch shares one pass over the candidates, and the scores of the items that its histories have in common.
     while batch := list(itertools.islice(lasts, max(1, SCORES_AT_ONCE // LAST_ITEMS // max(len(candidates), 1)))):
         rows = {place: row for row, place in enumerate(dict.fromkeys(itertools.chain(*batch)))}
-        scores = queries._stored.take(np.array(list(rows), np.int64)) @ np.asarray(candidates.vectors).T
+        scores = index.score_matrix(queries.stored.take(np.array(list(rows), np.int64)))
         odds = np.exp(np.clip(_SHARPNESS * scores, -80, 80)) if max(map(len, batch)) > 1 else scores
         for last in batch:
             if len(last) > 1:

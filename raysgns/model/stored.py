@@ -8,7 +8,9 @@ import numpy as np
 from raysgns.arrays import Array
 
 
-class Rows(Protocol):
+class VectorSource(Protocol):
+    """A table's vectors, in the order of its keys."""
+
     vector_size: int
 
     def take(self, places: Array | slice) -> Array:
@@ -22,7 +24,8 @@ class StoredRows:
     """Chosen rows of a table that is stored in parts, in a chosen order."""
 
     def __init__(self, parts: Sequence[Array], rows: Array) -> None:
-        self._parts, self._rows = parts, rows
+        self._parts = parts
+        self._rows = rows
         self.vector_size = int(parts[0].shape[1])
 
     def take(self, places: Array | slice) -> Array:
@@ -45,8 +48,9 @@ class StoredRows:
 class SummedRows:
     """The sums of two tables' rows."""
 
-    def __init__(self, first: Rows, second: Rows) -> None:
-        self._first, self._second = first, second
+    def __init__(self, first: VectorSource, second: VectorSource) -> None:
+        self._first = first
+        self._second = second
         self.vector_size = first.vector_size
 
     def take(self, places: Array | slice) -> Array:

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.model.composed import ComposedRows, Pieces
-from raysgns.model.stored import Rows, StoredRows, SummedRows
+from raysgns.model.stored import StoredRows, SummedRows, VectorSource
 from raysgns.model.vectors import KeyedVectors
 from raysgns.options.config import Config
 from raysgns.storage.features import stored_lines
@@ -27,8 +27,9 @@ def read_table(snapshot: Snapshot, name: str) -> KeyedVectors:
         if len(snapshot.version.catalogue) > 1:
             listed = listed.sort_by([("count", "descending"), ("row", "ascending")])
         rows = _integers(listed["row"])
-    keys, pieces = listed["key"].combine_chunks(), None
-    stored: Rows = _read_rows(snapshot, "words" if name == "sum" else name, rows)
+    keys = listed["key"].combine_chunks()
+    pieces = None
+    stored: VectorSource = _read_rows(snapshot, "words" if name == "sum" else name, rows)
     if name in ("words", "sum") and "pieces" in snapshot.version.rows:
         pieces = _read_pieces(snapshot)
         stored = ComposedRows(stored, keys, pieces)

@@ -1,6 +1,7 @@
 """Vectors by key, and the queries on them."""
 
 import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, overload
@@ -13,14 +14,18 @@ from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.composed import Pieces
 from raysgns.model.formats.export import Exported, arrow_table, export
-from raysgns.model.keys import Key, Keys
-from raysgns.model.search import nearest
-from raysgns.model.search.choice import Choice, Neighbours
-from raysgns.model.stored import Rows, StoredRows
+from raysgns.model.keys import Key, Keys, Neighbours
+from raysgns.model.search.index import ExactIndex, best_places
+from raysgns.model.stored import VectorSource
 
-__all__ = ["Key", "KeyedVectors", "StoredRows"]
+__all__ = ["Key", "KeyedVectors"]
 
 log = logging.getLogger("raysgns")
+
+
+def _unit(vector: Array) -> Array:
+    """The vector at length 1, unless it is zero."""
+    return vector / (math.sqrt(vector.dot(vector)) or 1)
 
 
 def _is_vector(term: Any) -> bool:
@@ -36,59 +41,84 @@ def _as_list(terms: Any) -> list[Any]:
 
 
 class KeyedVectors:
-    """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key."""
+    """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key.
 
-    def __init__(self, keys: pa.Array, counts: Array, stored: Rows, pieces: Pieces | None = None) -> None:
-        self._keys, self._stored, self._pieces = keys, stored, pieces
-        self._lookup = Keys(keys)
+    The rest of the package works on whole arrays, through `key_array`, `lookup`, `stored`, `pieces`, `vectors_of`,
+    `cosine_index` and `exported`.
+    """
+
+    def __init__(self, keys: pa.Array, counts: Array, stored: VectorSource, pieces: Pieces | None = None) -> None:
+        self.key_array = keys
+        self.stored = stored
+        self.pieces = pieces
+        self.lookup = Keys(keys)
         self.counts = counts
         self.vector_size = stored.vector_size
 
     @cached_property
     def vectors(self) -> Array:
-        vectors = self._stored.whole()
+        vectors = self.stored.whole()
         vectors.flags.writeable = False  # norms are cached
         return vectors
 
+    @cached_property
+    def cosine_index(self) -> ExactIndex:
+        return ExactIndex.of_cosines(self.vectors)
+
+    @property
+    def exported(self) -> Exported:
+        return Exported(self.key_array, self.counts, self.stored)
+
     @property
     def index_to_key(self) -> list[Key]:
-        return self._lookup.listed
+        return self.lookup.listed
 
     @property
     def key_to_index(self) -> dict[Key, int]:
-        return self._lookup.places
+        return self.lookup.places
 
     def __repr__(self) -> str:
         return f"<raysgns.KeyedVectors: {len(self):,} keys, {self.vector_size} dimensions>"
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return len(self.key_array)
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self.index_to_key)
 
     def __contains__(self, key: object) -> bool:
         """Whether the key was trained. With subwords or features, others may have vectors too."""
-        return self._lookup.find(key) is not None
+        return self.lookup.find(key) is not None
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Array:
         """A copy of a key's vector, or a row for each of several keys."""
         if isinstance(key, str | bytes) or not isinstance(key, Iterable):
             return self._row(key)
-        if self._pieces is None:
-            return self._stored.take(np.array([self._lookup.place(one) for one in key], np.int64))
+        if self.pieces is None:
+            return self.stored.take(np.array([self.lookup.place(one) for one in key], np.int64))
         keys = list(key)
-        arrays = [self._lookup.as_array(one) for one in keys]
+        arrays = [self.lookup.as_array(one) for one in keys]
         if None in arrays:
-            raise self._lookup.unknown(keys[arrays.index(None)])
-        vectors, known = self._vectors_of(pa.concat_arrays([self._keys[:0], *arrays]))
+            raise self.lookup.unknown(keys[arrays.index(None)])
+        vectors, known = self.vectors_of(pa.concat_arrays([self.key_array[:0], *arrays]))
         if not known.all():
-            raise self._lookup.unknown(keys[known.argmin()])
+            raise self.lookup.unknown(keys[known.argmin()])
         return vectors
+
+    def vectors_of(self, keys: pa.Array) -> tuple[Array, Array]:
+        """A row for each key, and whether it has a vector. The rows of those that have none are zeros."""
+        found = map(self.lookup.find, keys.to_pylist())
+        places = np.array([-1 if place is None else place for place in found], np.int64)
+        vectors = np.zeros((len(keys), self.vector_size), np.float32)
+        known = places >= 0
+        vectors[known] = self.stored.take(places[known])
+        if self.pieces is not None and len(others := np.flatnonzero(~known)):
+            vectors[others], known[others] = self.pieces.shares(keys.take(others), own_rows=0)
+        return vectors, known
 
     def get_vector(self, key: Key, norm: bool = False) -> Array:
         """A key's vector; with `norm`, at unit length."""
-        return nearest.unit(self._row(key)) if norm else self._row(key)
+        return _unit(self._row(key)) if norm else self._row(key)
 
     def get_mean_vector(
         self,
@@ -104,14 +134,15 @@ class KeyedVectors:
             raise InputError("At least one key or vector is needed.")
         if weights is not None and len(weights) != len(terms):
             raise InputError(f"There are {len(terms)} keys but {len(weights)} weights. Give one weight for each key.")
-        mean, total = np.zeros(self.vector_size, np.float32), 0.0
+        mean = np.zeros(self.vector_size, np.float32)
+        total = 0.0
         for term, weight in zip(terms, [1.0] * len(terms) if weights is None else weights, strict=True):
             if _is_vector(term) or not ignore_missing or self._has_vector(term):
                 mean += weight * self._vector_of(term, pre_normalize)
                 total += abs(float(weight))
         if not np.isfinite(mean).all():
             raise InputError("A vector or a weight holds NaN or infinity.")
-        return nearest.unit(mean) if post_normalize else mean / (total or 1)
+        return _unit(mean) if post_normalize else mean / (total or 1)
 
     def similarity(self, w1: Key, w2: Key) -> float:
         """The cosine between two keys."""
@@ -188,27 +219,28 @@ class KeyedVectors:
         if topn is None and (allow is not None or _as_list(exclude)):
             raise ConfigError("topn=None gives every key's cosine. With allow or exclude, give topn a number.")
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
-        searched, choice = slice(restrict_vocab or None), Choice(self._lookup, allow, exclude)
-        rows = nearest.cosines(
-            np.array([vector for vector, _ in asked]), np.asarray(self.vectors)[searched], self._inverse_norms[searched]
-        )
+        index = self.cosine_index.first(restrict_vocab) if restrict_vocab else self.cosine_index
+        allowed = self.lookup.allowed_places(allow, exclude)
+        cosines = index.scores(np.array([vector for vector, _ in asked]))
         results = [
-            row if topn is None else choice.best(row, topn, own) for row, (_, own) in zip(rows, asked, strict=True)
+            row if topn is None else self.lookup.with_scores(best_places(row, topn, allowed, own), row)
+            for row, (_, own) in zip(cosines, asked, strict=True)
         ]
         return results[0] if queries is None else results
 
     def to_arrow(self) -> pa.Table:
         """The columns key, count and vector, as in a Parquet export."""
-        return arrow_table(self._keys, self.counts, self.vectors)
+        return arrow_table(self.key_array, self.counts, self.vectors)
 
     def to_gensim(self) -> Any:
         """A copy for gensim, with the counts. Integer keys become strings, or it would mix in row numbers."""
         from gensim.models import KeyedVectors as GensimVectors
 
         copy = GensimVectors(self.vector_size)
-        copy.index_to_key = self._keys.cast(pa.large_string()).to_pylist()
+        copy.index_to_key = self.key_array.cast(pa.large_string()).to_pylist()
         copy.key_to_index = {key: index for index, key in enumerate(copy.index_to_key)}
-        copy.vectors, copy.next_index = self._stored.take(slice(None)), len(self)
+        copy.vectors = self.stored.take(slice(None))
+        copy.next_index = len(self)
         copy.expandos["count"] = np.array(self.counts)
         return copy
 
@@ -225,40 +257,23 @@ class KeyedVectors:
         if binary and not write_header:
             raise ConfigError("The binary format cannot be read without its header. Leave write_header on.")
         format = "word2vec-binary" if binary else "word2vec" if write_header else "glove"
-        export(self._exported(), Location.of(fname, storage_options), format, escape)
-
-    def _exported(self) -> Exported:
-        return Exported(self._keys, self.counts, self._stored)
-
-    @cached_property
-    def _inverse_norms(self) -> Array:
-        return nearest.inverse_norms(np.asarray(self.vectors))
+        export(self.exported, Location.of(fname, storage_options), format, escape)
 
     def _row(self, key: Any) -> Array:
-        if (place := self._lookup.find(key)) is not None:
-            return self._stored.take(np.array([place])).reshape(-1)
+        if (place := self.lookup.find(key)) is not None:
+            return self.stored.take(np.array([place])).reshape(-1)
         if (vector := self._from_pieces(key)) is None:
-            raise self._lookup.unknown(key)
+            raise self.lookup.unknown(key)
         return vector
 
     def _has_vector(self, key: Any) -> bool:
         return key in self or self._from_pieces(key) is not None
 
     def _from_pieces(self, key: Any) -> Array | None:
-        if self._pieces is None or (keys := self._lookup.as_array(key)) is None:
+        if self.pieces is None or (keys := self.lookup.as_array(key)) is None:
             return None
-        vectors, known = self._pieces.shares(keys, own_rows=0)
+        vectors, known = self.pieces.shares(keys, own_rows=0)
         return vectors[0] if known[0] else None
-
-    def _vectors_of(self, keys: pa.Array) -> tuple[Array, Array]:
-        """A row for each key, and whether it has a vector. The rows of those that have none are zeros."""
-        found = map(self._lookup.find, keys.to_pylist())
-        places = np.array([-1 if place is None else place for place in found], np.int64)
-        vectors, known = np.zeros((len(keys), self.vector_size), np.float32), places >= 0
-        vectors[known] = self._stored.take(places[known])
-        if self._pieces is not None and len(others := np.flatnonzero(~known)):
-            vectors[others], known[others] = self._pieces.shares(keys.take(others), own_rows=0)
-        return vectors, known
 
     def _vector_of(self, term: Any, norm: bool) -> Array:
         if not _is_vector(term):
@@ -269,16 +284,17 @@ class KeyedVectors:
 
     def _query(self, positive: Any, negative: Any) -> tuple[Array, set[int]]:
         """A unit vector, and the places of the keys that it was made from."""
-        place = self._lookup.find(positive) if negative is None else None
+        place = self.lookup.find(positive) if negative is None else None
         if place is not None:  # on a small table, the rest would double the time
-            return self.vectors[place] * self._inverse_norms[place], {place}
+            return self.cosine_index.rows(place), {place}
         weighted = [
             term if isinstance(term, tuple | list) and len(term) == 2 else (term, sign)
             for terms, sign in ((positive, 1.0), (negative, -1.0))
             for term in _as_list(terms)
         ]
-        terms, weights = [term for term, _ in weighted], [weight for _, weight in weighted]
+        terms = [term for term, _ in weighted]
+        weights = [weight for _, weight in weighted]
         if not all(isinstance(weight, int | float | np.number) for weight in weights):
             raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
         vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
-        return vector, {place for place in map(self._lookup.find, terms) if place is not None}
+        return vector, {place for place in map(self.lookup.find, terms) if place is not None}

@@ -1,12 +1,15 @@
-"""What an objective must provide: its tables, its defaults, a kernel, and ways to start and to merge rows."""
+"""What an objective must provide: its tables, a kernel, a loss, and ways to start and to merge rows."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from raysgns.arrays import Array
+from raysgns.options.config import Config
 from raysgns.options.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,6 +24,26 @@ Tables = Mapping[str, "Rows"]
 Stepper = Callable[["Windows", int, tuple[float, float]], tuple[float, float]]
 
 
+class Pairs(NamedTuple):
+    """What a loss is measured on. A pair is a place among `tokens`, and one of the others in its window."""
+
+    tokens: Array  # the row of each token's vectors
+    centres: Array
+    partners: Array
+    starts: Array  # of each pair's window, which includes its centre
+    stops: Array
+    negatives: Array  # rows of vectors, several for each pair
+
+    def some(self, run: slice) -> Pairs:
+        return Pairs(self.tokens, *(column[run] for column in self[1:]))
+
+    def scores(self, inputs: Array, outputs: Array, targets: Array) -> tuple[Array, Array]:
+        """The product of each pair's input with the output of the token at `targets`, and with its negatives'."""
+        true = np.einsum("pd,pd->p", inputs, outputs[self.tokens[targets]])
+        false = np.einsum("pd,pnd->pn", inputs, outputs[self.negatives])
+        return true.astype(np.float64), false.astype(np.float64)
+
+
 class Objective(ABC):
     tables: tuple[str, ...] = KEY_TABLES
     negatives_table: ClassVar[str]  # whose rows the negatives are
@@ -29,7 +52,8 @@ class Objective(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.tables += ("pieces",) * (settings.id_table == "pieces")
+        if settings.id_table == "pieces":
+            self.tables += ("pieces",)
 
     @property
     @abstractmethod
@@ -39,6 +63,11 @@ class Objective(ABC):
     @abstractmethod
     def untrained_loss(self) -> float:
         """A mean loss that a model which knows nothing stays under, whatever the input."""
+
+    @classmethod
+    @abstractmethod
+    def losses(cls, config: Config, words: Array, context: Array, pairs: Pairs) -> Array:
+        """Each pair's loss, as if it had `config.negative` negatives. It needs no run, and no Numba."""
 
     @abstractmethod
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from raysgns import kernels
-from raysgns.objectives.base import Stepper, Tables
+from raysgns.arrays import Array
+from raysgns.objectives.base import Pairs, Stepper, Tables
 from raysgns.objectives.sgns import SkipGram
 
 
@@ -13,14 +16,22 @@ class Cbow(SkipGram):
         # A step of eight windows rounds its number of negatives up.
         return kernels.windows.Drawing(self.settings.negative / self.settings.shared_windows + 1 / kernels.sgns.INPUTS)
 
+    @staticmethod
+    def _inputs_and_targets(words: Array, pairs: Pairs) -> tuple[Array, Array]:
+        """The mean of the rest of the window predicts the centre."""
+        lengths = pairs.stops - pairs.starts
+        sums = -words[pairs.tokens[pairs.centres]]
+        for step in range(lengths.max()):
+            within = np.flatnonzero(step < lengths)
+            sums[within] += words[pairs.tokens[pairs.starts[within] + step]]
+        return sums / (lengths - 1).astype(np.float32)[:, None], pairs.centres
+
     def stepper(self, tables: Tables) -> Stepper:
         sgns, cbow = kernels.sgns, kernels.cbow
         shape = sgns.Shape(*(getattr(self.settings, name) for name in sgns.Shape._fields))
-        (tile, last_tile), step, means = (
-            sgns.tiles(shape.vector_size),
-            sgns.Step.allocate(shape),
-            cbow.Means.allocate(shape),
-        )
+        tile, last_tile = sgns.tiles(shape.vector_size)
+        step = sgns.Step.allocate(shape)
+        means = cbow.Means.allocate(shape)
         return lambda windows, count, rates: cbow.train_cbow(
             tables["words"], tables["context"], windows, count, rates, shape, tile, last_tile, step, means
         )

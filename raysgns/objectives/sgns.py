@@ -11,12 +11,14 @@ from threadpoolctl import ThreadpoolController
 
 from raysgns import kernels
 from raysgns.arrays import Array
-from raysgns.objectives.base import Objective, Stepper, Tables
+from raysgns.objectives.base import Objective, Pairs, Stepper, Tables
+from raysgns.options.config import Config
 
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
 
-_BOWL_ROWS, _BOWL_DIRECTIONS = 3_000, 8
+_BOWL_ROWS = 3_000
+_BOWL_DIRECTIONS = 8
 
 
 class Bowl(NamedTuple):
@@ -25,7 +27,9 @@ class Bowl(NamedTuple):
 
 
 class SkipGram(Objective):
-    negatives_table, on_sphere, first_sum = "context", False, 10.0
+    negatives_table = "context"
+    on_sphere = False
+    first_sum = 10.0
 
     @property
     def untrained_loss(self) -> float:
@@ -40,6 +44,19 @@ class SkipGram(Objective):
         steps = settings.window // inputs + 1  # that a centre is in. Each rounds its number of negatives up.
         draws = (settings.window + 1) * settings.negative / settings.shared_windows + steps
         return kernels.windows.Drawing(draws / inputs, steps * inputs)
+
+    @classmethod
+    def losses(cls, config: Config, words: Array, context: Array, pairs: Pairs) -> Array:
+        inputs, targets = cls._inputs_and_targets(words, pairs)
+        true, false = pairs.scores(inputs, context, targets)
+        offset = config.score_offset or 0
+        of_negatives = np.logaddexp(0, false - offset).mean(axis=1)
+        return np.asarray(np.logaddexp(0, offset - true) + config.negative * of_negatives)
+
+    @staticmethod
+    def _inputs_and_targets(words: Array, pairs: Pairs) -> tuple[Array, Array]:
+        """The centre predicts its partner."""
+        return words[pairs.tokens[pairs.centres]], pairs.partners
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         if table == "pieces":  # they start at zero, so that giving one a row changes no key's vector

@@ -9,20 +9,24 @@ import numpy as np
 
 from raysgns import kernels
 from raysgns.arrays import Array
-from raysgns.objectives.base import KEY_TABLES, Objective, Stepper, Tables
+from raysgns.objectives.base import KEY_TABLES, Objective, Pairs, Stepper, Tables
+from raysgns.options.config import Config
 from raysgns.options.objective_defaults import DEFAULTS
 
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
 
-_CURVATURE, _MOST_CURVATURE = 0.3, 1.5
+_CURVATURE = 0.3
+_MOST_CURVATURE = 1.5
 # Among fewer keys than this, a row's few partners all move when it does, and the merge would overshoot.
 _MANY_KEYS = 750
 
 
 class Spherical(Objective):
     tables = (*KEY_TABLES, "documents")
-    negatives_table, on_sphere, first_sum = "words", True, 0.0
+    negatives_table = "words"
+    on_sphere = True
+    first_sum = 0.0
 
     @property
     def drawing(self) -> kernels.windows.Drawing:
@@ -35,6 +39,12 @@ class Spherical(Objective):
         settings, spread = self.settings, (1 / (np.pi * self.settings.vector_size)) ** 0.5
         words = (settings.window + 1) * (settings.margin + spread)
         return float(settings.negative * (words + settings.document_weight * (settings.document_margin + spread)))
+
+    @classmethod
+    def losses(cls, config: Config, words: Array, context: Array, pairs: Pairs) -> Array:
+        """The words' part alone: a row that was never trained has no document vector."""
+        true, false = pairs.scores(context[pairs.tokens[pairs.centres]], words, pairs.partners)
+        return np.asarray(config.negative * np.maximum(config.margin - true[:, None] + false, 0).mean(axis=1))
 
     def start_rows(self, table: str, rows: Rows, slots: Array, hashes: Array) -> None:
         salted = hashes + np.uint64(self.tables.index(table))  # or a key's rows would all start alike

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation.html import flatten
+from raysgns.evaluation.report import flatten
 from tests.support import topic_table, train, update, write_parquet
 
 HOSTILE_KEYS = ["<script>alert(1)</script>", "</script><img src=x onerror=alert(2)>", "<!--<script>", "$facts"]

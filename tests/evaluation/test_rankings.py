@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation.next_items import baselines
+from raysgns.evaluation.sequences import baselines
 from tests.support import aisle_sessions, train, write_parquet
 
 START = datetime.datetime(2024, 1, 1)
@@ -132,7 +132,7 @@ def test_no_baseline_sees_the_item_that_it_is_to_predict():
     model = train(rows, holdout=0.2)
     for asked in ({"sequences": rows, "only_held_out": True}, {"sequences": [[1, 2, 5_000]]}):
         rankings = raysgns.evaluate(model, topn=500, **asked)["sequences"]["rankings"]
-        assert [figures["hit_rate"] for figures in rankings.values()] == [0] * 4
+        assert [figures["hit_rate"] for figures in rankings.values()] == [0] * 5
 
 
 @pytest.mark.parametrize(

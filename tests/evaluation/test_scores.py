@@ -12,18 +12,19 @@ from sklearn import metrics, neighbors
 
 import raysgns
 from raysgns.cli import program
-from raysgns.evaluation import cosines, documents
+from raysgns.evaluation import documents
 from raysgns.evaluation.labels import Labels
 from raysgns.evaluation.words.analogy_file import Analogy, read_analogies
 from raysgns.evaluation.words.pair_file import RatedPairs, read_pairs
 from raysgns.files.location import Location
+from raysgns.model.search import index
 from tests.support import topic_table, train, write_parquet
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     """So that even these tables are scored in several blocks."""
-    monkeypatch.setattr(cosines, "_BLOCK_ROWS", 37)
+    monkeypatch.setattr(index, "_COMBINED_TILE_KEYS", 37)
 
 
 @pytest.fixture(scope="module")
@@ -310,19 +311,24 @@ def test_next_items_are_ranked_as_by_brute_force(walks, tmp_path):
 
     scores = raysgns.evaluate(model, sequences=path, topn=3)["sequences"]
 
-    keys, place = model.wv.index_to_key, model.wv.key_to_index
+    keys = model.wv.index_to_key
     unit = model.wv.vectors / np.linalg.norm(model.wv.vectors, axis=1, keepdims=True)
     orders = [
-        (scores, lambda query: [keys[i] for i in np.argsort(-unit @ unit[place[query]])]),
-        (scores["popularity"], lambda query: keys),
+        (scores, lambda history: [key for key, _ in model.recommend(history)]),
+        (
+            scores["rankings"]["cosine"],
+            lambda history: np.take(keys, np.argsort(-unit @ unit[keys.index(history[-1])])),
+        ),
+        (scores["popularity"], lambda history: keys),
     ]
     for found, order in orders:
-        ranks = np.array([[key for key in order(query) if key != query].index(last) + 1 for *_, query, last in rows])
-        assert found["hit_rate"] == pytest.approx((ranks <= 3).mean())
-        assert found["mrr"] == pytest.approx((1 / ranks).mean())
-    assert scores["hit_rate"] > 5 * scores["popularity"]["hit_rate"]
-    assert scores["skipped"] == {"too_short": 2, "unknown_item": 1, "repeated_item": 1}
-    assert (scores["covered"], scores["total"]) == (200, 204)
+        lists = [[key for key in order(row[:-1]) if key not in row[:-1]][:3] for row in rows]
+        ranks = np.array([best.index(row[-1]) + 1 for best, row in zip(lists, rows, strict=True) if row[-1] in best])
+        assert found["hit_rate"] == pytest.approx(len(ranks) / 202)
+        assert found["mrr"] == pytest.approx((1 / ranks).sum() / 202)
+    assert scores["rankings"]["cosine"]["hit_rate"] > 5 * scores["popularity"]["hit_rate"]
+    assert (scores["skipped"], scores["unknown_targets"], scores["repeated_targets"]) == ({"too_short": 2}, 1, 1)
+    assert (scores["covered"], scores["total"]) == (202, 204)
     with pytest.raises(raysgns.InputError, match="strings, but the model has integers"):
         raysgns.evaluate(model, sequences=pa.table({"text": ["1 2"]}))
     (pairs,) = raysgns.evaluate(model, pairs=saved(tmp_path, "1 2 9\n1 60 1\n"))["pairs"]

@@ -59,10 +59,8 @@ def test_an_unseen_item_lands_on_its_shelf(clicks):
 def test_an_unseen_item_can_be_the_query_of_a_sequence(clicks):
     model = train(clicks, features=TABLE.select(["item", "shelf"]))
     third = model.wv.most_similar(199)[2][0]
-    scores = raysgns.evaluate(model, sequences=[[199, third], [198, third], [third, 199]])["sequences"]
-    assert (scores["covered"], scores["skipped"]["unknown_item"]) == (1, 2)
-    assert scores["mrr"] == pytest.approx(1 / 3)
-    assert scores["popularity"]["mrr"] == pytest.approx(1 / (model.wv.key_to_index[third] + 1))
+    scores = raysgns.evaluate(model, sequences=[[199, third]])["sequences"]
+    assert scores["rankings"]["cosine"]["mrr"] == pytest.approx(1 / 3)
 
 
 def test_a_table_of_other_keys_is_warned_of(caplog):

@@ -182,5 +182,6 @@ def test_the_gates_loss_is_the_objectives(tmp_path, corpus, objective):
         for centre in range(len(row)):
             others = row[max(centre - width, 0) : centre] + row[centre + 1 : centre + width + 1]
             means.append(np.mean([loss(row, centre, others, partner) for partner in others]))
-    drawn = HeldOutPairs.draw(model, config, sampled_tokens(model, config, open_validation(config)))
-    assert drawn.loss(model) == pytest.approx(np.mean(means), rel=0.01)
+    version = model.pinned()
+    drawn = HeldOutPairs.draw(version, config, sampled_tokens(version, config, open_validation(config)))
+    assert drawn.loss(version) == pytest.approx(np.mean(means), rel=0.01)

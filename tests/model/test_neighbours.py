@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model.search import exhaustive
-from raysgns.model.search.approximate import tuned_search
-from raysgns.model.search.exhaustive import Exhaustive
+from raysgns.model.search import index
+from raysgns.model.search.approximate import tuned_index
+from raysgns.model.search.index import ExactIndex
 from tests.support import run_cli, train
 
 ITEMS = 6_000
@@ -65,7 +65,7 @@ def assert_ranks_as(table, expected):
 @pytest.mark.parametrize("count", [1, 7, 150, 1_001])
 @pytest.mark.parametrize("kind", ["plain", "repeated", "rising", "nearly equal"])
 def test_exact_search_is_a_stable_sort_of_the_true_scores(monkeypatch, kind, count):
-    monkeypatch.setattr(exhaustive, "_TILE_KEYS", 100)
+    monkeypatch.setattr(index, "_TILE_KEYS", 100)
     random = np.random.default_rng(0)
     queries, candidates = (random.normal(size=(rows, 37)).astype(np.float32) for rows in (21, 1_001))
     queries[3] = candidates[500] = 0
@@ -75,7 +75,8 @@ def test_exact_search_is_a_stable_sort_of_the_true_scores(monkeypatch, kind, cou
         candidates = candidates[np.argsort(candidates @ queries[0])]
     elif kind == "nearly equal":
         candidates = candidates[0] + 1e-7 * candidates
-    best, (places, scores) = Exhaustive(candidates, count)(queries), plain_best(queries, candidates, count)
+    best = ExactIndex(candidates).search(queries, count)
+    places, scores = plain_best(queries, candidates, count)
     assert np.array_equal(best.places, places)
     assert np.array_equal(best.scores, scores)
 
@@ -84,9 +85,10 @@ def test_the_memory_of_a_search_does_not_grow_with_the_table():
     peaks = []
     for keys in (20_000, 200_000):
         candidates = np.random.default_rng(0).normal(size=(keys, 4)).astype(np.float32)
-        search = Exhaustive(candidates, 10)
+        exact = ExactIndex(candidates)
+        exact.search(candidates[:1], 1)  # the first search measures the rows' lengths
         tracemalloc.start()
-        search(candidates[:100])
+        exact.search(candidates[:100], 10)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
@@ -153,9 +155,8 @@ def test_approximate_search_reaches_the_recall_that_it_reports(items, tmp_path, 
 
 def test_vectors_that_no_index_can_sort_are_searched_exactly(caplog):
     vectors = np.random.default_rng(0).normal(size=(1_200, 64)).astype(np.float32)
-    exact = Exhaustive(vectors, 11)
     with caplog.at_level(logging.INFO, "raysgns"):
-        assert tuned_search(exact, vectors.__getitem__, 1) is exact
+        assert isinstance(tuned_index(vectors, 11, vectors.__getitem__, 1), ExactIndex)
     assert "cannot be sure" in caplog.text
 
 

@@ -50,8 +50,8 @@ def plain_vector(model, word):
     """From the stored files, with gensim's n-grams."""
 
     def rows(listing, table):
-        parts = [model._snapshot.array(part_name(table, part)) for part in range(2)]
-        listed = model._snapshot.listing(listing, ["key", "row"]).to_pylist()
+        parts = [model.pinned().snapshot.array(part_name(table, part)) for part in range(2)]
+        listed = model.pinned().snapshot.listing(listing, ["key", "row"]).to_pylist()
         return {line["key"]: parts[line["row"] % 2][line["row"] // 2] for line in listed}
 
     words, pieces = rows("keys.parquet", "words"), rows("pieces.parquet", "pieces")

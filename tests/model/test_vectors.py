@@ -10,8 +10,9 @@ from gensim.models import KeyedVectors as GensimVectors
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model.search import nearest
-from raysgns.model.vectors import KeyedVectors, StoredRows
+from raysgns.model.search import index as search_index
+from raysgns.model.stored import StoredRows
+from raysgns.model.vectors import KeyedVectors
 from tests.support import topic_table, train, update
 
 RANDOM = np.random.default_rng(0)
@@ -110,7 +111,7 @@ def test_mean_vector_agrees_with_gensim(ours, theirs, options):
 
 
 def test_many_queries_give_what_each_gives_alone(ours, monkeypatch):
-    monkeypatch.setattr(nearest, "SCORES_AT_ONCE", 3 * len(KEYS))
+    monkeypatch.setattr(search_index, "SCORES_AT_ONCE", 3 * len(KEYS))
     for queries in (["w1", ["w2", ("w3", -1)], VECTORS[4], "w1"], VECTORS[:7], []):
         for found, query in zip(ours.most_similar(queries=queries, topn=4), queries, strict=True):
             assert_same(found, ours.most_similar(query, topn=4))
@@ -191,7 +192,7 @@ def test_a_first_lookup_imports_nothing_heavy_and_builds_nothing(folder):
     script = (
         "import sys, raysgns; wv = raysgns.load(sys.argv[1]).wv; wv['t0w0'];"
         "print({'ray', 'numba', 'pandas', 'scipy', 'sklearn'} & set(sys.modules),"
-        "{'vectors', 'places'} & {*vars(wv), *vars(wv._lookup)})"
+        "{'vectors', 'places'} & {*vars(wv), *vars(wv.lookup)})"
     )
     assert subprocess.check_output([sys.executable, "-c", script, folder], text=True).strip() == "set() set()"
 

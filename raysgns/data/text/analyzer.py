@@ -4,8 +4,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from raysgns.data.memory import read_memory
+from raysgns.data.source import MemorySource, common_type
 from raysgns.data.text.phrases import Joiner
 from raysgns.data.text.tokenize import Tokens, tokenize
+from raysgns.options.config import Config
 
 
 class Analyzer:
@@ -23,3 +26,13 @@ class Analyzer:
     def tokens(self, column: pa.Array, name: str) -> Tokens:
         """The keys of a column of texts or token lists. `name` says in messages where the column is from."""
         return self._joiner.join(tokenize(column, self._tokenizer, self.key_type, name))
+
+    def tokens_of(self, piece: MemorySource) -> Tokens:
+        """The keys of rows that are given to a trained model. Keys of another type than the model's are refused."""
+        common_type([piece], "key_type", self.key_type, "key")
+        return self.tokens(piece.chunk.texts, piece.name)
+
+    def keys_of(self, text: Any) -> list[Any]:
+        """The keys of one text or token list."""
+        (piece,) = read_memory([text], Config())
+        return list(self.tokens_of(piece).values.to_pylist())

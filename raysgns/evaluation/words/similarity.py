@@ -3,7 +3,8 @@
 import numpy as np
 
 from raysgns.arrays import Array
-from raysgns.evaluation.cosines import Scores, batches, coverage, unit
+from raysgns.evaluation.figures import Scores, batches, coverage
+from raysgns.evaluation.spaces import unit
 from raysgns.evaluation.words.pair_file import RatedPairs
 from raysgns.evaluation.words.spelling import Spellings
 

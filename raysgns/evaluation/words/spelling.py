@@ -28,14 +28,14 @@ class Spellings:
         """Gives further rows to the words that are not among the keys, but whose pieces give them vectors."""
         missing = {self._folded(word): word for word in words if self._folded(word) not in self._rows}
         keys: list[Key]
-        if pa.types.is_integer(table._keys.type):
+        if pa.types.is_integer(table.key_array.type):
             missing = {name: word for name, word in missing.items() if re.fullmatch("-?[0-9]{1,18}", word)}
             keys = list(map(int, missing.values()))
         elif self._case_sensitive or any(key != key.lower() for key in map(str, self._keys)):
             keys = list(missing.values())
         else:  # capitals would make n-grams that the model has never seen
             keys = [unicodedata.normalize("NFC", word.lower()) for word in missing.values()]
-        vectors, known = table._vectors_of(pa.array(keys, table._keys.type))
+        vectors, known = table.vectors_of(pa.array(keys, table.key_array.type))
         self._rows |= {name: row for row, name in enumerate(itertools.compress(missing, known), len(self._keys))}
         self._further = vectors[known]
 

@@ -17,11 +17,12 @@ from raysgns.arrays import Array
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.model.formats import fasttext
-from raysgns.model.stored import Rows
+from raysgns.model.stored import VectorSource
 
 FORMATS = ("parquet", "word2vec", "word2vec-binary", "glove", "fasttext", "projector")
 
 _FLOATS_A_PIECE = 1 << 20
+_GONE_KEYS_A_PIECE = 1 << 13
 _ROW_GROUP_BYTES = 32 << 20
 # What ends a key for the readers of a format. They split bytes, so white space beyond ASCII is safe.
 _WORD2VEC_BREAKS = " \t\n\r\v\f\0"
@@ -34,7 +35,7 @@ _OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz
 class Exported(NamedTuple):
     keys: pa.Array
     counts: Array
-    stored: Rows
+    stored: VectorSource
 
     def pieces(self) -> Iterator[tuple[pa.Array, Array, Array]]:
         """Keys, counts and vectors, a few rows at a time."""
@@ -173,3 +174,37 @@ def _write_projector(table: Exported, folder: Location) -> None:
             lines = zip(keys.to_pylist(), counts.tolist(), strict=True)
             labels.write("".join(f"{key}\t{count}\n" for key, count in lines).encode())
             numbers.write(b"\n".join(_as_text(vectors, "\t")) + b"\n")
+
+
+def export_changes(new: Exported, old: Exported, erased: pa.Array | None, target: Location) -> None:
+    """Writes what has changed from one version to another, for whoever holds a copy of the first.
+
+    `erased` are keys that `remove` has taken out of `old`, and that a copy of it may still hold.
+    """
+    size = new.stored.vector_size
+    if (old.keys.type, old.stored.vector_size) != (new.keys.type, size):
+        raise ModelError("The two versions differ in their type of key or their vector_size. Export the whole table.")
+    schema = arrow_schema(new.keys.type, size).append(pa.field("gone", pa.bool_()))
+    write_parquet(target, schema, _changes(new, old, erased))
+
+
+def _changes(new: Exported, old: Exported, erased: pa.Array | None) -> Iterator[pa.Table]:
+    places = np.asarray(pc.index_in(new.keys, old.keys).fill_null(-1), np.int64)
+    stop = 0
+    for keys, counts, vectors in new.pieces():
+        start = stop
+        stop += len(keys)
+        changed = places[start:stop] < 0
+        changed[~changed] = (vectors[~changed] != old.stored.take(places[start:stop][~changed])).any(axis=1)
+        yield _changed_rows(keys.filter(changed), counts[changed], vectors[changed], gone=False)
+    held = old.keys if erased is None else pa.concat_arrays([old.keys, erased.cast(old.keys.type)]).unique()
+    gone = held.filter(pc.invert(pc.is_in(held, new.keys)))
+    for start in range(0, len(gone), _GONE_KEYS_A_PIECE):
+        keys = gone[start : start + _GONE_KEYS_A_PIECE]
+        # Zeros, since many readers of Parquet cannot take a null for a list of a fixed size.
+        zeros = np.zeros((len(keys), new.stored.vector_size), np.float32)
+        yield _changed_rows(keys, np.zeros(len(keys), np.int64), zeros, gone=True)
+
+
+def _changed_rows(keys: pa.Array, counts: Array, vectors: Array, gone: bool) -> pa.Table:
+    return arrow_table(keys, counts, vectors).append_column("gone", pa.array(np.full(len(keys), gone)))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array
 from raysgns.data.text.subwords import bags_of
 from raysgns.model.composed import Pieces
-from raysgns.model.stored import Rows
+from raysgns.model.stored import VectorSource
 from raysgns.options.config import Config
 
 _MAGIC, _VERSION = 793_712_314, 12
@@ -26,10 +26,10 @@ class Surroundings(NamedTuple):
 
     config: Config
     pieces: Pieces | None
-    context: Rows | None
+    context: VectorSource | None
 
 
-def contents(keys: pa.Array, counts: Array, vectors: Rows, model: Surroundings) -> Iterator[bytes]:
+def contents(keys: pa.Array, counts: Array, vectors: VectorSource, model: Surroundings) -> Iterator[bytes]:
     """The file, a few megabytes at a time. `keys` are strings."""
     config, size, subwords = model.config, vectors.vector_size, model.pieces if model.config.max_n else None
     bucket, min_n, max_n = (config.bucket, config.min_n, config.max_n) if subwords else (0, 0, 0)

@@ -16,7 +16,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError
-from raysgns.model.search.exhaustive import Best, Exhaustive, blocks, inner_products
+from raysgns.model.search.index import Best, ExactIndex, Index, blocks, inner_products
 from raysgns.parallel import map_on_threads
 
 RECALL = 0.95
@@ -28,8 +28,6 @@ _KEYS_A_PASS = 1 << 15
 _HEAD = 1 / 64
 # Scoring more than this share of the table pair by pair is slower than the whole matrix product.
 _LONGEST_SHORTLIST = 1 / 16
-
-Search = Callable[[Array], Best]
 
 log = logging.getLogger("raysgns")
 
@@ -46,9 +44,9 @@ def _faiss() -> Any:
 
 
 @dataclass(frozen=True)
-class _Approximate:
+class _FaissIndex:
     candidates: Array
-    head: Exhaustive
+    head: ExactIndex
     rotation: Array
     serialized: Array
     probes: int
@@ -59,14 +57,16 @@ class _Approximate:
         index.nprobe = self.probes
         return index
 
-    def __call__(self, queries: Array) -> Best:
+    def search(self, queries: Array, count: int) -> Best:
         _faiss()
-        head, count = self.head(queries), self.head.count
+        head = self.head.search(queries, count)
         found = np.sort(self._index.search(queries @ self.rotation, _shortlist(count, self.probes))[1])
-        rows, places = np.arange(len(queries)).repeat(found.shape[1]), found + len(self.head.candidates)
+        rows = np.arange(len(queries)).repeat(found.shape[1])
+        places = found + len(self.head)
         scores = inner_products(queries, rows, self.candidates, places.ravel()).reshape(found.shape)
         scores[found < 0] = -np.inf  # the lists held too few
-        places, scores = np.hstack([head.places, places]), np.hstack([head.scores, scores])
+        places = np.hstack([head.places, places])
+        scores = np.hstack([head.scores, scores])
         order = np.argsort(-scores, kind="stable")[:, :count]
         return Best(np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1))
 
@@ -78,14 +78,16 @@ def _shortlist(count: int, probes: int) -> int:
 
 def _build(candidates: Array, lists: int, random: np.random.Generator) -> tuple[Array, Array]:
     """A rotation, and the index of the candidates after it."""
-    faiss, size = _faiss(), candidates.shape[1]
+    faiss = _faiss()
+    size = candidates.shape[1]
     even = size + size % 2
     # It spreads a column that outweighs the others, such as popularity, over all the codes.
     rotation = np.linalg.qr(random.normal(size=(even, even)))[0][:size].astype(np.float32)
     # Candidates join their nearest centre. By inner product, Faiss's default, long centres would draw strangers.
     centres = faiss.IndexFlatL2(even)
     index = faiss.IndexIVFPQFastScan(centres, even, lists, even // 2, 4, faiss.METRIC_INNER_PRODUCT)
-    index.by_residual, index.cp.spherical = True, False
+    index.by_residual = True
+    index.cp.spherical = False
     index.train(candidates[random.choice(len(candidates), lists * _TRAINING_KEYS_A_LIST, replace=False)] @ rotation)
     for start in range(0, len(candidates), _KEYS_A_PASS):
         index.add(candidates[start : start + _KEYS_A_PASS] @ rotation)
@@ -93,35 +95,39 @@ def _build(candidates: Array, lists: int, random: np.random.Generator) -> tuple[
     return rotation, faiss.serialize_index(index)
 
 
-def tuned_search(exact: Exhaustive, queries: Callable[[Array], Array], threads: int) -> Search:
-    """The quickest search that reaches RECALL. `queries` gives the queries of the keys at some places."""
+def tuned_index(candidates: Array, count: int, queries: Callable[[Array], Array], threads: int) -> Index:
+    """The quickest index that reaches RECALL for `count` rows. `queries` gives those of the keys at some places."""
     _faiss()
-    total, random = len(exact.candidates), np.random.default_rng(0)
-    head, rest = np.split(exact.candidates, [max(int(_HEAD * total), exact.count)])
+    exact = ExactIndex(candidates)
+    total = len(candidates)
+    random = np.random.default_rng(0)
+    head, rest = np.split(candidates, [max(int(_HEAD * total), count)])
     lists = min(math.isqrt(len(rest)), len(rest) // _TRAINING_KEYS_A_LIST)
     steps = sorted({min(round(4 * 2 ** (step / 2)), lists) for step in range(2 * lists.bit_length())})
-    steps = [probes for probes in steps if _shortlist(exact.count, probes) <= _LONGEST_SHORTLIST * total]
+    steps = [probes for probes in steps if _shortlist(count, probes) <= _LONGEST_SHORTLIST * total]
     if not steps:
         log.info("There are too few keys for an index, so the search is exact and its recall is 1.")
         return exact
 
-    def scores(search: Search, sample: Array) -> Array:
-        results = map_on_threads(lambda own: search(queries(own)).without(own), blocks(sample, exact.count), threads)
+    def scores(index: Index, sample: Array) -> Array:
+        results = map_on_threads(
+            lambda own: index.search(queries(own), count).without(own), blocks(sample, count), threads
+        )
         return np.concatenate([best.scores for _, best in results])
 
     log.info("Building an index of %s keys.", f"{total:,}")
-    untuned = _Approximate(exact.candidates, Exhaustive(head, exact.count), *_build(rest, lists, random), probes=0)
+    untuned = _FaissIndex(candidates, ExactIndex(head), *_build(rest, lists, random), probes=0)
     tuning, checking = np.array_split(random.choice(total, min(total, 2 * _SAMPLE_KEYS), replace=False), 2)
     floors = scores(exact, tuning)[:, -1:]  # a key that ties with the last true neighbour is as good
     for probes in steps:
-        search = replace(untuned, probes=probes)
-        recalls = (scores(search, tuning) >= floors).mean(axis=1)
+        tuned = replace(untuned, probes=probes)
+        recalls = (scores(tuned, tuning) >= floors).mean(axis=1)
         if recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(tuning)) >= RECALL:
-            recall = (scores(search, checking) >= scores(exact, checking)[:, -1:]).mean()
+            recall = (scores(tuned, checking) >= scores(exact, checking)[:, -1:]).mean()
             log.info(
-                f"Searching {probes:,} of {lists:,} lists. The recall at {exact.count - 1:,} is {recall:.3f}, "
+                f"Searching {probes:,} of {lists:,} lists. The recall at {count - 1:,} is {recall:.3f}, "
                 f"on {len(checking):,} keys that the tuning did not see."
             )
-            return replace(search)  # without the opened index, which need not travel
+            return replace(tuned)  # without the opened index, which need not travel
     log.warning("The index cannot be sure of a recall of %s, so the search is exact and its recall is 1.", RECALL)
     return exact

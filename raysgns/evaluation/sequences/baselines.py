@@ -7,7 +7,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from raysgns.arrays import Array
-from raysgns.evaluation.next_items.sequence_input import Rows
+from raysgns.evaluation.sequences.reading import ItemLists
 from raysgns.model.recommending import LAST_ITEMS
 from raysgns.vocab.index import KeyIndex
 
@@ -22,7 +22,7 @@ class Counts:
         self.index, self._model_counts, self.rows = KeyIndex.of(keys), counts, 0
         self._parts: list[tuple[Array, Array, Array]] = []  # places, lengths, and each row's time or number
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: ItemLists) -> None:
         rows = rows.chosen(~rows.is_held_out & (rows.lengths > 0))
         ends = self.rows + np.arange(len(rows.lengths)) if rows.ends is None else rows.ends
         self._parts.append((self.index.add(rows.items), rows.lengths, ends))

@@ -11,7 +11,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
-from raysgns.evaluation.cosines import unit
+from raysgns.evaluation.spaces import unit
 from raysgns.files.location import Location, explaining
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key, KeyedVectors

@@ -7,12 +7,11 @@ from typing import Any
 
 from raysgns.data.events.times import as_time
 from raysgns.errors import ConfigError, InputError
-from raysgns.evaluation.cosines import Scores
-from raysgns.evaluation.next_items.baselines import Counts
-from raysgns.evaluation.next_items.next_by_cosine import score_by_cosine
-from raysgns.evaluation.next_items.rankings import score_rankings
-from raysgns.evaluation.next_items.sequence_input import Reader, Rows, as_it_comes
-from raysgns.model.model import Model
+from raysgns.evaluation.figures import Scores
+from raysgns.evaluation.sequences.baselines import Counts
+from raysgns.evaluation.sequences.rankings import score_rankings
+from raysgns.evaluation.sequences.reading import ItemLists, Reader, as_it_comes
+from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 
 log = logging.getLogger("raysgns")
@@ -28,13 +27,15 @@ class SequenceTest:
     only_held_out: bool
     reading: Config
 
-    def score(self, model: Model, table: str, topn: int) -> Scores:
-        queries, candidates = model._scoring_tables()
-        counts, reader = Counts(candidates._keys, candidates.counts), Reader(model)
+    def score(self, model: ModelVersion, table: str, topn: int) -> Scores:
+        candidates = model.table("candidates")
+        counts = Counts(candidates.key_array, candidates.counts)
+        reader = Reader(model)
         tested = self._read(model, reader, counts)
         if not any(len(rows.lengths) for rows in tested):
             late = "" if self.split_time is None else f" None ends at {self.split_time} or later."
-            raise InputError(f"There is no {'held-out ' * self.only_held_out}row of sequences to score.{late}")
+            row = "held-out row" if self.only_held_out else "row"
+            raise InputError(f"There is no {row} of sequences to score.{late}")
         counted = "the earlier events" if self.split_time is not None else "the rows that are not held out"
         if self.trained_on is not None or not counts.rows:
             counted = self._count_elsewhere(model, counts, tested)
@@ -44,22 +45,22 @@ class SequenceTest:
                 "its figures flatter it."
             )
         return (
-            score_by_cosine(model.table(table), tested, topn)
-            | score_rankings(queries, candidates, tested, counts, topn)
+            score_rankings(model, table, tested, counts, topn)
             | {"baselines_counted": {"from": counted, "rows": counts.rows}}
             | ({"events": dict(reader.tallies)} if reader.tallies else {})
         )
 
-    def _config(self, model: Model, data: Any) -> Config:
+    def _config(self, model: ModelVersion, data: Any) -> Config:
         config = model.config.replacing(**self.reading.given(), id_column=None)
         return config if self.reading.group_by else as_it_comes(data, config, self.reading.column)
 
-    def _read(self, model: Model, reader: Reader, counts: Counts) -> list[Rows]:
+    def _read(self, model: ModelVersion, reader: Reader, counts: Counts) -> list[ItemLists]:
         """Returns the rows to score. The others are counted, unless `trained_on` stands in for them."""
-        config, tested = self._config(model, self.sequences), []
+        config = self._config(model, self.sequences)
+        tested = []
         if not config.group_by and (self.reading.order_by or self.reading.session_gap):
             raise ConfigError("order_by and session_gap apply only to events. Set group_by, or leave them out.")
-        pairs: Iterator[tuple[Rows, Rows]]
+        pairs: Iterator[tuple[ItemLists, ItemLists]]
         if self.split_time is None:
             pairs = (
                 (rows, rows.chosen(rows.is_held_out) if self.only_held_out else rows)
@@ -75,16 +76,19 @@ class SequenceTest:
                 counts.add(earlier)
         return tested
 
-    def _count_elsewhere(self, model: Model, counts: Counts, tested: list[Rows]) -> str:
+    def _count_elsewhere(self, model: ModelVersion, counts: Counts, tested: list[ItemLists]) -> str:
         """Returns what it has counted."""
         reader = Reader(model)
         if self.trained_on is None:
             access = model.config.replacing(storage_options=self.reading.storage_options)
-            counted, earlier = "the model's files", reader.trained(access)
+            counted = "the model's files"
+            earlier = reader.trained(access)
         elif isinstance(self.trained_on, list | tuple) and not self.trained_on:
-            counted, earlier = "", iter(())
+            counted = ""
+            earlier = iter(())
         else:
-            counted, earlier = "trained_on", reader.rows(self.trained_on, self._config(model, self.trained_on))
+            counted = "trained_on"
+            earlier = reader.rows(self.trained_on, self._config(model, self.trained_on))
         for rows in earlier:
             counts.add(rows)
         if counts.rows:

@@ -17,12 +17,11 @@ from raysgns.data.holdout import held_out_rows
 from raysgns.data.inputs import as_paths
 from raysgns.data.memory import read_memory
 from raysgns.data.opening import as_it_was_read, open_sources
-from raysgns.data.source import Chunk, MemorySource, Span, common_type
+from raysgns.data.source import Chunk, MemorySource, Span
 from raysgns.data.splits import stream
-from raysgns.data.text.tokenize import tokenize
 from raysgns.errors import InputError
 from raysgns.files.listing import list_files
-from raysgns.model.model import Model
+from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.storage.history import History
 from raysgns.storage.identity import Finder
@@ -31,18 +30,18 @@ from raysgns.storage.identity import Finder
 _MOST_TRAINED_BYTES = 1 << 28
 
 
-class Rows(NamedTuple):
+class ItemLists(NamedTuple):
     items: pa.Array  # every row's, end to end
     lengths: Array
     is_held_out: Array
     ends: Array | None  # of events: the time of each row's last
 
-    def chosen(self, is_chosen: Array) -> "Rows":
+    def chosen(self, is_chosen: Array) -> "ItemLists":
         items = self.items.filter(np.repeat(is_chosen, self.lengths))
         ends = None if self.ends is None else self.ends[is_chosen]
-        return Rows(items, self.lengths[is_chosen], self.is_held_out[is_chosen], ends)
+        return ItemLists(items, self.lengths[is_chosen], self.is_held_out[is_chosen], ends)
 
-    def without_last(self) -> "Rows":
+    def without_last(self) -> "ItemLists":
         is_kept = np.ones(len(self.items), bool)
         is_kept[np.cumsum(self.lengths)[self.lengths > 0] - 1] = False
         return self._replace(items=self.items.filter(is_kept), lengths=np.maximum(self.lengths - 1, 0))
@@ -51,17 +50,18 @@ class Rows(NamedTuple):
 class Reader:
     """Reads rows as the model's training would. `tallies` counts the events that grouping left out."""
 
-    def __init__(self, model: Model) -> None:
-        self._model, self._key_type = model, model.wv._keys.type
+    def __init__(self, model: ModelVersion) -> None:
+        self._model = model
         self.tallies: Counter[str] = Counter()
 
-    def rows(self, data: Any, config: Config) -> Iterator[Rows]:
+    def rows(self, data: Any, config: Config) -> Iterator[ItemLists]:
         return self._rows(_pieces(data, config), config)
 
-    def around(self, data: Any, config: Config, time: float) -> Iterator[tuple[Rows, Rows]]:
+    def around(self, data: Any, config: Config, time: float) -> Iterator[tuple[ItemLists, ItemLists]]:
         """The events before `time`, and the whole sequences that end at it or later."""
         for batch in self._grouped(_pieces(data, config), config):
-            items, times = batch["items"], batch["times"]
+            items = batch["items"]
+            times = batch["times"]
             is_before = times.flatten().to_numpy() < time
             lengths = np.bincount(pc.list_parent_indices(items).to_numpy()[is_before], minlength=len(items))
             offsets = np.append(0, np.cumsum(lengths[lengths > 0]))
@@ -71,14 +71,12 @@ class Reader:
             later = self._of_events(items, times, config).chosen(_last_of_each(times) >= time)
             yield self._of_events(earlier_items, earlier_times, config), later
 
-    def trained(self, config: Config) -> Iterator[Rows]:
+    def trained(self, config: Config) -> Iterator[ItemLists]:
         """The model's own files, or nothing if one of those that it needs is gone."""
-        records = [record for record in History(self._model._snapshot).files if not record.is_rejected]
+        records = [record for record in History(self._model.snapshot).files if not record.is_rejected]
         sizes = np.cumsum([record.size for record in reversed(records)])
-        records, finder = (
-            records[len(records) - sizes.searchsorted(_MOST_TRAINED_BYTES, "right") :],
-            Finder(config.storage_options),
-        )
+        records = records[len(records) - sizes.searchsorted(_MOST_TRAINED_BYTES, "right") :]
+        finder = Finder(config.storage_options)
         if not all(map(finder.has, records)):
             return
         for options, alike in itertools.groupby(records, lambda record: record.options):
@@ -86,7 +84,7 @@ class Reader:
             files = (file for file in map(finder.find, alike) if file)
             yield from self._rows(stream([open_sources([file], reading)[0] for file in files]), reading)
 
-    def _rows(self, pieces: Iterable[MemorySource], config: Config) -> Iterator[Rows]:
+    def _rows(self, pieces: Iterable[MemorySource], config: Config) -> Iterator[ItemLists]:
         if not config.group_by:
             yield from (self._of_piece(piece, config) for piece in pieces)
             return
@@ -97,14 +95,13 @@ class Reader:
         yield from (sequences := Sequences(pieces, config))
         self.tallies += sequences.tallies
 
-    def _of_events(self, items: pa.Array, times: pa.Array | None, config: Config) -> Rows:
+    def _of_events(self, items: pa.Array, times: pa.Array | None, config: Config) -> ItemLists:
         piece = MemorySource(Chunk(Span(0), items, None), "the log of events", items.type.value_type, None)
         return self._of_piece(piece, config)._replace(ends=None if times is None else _last_of_each(times))
 
-    def _of_piece(self, piece: MemorySource, config: Config) -> Rows:
-        common_type([piece], "key_type", self._key_type, "key")
-        tokens = self._model._joiner().join(tokenize(piece.chunk.texts, config.tokenizer, self._key_type, piece.name))
-        return Rows(tokens.values, tokens.lengths, held_out_rows(tokens, config.holdout), None)
+    def _of_piece(self, piece: MemorySource, config: Config) -> ItemLists:
+        tokens = self._model.analyzer.tokens_of(piece)
+        return ItemLists(tokens.values, tokens.lengths, held_out_rows(tokens, config.holdout), None)
 
 
 def as_it_comes(data: Any, config: Config, column: str | None) -> Config:

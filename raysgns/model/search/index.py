@@ -1,0 +1,218 @@
+"""The index: the one way to find the best few rows of a table.
+
+A few questions each take their `scores` for the whole table, and then `best_places`. A question from every key goes to
+`search`, which takes the table a tile at a time: a tile stays in the cache, and memory does not grow with the table.
+Everywhere, of equal scores the earlier row comes first.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+
+from raysgns.arrays import Array
+
+# Queries share a pass over the whole table until their scores fill this many floats.
+SCORES_AT_ONCE = 1 << 25
+
+_TILE_KEYS = 1 << 9
+_COMBINED_TILE_KEYS = 1 << 11
+_BLOCK_QUERIES = 1 << 10
+_BLOCK_RESULTS = 1 << 18
+_PAIRS_AT_ONCE = 1 << 10
+# Scoring a pair by itself costs about as much as partitioning this many products.
+_PRODUCTS_A_PAIR = 64
+
+# From the rows of a tile and some terms' scores for them: runs of questions, each with its scores for those rows.
+Combiner = Callable[[slice, Array], Iterable[tuple[slice, Array]]]
+
+
+class Best(NamedTuple):
+    """A row for each query, best first."""
+
+    places: Array
+    scores: Array
+
+    def without(self, own: Array) -> "Best":
+        """One column fewer: each row loses its `own` place, or else its last."""
+        kept = self.places != own[:, None]
+        kept[kept.all(axis=1), -1] = False
+        return Best(*(column[kept].reshape(len(own), -1) for column in self))
+
+
+def blocks(places: Array, count: int) -> Iterator[Array]:
+    """The places of queries, as many at a time as suit a search for `count` candidates each."""
+    step = min(_BLOCK_QUERIES, _BLOCK_RESULTS // max(count, 1) + 1)
+    return (places[start : start + step] for start in range(0, len(places), step))
+
+
+def inner_products(queries: Array, rows: Array, candidates: Array, places: Array) -> Array:
+    """Of queries[rows] with candidates[places], pair by pair.
+
+    How BLAS rounds depends on the processor and on a row's place in the matrix. These are summed in float64 and
+    rounded once, so that equal vectors tie, on every machine.
+    """
+    scores = np.empty(len(rows), np.float32)
+    for start in range(0, len(rows), _PAIRS_AT_ONCE):
+        some = slice(start, start + _PAIRS_AT_ONCE)
+        scores[some] = np.einsum("ij,ij->i", queries[rows[some]], candidates[places[some]], dtype=np.float64)
+    return scores
+
+
+def inverse_norms(vectors: Array) -> Array:
+    """One over each row's length; 0 for a zero row, so that its cosine with anything is 0."""
+    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)  # type: ignore[no-any-return]
+
+
+def best_places(scores: Array, count: int, among: Array | None = None, left_out: Collection[int] = ()) -> list[int]:
+    """The places of the `count` highest scores, best first.
+
+    `among` are the only places that may be given, ascending. They may go on beyond the end of `scores`.
+    """
+    if count < 1:
+        return []
+    if among is None:
+        best = _highest(scores, count + len(left_out))
+    else:
+        among = among[: among.searchsorted(len(scores))]
+        best = among[_highest(scores[among], count + len(left_out))]
+    return [place for place in best.tolist() if place not in left_out][:count]
+
+
+def _highest(scores: Array, count: int) -> Array:
+    # The count-th highest of a sample is a floor that rules out most scores, far faster than a partition of all.
+    # This stride makes the sample about as large as what is left to sort.
+    sample = scores[:: math.isqrt(len(scores) // count) or 1].copy()
+    if count <= len(sample):
+        sample.partition(-count)
+        places = (scores >= sample[-count]).nonzero()[0]
+    else:
+        places = np.arange(len(scores))
+    return places[(-scores[places]).argsort(kind="stable")[:count]]  # type: ignore[no-any-return]
+
+
+class Index(Protocol):
+    def search(self, queries: Array, count: int) -> Best:
+        """The `count` rows with the highest scores for each query. The table must have that many."""
+
+
+class ExactIndex:
+    """A row's score is its inner product with the query, times the row's scale if there are `scales`."""
+
+    def __init__(self, vectors: Array, scales: Array | None = None) -> None:
+        self.vectors = np.asarray(vectors)  # a memmap's own methods are slow
+        self.scales = scales
+
+    @classmethod
+    def of_cosines(cls, vectors: Array) -> Self:
+        """For unit queries. The table is not copied."""
+        return cls(vectors, inverse_norms(np.asarray(vectors)))
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def first(self, count: int) -> "ExactIndex":
+        """An index of that many of the first rows."""
+        return ExactIndex(self.vectors[:count], None if self.scales is None else self.scales[:count])
+
+    def rows(self, places: int | slice | Array) -> Array:
+        """Some rows, as they are scored."""
+        rows: Array = self.vectors[places]
+        return rows if self.scales is None else rows * self.scales[places, None]
+
+    def score_matrix(self, queries: Array) -> Array:
+        """Every row's score, for queries that the caller has kept to SCORES_AT_ONCE."""
+        scores: Array = queries @ self.vectors.T
+        if self.scales is not None:
+            scores *= self.scales
+        return scores
+
+    def scores(self, queries: Array) -> Iterator[Array]:
+        """For each query, every row's score."""
+        step = max(1, SCORES_AT_ONCE // max(len(self.vectors), 1))
+        for start in range(0, len(queries), step):
+            yield from self.score_matrix(queries[start : start + step])
+
+    def neighbours(self, places: Array, count: int) -> Array:
+        """For each of some rows, the places of the `count` best other rows."""
+        found = [self.search(self.rows(own), count + 1).without(own).places for own in blocks(places, count + 1)]
+        return np.concatenate(found)
+
+    def best_combined(self, terms: Array, questions: int, combine: Combiner) -> Array:
+        """The best row for each of some questions whose score is a function of several terms' scores.
+
+        A score of NaN rules a row out, and a question that has no row left gets -1.
+        """
+        best = np.full(questions, -np.inf, np.float32)
+        places = np.full(questions, -1)
+        for tile, products in self._tiles(terms, _COMBINED_TILE_KEYS):
+            for run, scores in combine(tile, products):
+                np.putmask(scores, np.isnan(scores), -np.inf)
+                winners = scores.argmax(axis=1)
+                highest = scores[np.arange(len(scores)), winners]
+                better = highest > best[run]
+                best[run][better] = highest[better]
+                places[run][better] = tile.start + winners[better]
+        return places
+
+    def search(self, queries: Array, count: int) -> Best:
+        """The matrix product only rules rows out. The few that are left get `inner_products`."""
+        shape = (len(queries), count)
+        best = Best(np.zeros(shape, np.int64), np.full(shape, -np.inf, np.float32))
+        errors = self._error * np.linalg.norm(queries, axis=1)
+        floors = best.scores[:, -1] - errors
+        waiting: list[tuple[Array, Array]] = []
+        pairs = 0
+        for tile, products in self._tiles(queries, max(_TILE_KEYS, count)):
+            hopeful = np.flatnonzero(products.max(axis=1) > floors)
+            rows, places = _passing(products[hopeful], floors[hopeful, None], errors[hopeful, None], count)
+            waiting.append((hopeful[rows], tile.start + places))
+            pairs += len(rows)
+            if 2 * pairs > best.scores.size or tile.stop >= len(self):
+                rows, places = map(np.concatenate, zip(*waiting, strict=True))
+                scores = inner_products(queries, rows, self.vectors, places)
+                best = _merged(best, rows, places, scores if self.scales is None else scores * self.scales[places])
+                floors = best.scores[:, -1] - errors
+                waiting = []
+                pairs = 0
+        return best
+
+    @cached_property
+    def _error(self) -> float:
+        """No float32 product with a unit query is further than this from the truth."""
+        lengths = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+        longest = (lengths if self.scales is None else lengths * self.scales).max(initial=0)
+        return float((self.vectors.shape[1] + 2) * np.finfo(np.float32).eps * longest)
+
+    def _tiles(self, queries: Array, width: int) -> Iterator[tuple[slice, Array]]:
+        """Each run of `width` rows, with the queries' scores for them. The next tile's overwrite those."""
+        memory = np.empty(len(queries) * width, np.float32)
+        for start in range(0, len(self), width):
+            tile = slice(start, start + width)
+            rows = self.rows(tile)
+            products = memory[: len(queries) * len(rows)].reshape(-1, len(rows))
+            yield tile, np.matmul(queries, rows.T, out=products)
+
+
+def _passing(products: Array, floors: Array, errors: Array, count: int) -> tuple[Array, Array]:
+    """The rows and columns of the products that may be among the best."""
+    passed = np.flatnonzero(products > floors)
+    if len(passed) > len(products) * count + products.size // _PRODUCTS_A_PAIR:
+        least = np.partition(products, -count)[:, -count, None] - 2 * errors
+        passed = np.flatnonzero((products > floors) & (products >= least))
+    return np.divmod(passed, products.shape[1])
+
+
+def _merged(best: Best, rows: Array, places: Array, scores: Array) -> Best:
+    """Within a row, the new places must be in order, and after all earlier ones."""
+    every_row = np.arange(len(best.places))
+    count = best.places.shape[1]
+    rows = np.append(every_row.repeat(count), rows)
+    places = np.append(best.places, places)
+    scores = np.append(best.scores, scores)
+    order = np.lexsort((-scores, rows))
+    kept = order[rows[order].searchsorted(every_row)[:, None] + np.arange(count)]
+    return Best(places[kept], scores[kept])

@@ -1,0 +1,114 @@
+"""One version of a stored model: what the rest of the package reads a model through."""
+
+import threading
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from raysgns.errors import ConfigError, ModelError
+from raysgns.model.candidates import scoring_tables
+from raysgns.model.tables import read_table
+from raysgns.model.vectors import KeyedVectors
+from raysgns.options.config import Config
+from raysgns.storage.manifest import State, arrow_type
+from raysgns.storage.report import Report
+from raysgns.storage.snapshot import ERASED, Snapshot
+
+if TYPE_CHECKING:
+    from raysgns.data.text.analyzer import Analyzer
+    from raysgns.model.inference import Inferrer
+
+TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
+
+
+class ModelVersion:
+    """A version never changes, and threads may share it. Each part is read on first use, and kept.
+
+    Reading a part of a remote version that has since been deleted raises MissingFileError.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self._tables: dict[str, KeyedVectors] = {}
+        self._reading = threading.RLock()  # so that a table is downloaded once
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The tables would be a second copy of the files."""
+        return ModelVersion, (self.snapshot,)
+
+    @property
+    def key_type(self) -> pa.DataType:
+        return arrow_type(self.snapshot.version.key_type)
+
+    @property
+    def finished(self) -> bool:
+        return self.snapshot.version.number is not None
+
+    @property
+    def has_documents(self) -> bool:
+        return self.snapshot.version.id_type is not None
+
+    @property
+    def tables_read(self) -> list[str]:
+        return list(self._tables)
+
+    @cached_property
+    def state(self) -> State:
+        return self.snapshot.state()
+
+    @cached_property
+    def config(self) -> Config:
+        return Config(**self.state.settled)
+
+    @cached_property
+    def reports(self) -> list[Report]:
+        return self.snapshot.reports()
+
+    @cached_property
+    def phrases(self) -> pa.Table | None:
+        return self.snapshot.phrases()
+
+    @cached_property
+    def analyzer(self) -> "Analyzer":
+        from raysgns.data.text.analyzer import Analyzer  # imports Numba
+
+        return Analyzer(self.config.tokenizer, self.key_type, self.phrases)
+
+    @cached_property
+    def inferrer(self) -> "Inferrer":
+        from raysgns.model.inference import Inferrer  # imports Numba
+
+        self._require_documents()
+        words = self.table("words")
+        return Inferrer(self.analyzer, words.key_array, words.counts, words.vectors, self.state.document_rate)
+
+    def table(self, name: str) -> KeyedVectors:
+        if name not in TABLES:
+            raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
+        if name not in self._tables:
+            with self._reading:
+                if name not in self._tables:
+                    self._tables |= self._read_tables(name)
+        return self._tables[name]
+
+    def erased(self, table: str) -> pa.Array | None:
+        """The keys that `remove` has taken out of a table since this version was published."""
+        name = ERASED["documents" if table == "documents" else "keys"]
+        if name not in self.snapshot.version.files:
+            return None
+        return self.snapshot.table(name)["key"].combine_chunks()
+
+    def _read_tables(self, name: str) -> dict[str, KeyedVectors]:
+        """The table of that name, and any that is made along with it."""
+        if name in ("queries", "candidates"):
+            return scoring_tables(self.table("words"), self.table("context"), self.config)
+        if name == "documents":
+            self._require_documents()
+        return {name: read_table(self.snapshot, name)}
+
+    def _require_documents(self) -> None:
+        if not self.has_documents:
+            raise ModelError(
+                "Skip-gram and CBOW have no document vectors. Train with objective 'spherical' to get them."
+            )
