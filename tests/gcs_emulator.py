@@ -1,10 +1,11 @@
-"""gcp-storage-emulator with the conditional and cancelled uploads that it lacks.
+"""gcp-storage-emulator with the conditional and cancelled uploads and the transcoding that it lacks.
 
 Usage: python -m tests.gcs_emulator PORT BUCKET
 """
 
 import itertools
 import sys
+from contextlib import suppress
 from http import HTTPStatus
 
 from gcp_storage_emulator import server
@@ -13,6 +14,7 @@ from gcp_storage_emulator.handlers import objects
 
 _generations = itertools.count(1)
 _make_object = objects._make_object_resource
+_download = objects.download
 
 
 def _make_object_of_new_generation(*arguments, **options):
@@ -40,9 +42,22 @@ def _cancel_upload(request, response, storage):
     response.status = HTTPStatus.NO_CONTENT
 
 
+def _download_as_stored(request, response, storage):
+    """Google sends an object that has a content encoding whole, whatever range is asked for."""
+    name = request.params["bucket_name"], request.params["object_id"]
+    with suppress(NotFound):
+        if storage.get_file_obj(*name).get("contentEncoding") == "gzip":
+            response["Content-Encoding"] = "gzip"
+            response.write_file(storage.get_file(*name))
+            return
+    _download(request, response, storage)
+
+
 def main(port, bucket):
     objects._make_object_resource = _make_object_of_new_generation
     for _, handlers in server.HANDLERS:
+        if handlers.get(server.GET) is _download:
+            handlers[server.GET] = _download_as_stored
         if handlers.get(server.POST) is objects.insert:
             handlers[server.POST] = _insert_on_condition
             handlers[server.DELETE] = _cancel_upload

@@ -101,7 +101,8 @@ def gcs(folder):
         # With these, an anonymous token and a plain HTTP endpoint, gcsfs asks nothing of Google's own services.
         patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
         patch.setenv("NO_GCE_CHECK", "true")
-        pytest.importorskip("gcsfs", minversion="2026.12")
+        gcsfs = pytest.importorskip("gcsfs", minversion="2026.12")
+        assert fsspec.get_filesystem_class("gs") is gcsfs.extended_gcsfs.ExtendedGcsFileSystem  # the one users get
         pytest.importorskip("gcp_storage_emulator")
         emulator = (sys.executable, "-m", "tests.gcs_emulator", port, "bucket")
         with _serving(folder, port, *emulator, PYTHONPATH=str(Path(__file__).parents[1])):

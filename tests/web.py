@@ -71,14 +71,26 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
 
+class _ArchivingHandler(_Handler):
+    """As S3 does for an object in Glacier, it describes a file and refuses its content, with the code `manner`."""
+
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.server.files[self.path])))
+        self.end_headers()
+
+    def do_GET(self):
+        self._send(403, f"<Error><Code>{self.server.manner}</Code><Message>Refused</Message></Error>".encode())
+
+
 class _Server(ThreadingHTTPServer):
     request_queue_size = 64
 
 
 @contextmanager
-def web_server(manner="ranges"):
+def web_server(manner="ranges", is_archive=False):
     """Its `files` map a path, with or without a query, to bytes. Those under /private need SIGNATURE in the query."""
-    with _Server(("127.0.0.1", 0), _Handler) as server:
+    with _Server(("127.0.0.1", 0), _ArchivingHandler if is_archive else _Handler) as server:
         server.files, server.requests, server.manner = {}, [], manner
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -3,6 +3,7 @@
 import io
 import lzma
 import posixpath
+import re
 import sys
 import zipfile
 import zlib
@@ -14,7 +15,8 @@ from typing import IO, Any, NamedTuple
 import pyarrow as pa
 
 from raysgns.errors import ConfigError, InputError
-from raysgns.files.location import Location, explaining
+from raysgns.files.file import File
+from raysgns.files.location import Location, explaining, why_unreadable
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -23,6 +25,8 @@ else:
 
 _DAMAGE = (OSError, EOFError, lzma.LZMAError, zstd.ZstdError, zlib.error, zipfile.BadZipFile)
 _OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz", ".z")
+# What rotation puts after a name, or between it and its codec: ".1", "-20240101", ".2024-01-01T10:00:00Z", ".old".
+_ROTATION = re.compile(r"(?:[._-]\d+(?:T\d+)?(?::\d+)*Z?|\.old|\.backup)+$")
 
 
 class Codec(NamedTuple):
@@ -74,8 +78,18 @@ CODECS = {
 }
 
 
-def codec_of(location: Location) -> Codec | None:
-    return CODECS.get(_extension(location))
+def extensions_of(name: str) -> tuple[str, str]:
+    """Those of a file's format and of its codec, in lower case. Either may be empty."""
+    stem, extension = posixpath.splitext(_ROTATION.sub("", name).lower())
+    if extension not in CODECS:
+        return extension, ""
+    return posixpath.splitext(_ROTATION.sub("", name[: len(stem)]).lower())[1], extension
+
+
+def codec_of(location: Location, is_encoded: bool = False) -> Codec | None:
+    """The gzip of a file that `is_encoded` has been undone on the way."""
+    codec = CODECS.get(extensions_of(location.name)[1])
+    return None if is_encoded and codec is _GZIP else codec
 
 
 def compressing(stored: IO[bytes], target: Location) -> AbstractContextManager[IO[bytes]]:
@@ -90,9 +104,9 @@ def compressing(stored: IO[bytes], target: Location) -> AbstractContextManager[I
 
 
 @contextmanager
-def decompressing(stored: IO[bytes], location: Location) -> Iterator[Any]:
+def decompressing(stored: IO[bytes], location: Location, is_encoded: bool = False) -> Iterator[Any]:
     """The content of the open file `stored`."""
-    if (codec := codec_of(location)) is None:
+    if (codec := codec_of(location, is_encoded)) is None:
         yield stored
         return
     with _naming_damage(location, codec.name):
@@ -104,8 +118,11 @@ def decompressed(location: Location) -> Iterator[IO[bytes]]:
     """A file that is read once, from the start. Unlike a corpus it may be a zip, as published vectors often are."""
     with explaining(InputError, f"read {location}"):
         location.fs.invalidate_cache()  # or the Hub would give the size that it had when it was last listed
-        unpacking = _unzipping if _extension(location) == ".zip" else decompressing
-        with location.fs.open(location.path, "rb") as stored, unpacking(stored, location) as content:
+        listed = File.at(location) if location.speaks("gcs", "abfs") else None
+        is_encoded = listed is not None and listed.is_encoded
+        opened = listed.open() if listed and is_encoded else location.fs.open(location.path, "rb")
+        unpacking = _unzipping if _extension(location) == ".zip" else partial(decompressing, is_encoded=is_encoded)
+        with opened as stored, unpacking(stored, location) as content:
             # On HDFS, the file of an older fsspec has no `readinto`.
             raw = pa.PythonFile(stored, "r") if content is stored else content
             # An object store's file would copy a whole block for each line that it is asked for.
@@ -139,6 +156,8 @@ def _naming_damage(location: Location, packing: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
+        if why_unreadable(error):
+            raise
         raise InputError(
             f"{location} is cut off or damaged, or is no {packing} file: {error}. "
             "Fetch it again, or correct its extension."
@@ -146,4 +165,4 @@ def _naming_damage(location: Location, packing: str) -> Iterator[None]:
 
 
 def _extension(location: Location) -> str:
-    return posixpath.splitext(location.name.lower())[1]
+    return posixpath.splitext(_ROTATION.sub("", location.name).lower())[1]

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 import tempfile
 from bisect import bisect_left
 from collections import defaultdict
@@ -9,15 +10,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import pyarrow as pa
 
+from raysgns.arrays import Array
 from raysgns.errors import InputError
 from raysgns.files.location import Location
 from raysgns.files.table_formats import DELTA_LOG
 
 SCAN = "in Python give raysgns deltalake.DeltaTable(path).scan() in place of the path"
+_VECTOR_FILE = re.compile(r"deletion_vector_.*\.bin")
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ class Commit:
 @dataclass(frozen=True)
 class DeltaTable:
     live: list[str]  # sorted
-    masked: set[str]  # live files of which a deletion vector hides some rows
+    deleted: dict[str, Array]  # the rows that a deletion vector hides, for each live file that has one
     commits: list[Commit]  # as far back as the log goes, oldest first
 
     def live_within(self, paths: Iterable[str]) -> list[str]:
@@ -68,6 +73,7 @@ def read_delta(folder: Location) -> DeltaTable:
         try:
             table = deltalake.DeltaTable(copy)
             files = pa.table(table.get_add_actions())
+            deleted = _deleted_rows(folder, copy, table) if _has_deletion_vectors(files) else {}
         except (deltalake.exceptions.DeltaError, OSError) as error:
             reason = str(error).replace(copy.as_posix(), str(folder)).rstrip(". ")
             raise InputError(
@@ -80,9 +86,23 @@ def read_delta(folder: Location) -> DeltaTable:
         if any(urlsplit(name).scheme or name.startswith("/") for name in names):
             raise _not_in_files(folder, "is a shallow clone, whose files lie elsewhere")
         live = [_path(folder, name) for name in names]
-        masks = files["deletion_vector"].to_pylist() if "deletion_vector" in files.column_names else []
-        masked = {path for path, mask in zip(live, masks, strict=False) if mask}
-        return DeltaTable(sorted(live), masked, list(_commits(folder, copy, table.version()))[::-1])
+        return DeltaTable(sorted(live), deleted, list(_commits(folder, copy, table.version()))[::-1])
+
+
+def _has_deletion_vectors(files: pa.Table) -> bool:
+    return "deletion_vector" in files.column_names and any(files["deletion_vector"].to_pylist())
+
+
+def _deleted_rows(folder: Location, copy: Path, table: Any) -> dict[str, Array]:
+    if not folder.is_local:  # all but the smallest vectors are in files of their own, beside the log
+        paths = [path for path in folder.fs.find(folder.path) if _VECTOR_FILE.fullmatch(posixpath.basename(path))]
+        _fetch(folder, paths, copy)
+    root = table.table_uri.rstrip("/") + "/"
+    return {
+        _path(folder, uri.as_py().removeprefix(root)): np.flatnonzero(~is_kept.values.to_numpy(zero_copy_only=False))
+        for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors())
+        for uri, is_kept in zip(batch["filepath"], batch["selection_vector"], strict=True)
+    }
 
 
 def _not_in_files(folder: Location, reason: str) -> InputError:
@@ -101,8 +121,13 @@ def _local_log(folder: Location) -> Iterator[Path]:
     last = sorted({version for path, version in versions.items() if version.isdigit()})[-2:]
     paths = [path for path in paths if path not in versions or versions[path] in last or "/_sidecars/" in path]
     with tempfile.TemporaryDirectory() as copy:
-        folder.fs.get(paths, [copy + path.removeprefix(folder.path) for path in paths])
+        _fetch(folder, paths, Path(copy))
         yield Path(copy)
+
+
+def _fetch(folder: Location, paths: list[str], copy: Path) -> None:
+    if paths:
+        folder.fs.get(paths, [f"{copy}{path.removeprefix(folder.path)}" for path in paths])
 
 
 def _path(folder: Location, name: str) -> str:

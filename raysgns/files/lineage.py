@@ -5,10 +5,10 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from raysgns.errors import InputError
-from raysgns.files.delta import SCAN, Commit, read_delta
+from raysgns.files.delta import Commit, read_delta
 from raysgns.files.file import File
 from raysgns.files.location import Location
 
@@ -76,11 +76,6 @@ class Lineage:
                 choice.to_read.append(self._file(path))
             if is_copy and path in unknown:  # even a changed one, so that it is known when the log has forgotten it
                 choice.rewritten.append(self._file(path))
-        if (self._table.masked - self._whole).intersection(file.location.path for file in choice.to_read):
-            raise InputError(
-                f"The Delta table {self._folder} hides deleted rows with deletion vectors. Write its files again "
-                f"without those rows, with `REORG TABLE ... APPLY (PURGE)`, or {SCAN}."
-            )
         if choice.changed:
             log.warning(
                 "The Delta table %s has written rows that the model has counted into files with rows that may be new. "
@@ -106,7 +101,8 @@ class Lineage:
         location = self._folder.at(path)
         if path not in self._stored:
             raise InputError(f"{location} is missing from its Delta table. Put it back, or run FSCK REPAIR TABLE.")
-        return File.from_info(location, self._stored[path])
+        file = File.from_info(location, self._stored[path])
+        return replace(file, deleted=self._table.deleted.get(path))
 
     def _follow(self, commit: Commit) -> None:
         for sources, products in commit.flows():

@@ -17,6 +17,7 @@ from raysgns.files.file import File
 from raysgns.files.lineage import Lineage
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
 from raysgns.files.table_formats import TableFinder
+from raysgns.files.unfinished import is_being_written, uncommitted_parts
 
 log = logging.getLogger("raysgns")
 
@@ -37,8 +38,21 @@ def _is_hidden(relative_path: str) -> bool:
     return any(n.startswith(".") or (n.startswith("_") and "=" not in n) or n.endswith("_$folder$") for n in names)
 
 
+class _NameRule(NamedTuple):
+    """Which of the files that an input stands for are left out by their names."""
+
+    root: str  # the names down to here are the user's own choice
+    takes_unfinished: bool  # so is the suffix of a glob such as *.part
+
+    def is_unfinished(self, path: str) -> bool:
+        return not self.takes_unfinished and is_being_written(path[len(self.root) :])
+
+    def leaves_out(self, path: str) -> bool:
+        return _is_hidden(path[len(self.root) :]) or self.is_unfinished(path)
+
+
 class _Found(NamedTuple):
-    root: str  # below which names may hide a file
+    rule: _NameRule
     matches: list[str]  # the files and folders that the input names
     infos: dict[str, dict[str, Any]]  # of every file at or below those
 
@@ -48,40 +62,41 @@ def _expand(location: Location) -> _Found:
     fs = location.fs
     path = location.path
     if fs.isfile(path):
-        return _Found(path, [path], {path: fs.info(path)})
+        return _Found(_NameRule(path, False), [path], {path: fs.info(path)})
     is_glob = has_magic(path) and not fs.isdir(path)
     root = re.split(r"[*?\[]", path)[0].rpartition("/")[0] if is_glob else path
+    rule = _NameRule(root, is_being_written(path[len(root) :]))
     if location.is_local:  # fsspec neither follows links to folders nor tells of folders that it may not read
         matches = list(
             map(Path, glob.glob(path if is_glob else glob.escape(path), recursive=True, include_hidden=True))
         )
         infos = {
-            name: {"size": 0} if _is_hidden(name[len(root) :]) else fs.info(name)
+            name: {"size": 0} if rule.leaves_out(name) else fs.info(name)
             for match in matches
             if not _goes_in_a_circle(match.parent, root)
-            for name in _local_files(match, root)
+            for name in _local_files(match, rule)
         }
-        return _Found(root, [match.as_posix() for match in matches], infos)
+        return _Found(rule, [match.as_posix() for match in matches], infos)
     if not is_glob:
-        return _Found(root, [path], fs.find(path, detail=True))
-    found = _Found(root, [], {})
+        return _Found(rule, [path], fs.find(path, detail=True))
+    found = _Found(rule, [], {})
     for match, info in fs.glob(path, detail=True).items():
         found.matches.append(match.rstrip("/"))
         found.infos.update(fs.find(match, detail=True) if info["type"] == "directory" else {match: info})
     return found
 
 
-def _local_files(path: Path, root: str) -> Iterator[str]:
+def _local_files(path: Path, rule: _NameRule) -> Iterator[str]:
     """The files at or below a path, through links, except those that lead back to a folder above them."""
     name = path.as_posix()
-    is_hidden = _is_hidden(name[len(root) :])
+    is_hidden = rule.leaves_out(name)
     if not path.is_dir():
         if not (is_hidden or path.is_file()):
             raise InputError(f"{name} is a broken link, a pipe or a device. Input must be in files: mend or remove it.")
         yield name
-    elif not _goes_in_a_circle(path, root) and (not is_hidden or os.access(path, os.R_OK | os.X_OK)):
+    elif not _goes_in_a_circle(path, rule.root) and (not is_hidden or os.access(path, os.R_OK | os.X_OK)):
         for child in path.iterdir():
-            yield from _local_files(child, root)
+            yield from _local_files(child, rule)
 
 
 def _goes_in_a_circle(folder: Path, root: str) -> bool:
@@ -116,8 +131,10 @@ def list_files(
             files = _visible_files(location, found, output)
             if not files:
                 _check_emptied(location, found, known or {})
-            tables = finder.delta_tables(location.at(found.root), files)
-            files = {path: file for path, file in files.items() if path not in tables}
+            tables = finder.delta_tables(location.at(found.rule.root), files)
+            uncommitted = uncommitted_parts(location, files.keys() - tables.keys())
+            files = {path: file for path, file in files.items() if path not in tables and path not in uncommitted}
+            _tell_of_unfinished(location, found, uncommitted)
             for table in dict.fromkeys(tables.values()):
                 choice = lineage_of(table).choose(found.matches)
                 files |= {file.location.path: file for file in choice.to_read}
@@ -135,16 +152,29 @@ def _visible_files(location: Location, found: _Found, output: Location | None) -
     for path, info in found.infos.items():
         file = File.from_info(location.at(path), info)
         is_output = output is not None and str(file.location).startswith(f"{output}/")
-        if not (is_output or path.endswith("/") or _is_hidden(path[len(found.root) :])):
+        if not (is_output or path.endswith("/") or found.rule.leaves_out(path)):
             files[path] = file
     return files
+
+
+def _tell_of_unfinished(location: Location, found: _Found, uncommitted: set[str]) -> None:
+    rule = found.rule
+    unfinished = [path for path in found.infos if rule.is_unfinished(path) and not _is_hidden(path[len(rule.root) :])]
+    for paths, reason in (
+        (unfinished, "whose names say that they are still being written"),
+        (uncommitted, "that no Databricks job has committed, or that a later one has replaced"),
+    ):
+        if paths:
+            log.warning("Leaving out %d file(s) %s, such as %s.", len(paths), reason, location.at(min(paths)))
 
 
 def _check_emptied(location: Location, found: _Found, known: Iterable[str]) -> None:
     """A folder that the model has had files from is not misspelt: they were cleared away, and none has come since."""
     only_hidden = " but hidden ones, whose names start with '_' or '.'" if found.infos else ""
+    if unfinished := next(filter(found.rule.is_unfinished, found.infos), None):
+        only_hidden = f" but unfinished ones, such as {location.at(unfinished).name}. If that is complete, rename it"
     problem = f"There are no files at {location}{only_hidden}."
-    if found.root != location.path or not any(url.startswith(f"{location}/") for url in known):
+    if found.rule.root != location.path or not any(url.startswith(f"{location}/") for url in known):
         is_text = " " in location.name and not found.infos
         advice = " A list of strings is a list of paths: give texts as iter(texts)." if is_text else ""
         raise InputError(problem + advice)

@@ -18,7 +18,7 @@ from fsspec.registry import known_implementations
 from raysgns.errors import ConfigError, RaysgnsError
 from raysgns.files.urls import Surroundings, public_url
 from raysgns.files.urls import without_credentials as without_credentials
-from raysgns.files.web import WebFileSystem
+from raysgns.files.web import RefusedError, WebFileSystem
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any] | None
@@ -29,6 +29,14 @@ _OBJECT_STORES = ("s3", "gcs", "abfs")
 _ONE_THREAD = ("sftp", "ftp", "tar")
 # Clients raise errors of their own, which share no base with OSError.
 _CLIENTS = ("botocore", "aio", "gcsfs", "google", "azure", "paramiko", "ftplib", "http", "webdav", "zipfile", "tarfile")
+# The codes with which S3 and Azure say that an object is listed but cannot be read for now, and what each means.
+_UNREADABLE = {
+    "InvalidObjectState": "is archived",
+    "BlobArchived": "is archived",
+    "BlobBeingRehydrated": "is still being restored from an archive",
+    "KMS.DisabledException": "is encrypted with a key that is disabled",
+    "KMS.KMSInvalidStateException": "is encrypted with a key that is disabled",
+}
 
 _connecting = threading.Lock()  # an SSH server drops logins that come all at once
 
@@ -216,6 +224,24 @@ def _options_for(url: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if not (name in others and isinstance(value, Mapping))}
 
 
+def why_unreadable(error: BaseException) -> str | None:
+    """Words such as "is gone" or "is archived", if the error concerns one file alone, so that others can be read."""
+    while isinstance(error, RaysgnsError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return "is gone"
+    if isinstance(error, RefusedError):
+        return "needs a signature or a password, which is never stored"
+    return _state_of_object(error)
+
+
+def _state_of_object(error: BaseException) -> str | None:
+    """Azure's error has a code. s3fs raises a plain OSError, whose cause holds the store's answer."""
+    answer = getattr(error.__cause__ or error, "response", None)
+    code = answer.get("Error", {}).get("Code") if isinstance(answer, dict) else getattr(error, "error_code", None)
+    return _UNREADABLE.get(getattr(code, "value", code) or "")
+
+
 @contextmanager
 def explaining(error_type: type[RaysgnsError], action: str) -> Iterator[None]:
     """Turns a file system's failure into an error that says what was being done."""
@@ -229,7 +255,9 @@ def explaining(error_type: type[RaysgnsError], action: str) -> Iterator[None]:
         reason = getattr(error, "strerror", None) or f"{type(error).__name__}: {error}"
         # The operating system's refusals have a number, and an object store's have none.
         is_refused = isinstance(error, PermissionError) and error.errno is None
-        if is_refused or re.search("Credentials|Authentication", type(error).__name__):
+        if state := _state_of_object(error):
+            reason = f"it {state}. Make it readable again, or leave it out of the input."
+        elif is_refused or re.search("Credentials|Authentication", type(error).__name__):
             reason = f"{reason.rstrip('.')}. Check the credentials, in storage_options or in every node's environment."
         shown = without_credentials(reason)
         raise error_type(f"Cannot {action}: {shown}") from (error if shown == reason else None)

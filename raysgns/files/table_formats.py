@@ -72,15 +72,15 @@ class TableFinder:
 
 
 def _format_of(folder: Location) -> _Format | None:
-    names = _names_in(folder)
+    names = names_in(folder)
     for kind in _FORMATS:
         for name in filter(re.compile(kind.mark).fullmatch, names):
-            if not kind.inner_mark or any(map(re.compile(kind.inner_mark).fullmatch, _names_in(folder / name))):
+            if not kind.inner_mark or any(map(re.compile(kind.inner_mark).fullmatch, names_in(folder / name))):
                 return kind
     return None
 
 
-def _names_in(folder: Location) -> list[str]:
+def names_in(folder: Location) -> list[str]:
     try:
         return [posixpath.basename(path.rstrip("/")) for path in folder.fs.ls(folder.path, detail=False)]
     except (PermissionError, FileNotFoundError):  # the right to a file need not include the folders above it

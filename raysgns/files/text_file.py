@@ -81,20 +81,21 @@ class TextFile(TextStream):
     def __init__(self, file: File, encoding: str) -> None:
         super().__init__(file.location, encoding)
         self.file = file
+        self._is_packed = file.is_encoded or codec_of(file.location) is not None
 
     @property
     def weight(self) -> int:
-        return self.file.size * (_TYPICAL_COMPRESSION if codec_of(self.location) else 1)
+        return self.file.size * (_TYPICAL_COMPRESSION if self._is_packed else 1)
 
     @property
     def is_seekable(self) -> bool:
         """Whether the start of a line can be found from any byte."""
         is_stateful = self.encoding.startswith(_STATEFUL_ENCODINGS)
-        return not codec_of(self.location) and not is_stateful and "\n".encode(self.encoding).endswith(b"\n")
+        return not self._is_packed and not is_stateful and "\n".encode(self.encoding).endswith(b"\n")
 
     def blocks_in(self, first_byte: int, last_byte: int) -> Iterator[str]:
         """The lines that start within a range of bytes."""
-        with self._explaining(), self.file.open() as stream:
+        with self._explaining(), self.file.open(finishes_line=True) as stream:
             # One byte earlier, to see whether a line starts exactly at `first_byte`.
             stream.seek(max(first_byte - 1, 0))
             content = stream.read(last_byte - stream.tell())
@@ -110,12 +111,12 @@ class TextFile(TextStream):
 
     @contextmanager
     def _bytes(self, read_bytes: int) -> Iterator[IO[bytes]]:
-        with self.file.open() as stream:
+        with self.file.open(finishes_line=self.is_seekable) as stream:
             stored = pa.input_stream(pa.PythonFile(stream, "r"), None, read_bytes)
             if not self.file.size:  # an empty file is no valid archive, but it plainly has no rows
                 yield stored
                 return
-            with decompressing(stored, self.location) as content:
+            with decompressing(stored, self.location, self.file.is_encoded) as content:
                 yield content
 
 

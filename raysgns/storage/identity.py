@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
@@ -67,8 +68,13 @@ class Finder:
         return None
 
     def find(self, record: TrainedFile) -> File | None:
+        """A file that has grown is given as it was, so that a run goes on with the rows that it was planned on."""
         if (file := self.at_its_place(record)) and holds(file, record):
             return file
+        if file and file.size > record.size:
+            beginning = replace(file, size=record.size, listed_size=record.size)
+            if holds(beginning, record):
+                return beginning
         neighbours = self._neighbours(Location.of(record.url, self._storage_options).parent)
         return next((file for file in neighbours.get(record.size, ()) if holds(file, record)), None)
 

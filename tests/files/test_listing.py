@@ -1,71 +1,115 @@
+"""Which of a folder's files are data, and how their names say to read them."""
+
 import gzip
 import json
-import os
-import zlib
+import uuid
 
-import numpy as np
+import fsspec
+import pyarrow as pa
 import pytest
 
-from raysgns.data.source import Span, Split, read_splits
-from raysgns.data.splits import cut
+import raysgns
 from raysgns.errors import InputError
-from raysgns.files.file import File
-from raysgns.files.location import Location
-from tests.reading import sources_of
-from tests.support import write_parquet
+from raysgns.files.compression import extensions_of
+from raysgns.files.listing import list_files
+from tests.reading import texts_of
+from tests.support import QUICK, counts
 
-ROWS = 30_000  # several chunks
-
-
-def write(path, seed=0):
-    """Any seed gives a file of the same size, unless it is compressed."""
-    texts = [f"{number} " * 30 for number in np.random.default_rng(seed).integers(10**9, 10**10, ROWS)]
-    if path.suffix == ".parquet":
-        return write_parquet(path, texts, row_group_size=ROWS // 3, compression="none", use_dictionary=False)
-    lines = [json.dumps({"text": text}) for text in texts] if path.suffix == ".jsonl" else ["text", *texts]
-    content = "\n".join(lines).encode()
-    path.write_bytes(gzip.compress(content, 1) if path.suffix == ".gz" else content)
-    return path
-
-
-def planned(path):
-    (source,) = sources_of(path)
-    assert source.file.digest
-    return source
+UNFINISHED = [
+    *(f"2.txt{suffix}" for suffix in ("._COPYING_", ".tmp", ".TMP", ".part", ".crdownload", ".inprogress", "#1")),
+    "2.txt.8f3a91c2.partial",
+    "2.txt.inprogress.5c1e",
+    "2.txt.tmp4711",
+    "2.txt.6eAb31fC",
+    "2.txt_.gstmp",
+    "2.tmp.txt",
+    "day=2.tmp/2.txt",
+    "~$2.txt",
+]
+FINISHED = ["part-00000", "a.part1.txt", "a.partial.txt", "air.temp.txt", "a.tmpl", "tmp", "a.log.20240101", "a#1.txt"]
 
 
-@pytest.mark.parametrize("name", ["a.csv", "a.txt", "a.jsonl", "a.txt.gz", "a.parquet"])
-@pytest.mark.parametrize("change", [lambda path: os.truncate(path, path.stat().st_size // 2), lambda p: write(p, 1)])
-def test_a_file_that_is_cut_or_rewritten_while_it_is_read_is_an_error(tmp_path, name, change):
-    chunks = read_splits(cut([planned(write(tmp_path / name))], 1))
-    assert len(next(chunks)[1]) < ROWS
-    change(tmp_path / name)
-    with pytest.raises(InputError, match=f"{name} changed during the run"):
-        list(chunks)
+def names_in(*inputs):
+    return sorted(file.location.name for group in list_files(inputs, None, None).groups for file in group)
 
 
-def test_a_change_is_seen_when_only_a_part_is_read(tmp_path):
-    chunks = read_splits([Split(planned(write(tmp_path / "a.csv")), Span(0, 0, 0, ROWS * 2 // 3))])
-    next(chunks)
-    write(tmp_path / "a.csv", 1)
-    with pytest.raises(InputError, match="changed during the run"):
-        list(chunks)
+@pytest.fixture(params=["local", "memory"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else f"memory:///{uuid.uuid4().hex}"
 
 
-def test_the_checksum_sees_a_change_between_the_ends(tmp_path):
-    path = tmp_path / "a"
-    path.write_bytes(content := bytes(300_000))
-    file = File.at(Location.of(path))
-    assert (file.checksum, file.digest) == (f"{zlib.crc32(content):08x}", file.digest_of_first(300_000))
-    path.write_bytes(content[:150_000] + b"x" + content[150_001:])
-    os.utime(path, (1, 1))
-    with pytest.raises(InputError, match="changed during the run"):
-        file.check()
+def put(folder, name, content=b"a b\n"):
+    with fsspec.open(f"{folder}/{name}", "wb") as file:
+        file.write(content)
 
 
-@pytest.mark.parametrize("size", [0, 10, 70_000, 200_000])
-def test_the_digest_of_a_beginning_is_that_of_the_file_cut_there(tmp_path, size):
-    (tmp_path / "whole").write_bytes(content := np.random.default_rng(0).bytes(300_000))
-    (tmp_path / "cut").write_bytes(content[:size])
-    whole, cut_short = (File.at(Location.of(tmp_path / name)) for name in ("whole", "cut"))
-    assert whole.digest_of_first(size) == cut_short.digest
+def test_files_that_are_being_written_are_left_out_unless_they_are_asked_for(folder, caplog):
+    for name in UNFINISHED + FINISHED:
+        put(folder, name)
+    assert names_in(folder) == names_in(f"{folder}/*") == sorted(FINISHED)
+    assert f"Leaving out {len(UNFINISHED)} file(s)" in caplog.text
+    assert names_in(f"{folder}/2.txt.part") == names_in(f"{folder}/*.part") == ["2.txt.part"]
+
+
+def test_a_folder_of_unfinished_files_says_so(folder):
+    put(folder, "a.txt.part")
+    with pytest.raises(InputError, match=r"no files.*unfinished ones, such as a\.txt\.part"):
+        names_in(folder)
+
+
+def test_a_file_that_is_finished_by_the_next_night_counts_once(tmp_path):
+    put(tmp_path / "logs", "1.txt", b"one x\n" * 5)
+    put(tmp_path / "logs", "2.txt._COPYING_", b"two x\n" * 3)
+    assert counts(raysgns.refresh(tmp_path / "m", tmp_path / "logs", **QUICK)) == {"one": 5, "x": 5}
+    (tmp_path / "logs/2.txt._COPYING_").rename(tmp_path / "logs/2.txt").write_text("two x\n" * 5)
+    assert counts(raysgns.refresh(tmp_path / "m", tmp_path / "logs", **QUICK)) == {"one": 5, "two": 5, "x": 10}
+
+
+def part(job, attempt=1):
+    return f"part-00000-tid-{job}-{uuid.UUID(int=job)}-{attempt}-1-c000.txt"
+
+
+@pytest.mark.parametrize("partition", ["", "day=1/"])
+def test_only_the_committed_parts_of_a_databricks_folder_are_read(folder, partition):
+    vacuumed, replaced, committed, failed, unlisted = range(1, 6)
+    for name in [*map(part, range(1, 6)), part(committed, attempt=2), "plain.txt"]:
+        put(folder, partition + name)
+    for job in (replaced, committed, failed, unlisted):
+        put(folder, f"{partition}_started_{job}", b"")
+    for job, removed in ((replaced, []), (committed, [part(replaced)])):
+        put(folder, f"{partition}_committed_{job}", json.dumps({"added": [part(job)], "removed": removed}).encode())
+    put(folder, f"{partition}_committed_{unlisted}", b"")
+    expected = [part(vacuumed), part(committed), part(unlisted)]
+    assert names_in(folder) == [*expected, "plain.txt"]
+    assert names_in(f"{folder}/{partition}part-*") == expected
+    assert names_in(*(f"{folder}/{partition}{part(job)}" for job in range(1, 6))) == expected  # as a shell expands it
+
+
+@pytest.mark.parametrize(
+    ("name", "extensions"),
+    [
+        ("day.csv.1", (".csv", "")),
+        ("DAY.CSV.12.GZ", (".csv", ".gz")),
+        ("day.csv.gz.1", (".csv", ".gz")),
+        ("day.1.csv.bz2", (".csv", ".bz2")),
+        ("app.jsonl-20240101.gz", (".jsonl", ".gz")),
+        ("app.jsonl-2024010103-1704078000.lz4", (".jsonl", ".lz4")),
+        ("app.jsonl.2024-01-01_13", (".jsonl", "")),
+        ("app.jsonl.2024-01-01T10:00:00Z.xz", (".jsonl", ".xz")),
+        ("app.log.2.zst", (".log", ".zst")),
+        ("app.tsv.old", (".tsv", "")),
+        ("texts.7z", (".7z", "")),
+        ("part-00000", ("", "")),
+        ("2024.gz", ("", ".gz")),
+    ],
+)
+def test_a_rotated_name_keeps_its_format_and_its_codec(name, extensions):
+    assert extensions_of(name) == extensions
+
+
+def test_rotated_files_are_read_beside_the_live_one(tmp_path):
+    put(tmp_path, "day.csv", b"")
+    put(tmp_path, "day.csv.1", b"id,text\n1,one\n")
+    put(tmp_path, "day.csv.2.gz", gzip.compress(b"id,text\n2,two\n"))
+    put(tmp_path, "day.csv-20240101.zst", pa.compress(b"id,text\n3,three\n", "zstd", asbytes=True))
+    assert sorted(texts_of(tmp_path)) == ["one", "three", "two"]

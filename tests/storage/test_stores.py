@@ -1,6 +1,7 @@
 """A model's whole life on each file system that the docs name, but for S3 and those that can only be read."""
 
 import base64
+import gzip
 import shutil
 import uuid
 
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import raysgns
-from raysgns.files.location import Location
+from raysgns.files.location import Location, why_unreadable
 from tests import stores
 from tests.stores import StopError, stopped
 from tests.support import counts, fingerprint, topic_table, train, update
@@ -97,6 +98,44 @@ def test_a_large_upload_that_fails_leaves_the_earlier_file(store, root):
 @pytest.mark.parametrize("has_manifest", [False, True])
 def test_a_writer_that_stalls_after_its_checks_cannot_save(store, root, corpus, has_manifest, monkeypatch):
     stores.overtake_after_checks(root, store.options, corpus, has_manifest, monkeypatch)
+
+
+def put_encoded(url, options, content):
+    """As `gcloud storage cp --gzip-local-all` does."""
+    location = Location.of(url, options)
+    if location.speaks("gcs"):
+        location.fs.pipe_file(location.path, gzip.compress(content), fixed_key_metadata={"content_encoding": "gzip"})
+    else:
+        from azure.storage.blob import ContentSettings
+
+        settings = ContentSettings(content_encoding="gzip")
+        location.fs.pipe_file(location.path, gzip.compress(content), content_settings=settings)
+
+
+@pytest.mark.parametrize("store", ["azure", "gcs"], indirect=True)
+def test_objects_that_the_store_unpacks_on_the_way_are_read(store, root, corpus):
+    options, texts = store.options, topic_table(3_000)["text"].to_pylist()
+    for name in ("text/a.txt", "text/b.txt.gz"):
+        put_encoded(f"{root}/{name}", options, "\n".join([name, *texts]).encode())
+    put_encoded(f"{root}/a.parquet", options, (corpus / "part-0.parquet").read_bytes())
+    put_encoded(f"{root}/vectors.txt", options, b"1 2\nking 0.5 2" + b" " * 1_000 + b"\n")
+    found = counts(train(f"{root}/text", storage_options=options, epochs=1, num_workers=2))
+    assert found == counts(train(iter(["text/a.txt", "text/b.txt.gz", *texts, *texts]), epochs=1))
+    assert counts(train(f"{root}/a.parquet", storage_options=options)) == counts(train(corpus / "part-0.parquet"))
+    assert raysgns.load_word2vec_format(f"{root}/vectors.txt", storage_options=options)["king"].tolist() == [0.5, 2]
+
+
+@pytest.mark.parametrize("store", ["azure"], indirect=True)
+def test_a_blob_in_the_archive_tier_is_named_as_archived(store, root):
+    from azure.storage.blob import BlobServiceClient
+
+    put(f"{root}/a.txt", store.options, b"a b\n")
+    blob = Location.of(f"{root}/a.txt", store.options).path.split("/", 1)
+    with BlobServiceClient.from_connection_string(store.options["connection_string"]) as client:
+        client.get_blob_client(*blob).set_standard_blob_tier("Archive")
+    with pytest.raises(raysgns.InputError, match=r"a\.txt: it is archived") as caught:
+        train(root, storage_options=store.options)
+    assert why_unreadable(caught.value) == "is archived"
 
 
 @pytest.mark.parametrize("store", ["sftp"], indirect=True)

@@ -1,12 +1,11 @@
 """Which reader a file gets."""
 
-import posixpath
 from functools import cache
 from importlib import import_module
 from typing import get_args
 
 from raysgns.data.tables.table import Choose, Table
-from raysgns.files.compression import CODECS
+from raysgns.files.compression import extensions_of
 from raysgns.files.file import File
 from raysgns.options.reading import Format, Reading
 
@@ -23,9 +22,7 @@ def open_table(file: File, reading: Reading, choose: Choose | None = None) -> Ta
 
 
 def format_by_name(name: str) -> str | None:
-    stem, extension = posixpath.splitext(name.lower())
-    if extension in CODECS:
-        extension = posixpath.splitext(stem)[1]
+    extension, _ = extensions_of(name)
     return next((format for format, reader in readers().items() if extension in reader.extensions), None)
 
 

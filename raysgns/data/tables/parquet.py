@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from raysgns.arrays import Array, empty
 from raysgns.data.source import CHUNK_BYTES, Span, even_ranges
 from raysgns.data.tables.table import Choose, Part, Table
 from raysgns.errors import InputError
@@ -21,9 +22,10 @@ _UNNAMED_INDEX = "__index_level_"  # pandas' name for its own numbering of the r
 
 
 class RowGroup(NamedTuple):
-    start: int
+    start: int  # as spans count rows, without those that a table has deleted
     rows: int
     weight: int
+    stored_start: int  # among all the rows of the file
 
 
 class Reader(Table):
@@ -41,12 +43,14 @@ class Reader(Table):
         self._names = list(choose(self.schema).names) if choose else named
         leaves = [leaf for leaf, path in enumerate(paths) if path[0] in self._names[:1]]
         self._groups: list[RowGroup] = []
-        self.row_count = 0
+        self.row_count = stored_start = 0
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             chunks = [group.column(leaf) for leaf in leaves]
             weight = sum(max(chunk.total_uncompressed_size, 4 * chunk.num_values) for chunk in chunks)
-            self._groups.append(RowGroup(self.row_count, group.num_rows, weight))
-            self.row_count += group.num_rows
+            rows = group.num_rows - len(self._deleted_among(stored_start, group.num_rows))
+            self._groups.append(RowGroup(self.row_count, rows, weight, stored_start))
+            self.row_count += rows
+            stored_start += group.num_rows
         self.weight = sum(group.weight for group in self._groups)
 
     def cut(self, number: int, target: float, workers: int) -> list[Part]:
@@ -67,13 +71,28 @@ class Reader(Table):
                 if not stops or not group.rows:
                     continue
                 size = max(1, min(_MOST_ROWS_A_CHUNK, CHUNK_BYTES * group.rows // max(group.weight, 1)))
-                for batch in parquet.iter_batches(size, [index], stored, use_threads=False):
+                batches = parquet.iter_batches(size, [index], stored, use_threads=False)
+                for batch in self._live_rows(batches, group.stored_start):
                     if row + len(batch) >= last_row:  # nobody asks for more, so the file's own last check is not met
                         self.file.check()
-                    yield Span(spans[0].source, 0, row, row + len(batch)), self._with_ranges(batch, row)
+                    yield Span(spans[0].source, 0, row, row + len(batch)), batch
                     row += len(batch)
                     if row >= max(stops):
                         break
+
+    def _live_rows(self, batches: Iterable[pa.RecordBatch], row: int) -> Iterator[pa.RecordBatch]:
+        """`row` is the number in the file of the first."""
+        for stored in batches:
+            batch = self._with_ranges(stored, row)
+            if len(gone := self._deleted_among(row, len(stored))):
+                batch = batch.take(np.delete(np.arange(len(stored)), gone - row))
+            if len(batch):
+                yield batch
+            row += len(stored)
+
+    def _deleted_among(self, start: int, rows: int) -> Array:
+        deleted = empty(np.int64) if self.file.deleted is None else self.file.deleted
+        return deleted[deleted.searchsorted(start) : deleted.searchsorted(start + rows)]
 
     def _with_ranges(self, batch: pa.RecordBatch, row: int) -> pa.RecordBatch:
         for place, name in enumerate(self._names):

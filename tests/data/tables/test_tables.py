@@ -4,13 +4,15 @@ import json
 import struct
 import sys
 import uuid
+import zlib
 
 import fsspec
+import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 from raysgns.errors import InputError
 from raysgns.files.listing import list_files
@@ -75,26 +77,54 @@ def test_a_missing_extra_is_named(table, monkeypatch):
         sources_of(table)
 
 
-def hide_first_row(path):
-    """Commits a deletion vector, which deltalake can read but not write."""
+def z85(content):
+    digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
+    words = np.frombuffer(content + bytes(-len(content) % 4), ">u4").tolist()
+    return "".join(digits[word // 85**place % 85] for word in words for place in range(4, -1, -1))
+
+
+def hide_rows(path, numbers, is_inline=True):
+    """Commits a deletion vector for the table's one file, which deltalake can read but not write."""
     actions = map(json.loads, (path / f"_delta_log/{0:020}.json").read_text().splitlines())
     (add,) = (action["add"] for action in actions if "add" in action)
-    bitmap = struct.pack("<IQI", 1681511377, 1, 0) + struct.pack("<IIHHIH", 12346, 1, 0, 0, 16, 0)
-    digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
-    words = struct.unpack(">9I", bitmap.ljust(36, b"\0"))
-    z85 = "".join(digits[word // 85**place % 85] for word in words for place in range(4, -1, -1))
-    vector = {"storageType": "i", "pathOrInlineDv": z85, "sizeInBytes": len(bitmap), "cardinality": 1}
+    bitmap = struct.pack("<IQI", 1681511377, 1, 0)
+    bitmap += struct.pack(f"<IIHHI{len(numbers)}H", 12346, 1, 0, len(numbers) - 1, 16, *numbers)
+    vector = {
+        "storageType": "i",
+        "pathOrInlineDv": z85(bitmap),
+        "sizeInBytes": len(bitmap),
+        "cardinality": len(numbers),
+    }
+    if not is_inline:
+        name = uuid.UUID(int=7)
+        framed = struct.pack(">BI", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
+        (path / f"deletion_vector_{name}.bin").write_bytes(framed)
+        vector |= {"storageType": "u", "pathOrInlineDv": z85(name.bytes), "offset": 1}
     commit = [{"remove": {"path": add["path"], "dataChange": True}}, {"add": add | {"deletionVector": vector}}]
     (path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
 
 
-def test_deletion_vectors_are_refused_with_a_way_round(tmp_path):
+@pytest.mark.parametrize("is_inline", [True, False])
+@pytest.mark.parametrize("deleted", [[0], [59], [3, 4, *range(10, 20), 21, 40], list(range(60))])
+def test_rows_that_a_deletion_vector_hides_are_not_read(tmp_path, deleted, is_inline):
+    path = tmp_path / "a lake"
+    options = {"partition_by": "day", "writer_properties": WriterProperties(max_row_group_size=10)}
+    write_deltalake(path, rows(*range(60)), configuration={"delta.enableDeletionVectors": "true"}, **options)
+    hide_rows(path, deleted, is_inline)
+    live = [number for number in range(60) if number not in deleted]
+    assert sorted(pa.table(DeltaTable(path).scan())["id"].to_pylist()) == live
+    url = f"memory://{uuid.uuid4().hex}"
+    fsspec.filesystem("memory").put(str(path), url, recursive=True)
+    assert texts_of(path) == texts_of(path, workers=3) == texts_of(url) == [f"w{number} x" for number in live]
+
+    (source,) = sources_of(path)
+    assert (source.file.deleted.tolist(), source.row_count) == (deleted, len(live))
+
+
+def test_a_table_with_a_deletion_vector_is_trained(tmp_path):
     write_deltalake(tmp_path, rows(1, 2), configuration={"delta.enableDeletionVectors": "true"})
-    assert numbers_in(tmp_path) == [1, 2]
-    hide_first_row(tmp_path)
-    with pytest.raises(InputError, match=r"deletion vectors.*DeltaTable\(path\)\.scan\(\)"):
-        train(tmp_path)
-    assert counts(train(DeltaTable(tmp_path).scan())) == {"w2": 1, "x": 1}
+    hide_rows(tmp_path, [0])
+    assert counts(train(tmp_path)) == {"w2": 1, "x": 1}
 
 
 def test_mapped_columns_are_refused_with_a_way_round(tmp_path):
