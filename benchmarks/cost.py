@@ -22,6 +22,7 @@ import pyarrow.parquet as pq
 import raysgns
 from benchmarks.harness import REPEATABLE, parquet_files
 from benchmarks.output import print_table
+from benchmarks.server.busy import timing_servers
 from raysgns.driver.schedule import next_fraction
 from raysgns.protocol.messages import Block
 from raysgns.runtime.resources import usable_cpus
@@ -96,12 +97,14 @@ def measure(files: list[Path], vector_size: int = 100) -> Profile:
     profile, sizes, reports = Profile(len(numbers), firsts[np.bincount(numbers) >= _MIN_COUNT]), [], []
     options = REPEATABLE | {"vector_size": vector_size, "epochs": 1}
     raysgns.train(pa.table({"text": texts[:300]}), num_workers=2, **options)  # loads the kernels
+    serving = []
     for workers in (2, 6):  # long blocks and short ones, to tell a token's cost from a key's
         job = Job(profile.tokens, profile.keys, 1, workers, 1, 1, 0)
         sizes.append([profile.tokens, workers * sum(profile.distinct(block, job.keys) for block in blocks(job))])
-        reports.append(raysgns.train(files, num_workers=workers, **options).report)
+        with timing_servers() as busy:
+            reports.append(raysgns.train(files, num_workers=workers, **options).report)
+        serving.append(sum(busy.values()) - busy["merge"])
     uses, keys = [report.round_seconds for report in reports], sum(keys for _, keys in sizes)
-    serving = [report.server_seconds - use["merging"] for report, use in zip(reports, uses, strict=True)]
     own = [use["packing"] + use["waiting_for_rows"] - served for use, served in zip(uses, serving, strict=True)]
     listing, packing = np.linalg.solve(sizes, own).clip(0)
     return replace(

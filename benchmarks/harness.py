@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import raysgns
+from benchmarks.server.busy import timing_servers
 
 REPEATABLE = {"use_ray": False, "threads": 1}
 
@@ -71,12 +72,15 @@ def trial(arguments: argparse.Namespace, data: Any = None, variant: str = "", **
 
     def measure() -> Scores:
         try:
-            model = raysgns.train(arguments.corpus if data is None else data, **(REPEATABLE | options))
+            with timing_servers() as busy:
+                model = raysgns.train(arguments.corpus if data is None else data, **(REPEATABLE | options))
         except raysgns.TrainingError as error:
             if "diverged" not in str(error):
                 raise
             return {}
-        figures = model.report.model_dump(include={"rounds", "bytes_moved", "server_seconds", "kernel_seconds", "loss"})
+        figures = model.report.model_dump(include={"rounds", "bytes_moved", "loss"})
+        figures["server_seconds"] = sum(busy.values())
+        figures["block_seconds"] = model.report.round_seconds["training"] / model.report.options["num_workers"]
         return score_model(arguments, model) | figures
 
     return remembered(arguments.results, [arguments.corpus.name, variant, options], measure)

@@ -13,14 +13,14 @@ from raysgns.errors import ConfigError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.lifecycle import removal, runs
 from raysgns.lifecycle.features import IN_MEMORY
-from raysgns.lifecycle.gate import Gate, check_score_tests
+from raysgns.lifecycle.gate import check_score_tests
 from raysgns.lifecycle.refresh import refresh_folder
 from raysgns.lifecycle.rejection import roll_back
 from raysgns.model.formats.published import load_published
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key, KeyedVectors
 from raysgns.options.config import Config, gather_options
-from raysgns.runtime.need import needs_ray
+from raysgns.runtime.discovery import needs_ray
 
 log = logging.getLogger("raysgns")
 
@@ -179,4 +179,4 @@ def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> runs.Caller:
-    return runs.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Gate, Observers(on_round, on_epoch))
+    return runs.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Observers(on_round, on_epoch))

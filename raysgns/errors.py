@@ -2,10 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from raysgns.storage.report import Report
+from typing import Any
 
 DIVERGED = "Training diverged: some vectors are no longer finite, and they were not saved. Lower learning_rate."
 
@@ -37,7 +34,7 @@ class TrainingError(RaysgnsError):
 class GateError(TrainingError):
     """An update failed its gate, and was not published. `report` is that update's, with the figures in `gate`."""
 
-    report: "Report"
+    report: Any  # a raysgns.Report, which this lowest layer cannot import
 
 
 class UnknownKeyError(RaysgnsError, KeyError):

@@ -19,7 +19,7 @@ from raysgns.model.search.approximate import tuned_index
 from raysgns.model.search.index import Best, ExactIndex, Index, blocks, inverse_norms
 from raysgns.options.config import Config
 from raysgns.runtime import map_in_order
-from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.resources import usable_cpus
 
 _SECONDS_BETWEEN_LINES = 30
 

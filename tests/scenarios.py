@@ -51,7 +51,7 @@ class Scenario:
         """Nothing may be counted twice, or not at all."""
         assert model.finished
         assert fingerprint(model) == self.expected
-        varying = {"started", "options", "curve", "seconds", "kernel_seconds", "server_seconds", "bytes_moved"}
+        varying = {"started", "options", "curve", "seconds", "bytes_moved"}
         varying |= {"workers_lost", "servers_lost", "blocks_reassigned", "round_seconds"}
         assert model.report.model_dump(exclude=varying) == self.report.model_dump(exclude=varying)
         assert [point.loss for point in model.report.curve] == [point.loss for point in self.report.curve]

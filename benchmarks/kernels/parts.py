@@ -103,7 +103,7 @@ def one_core(corpus: Path) -> dict[str, float]:
         "the same, counting what its pairs would take one by one": pairs * 3 * 100 * 6 / peak,
         "kernel's share of the peak, 300 dimensions and 10 negatives": large_done / peak,
         "the same, counting what those pairs would take one by one": large_pairs * 3 * 300 * 11 / peak,
-        "million tokens a second, training": report.tokens_trained / report.kernel_seconds / 1e6,
+        "million tokens a second, training": report.tokens_trained / report.round_seconds["training"] / 1e6,
         "million tokens a second, ingest": report.tokens_read / reading / 1e6,
     }
 
@@ -121,9 +121,9 @@ def cores(corpus: Path) -> dict[str, float]:
 
     threads, one, actors = run(use_ray=False, threads=2), run(use_ray=True, threads=1), run(num_workers=2, threads=1)
     return {
-        "two threads against one core": one.kernel_seconds / threads.seconds["train"],
+        "two threads against one core": one.round_seconds["training"] / threads.seconds["train"],
         "two actors against one": one.seconds["train"] / actors.seconds["train"],
-        "one worker on Ray against its kernel's time": one.seconds["train"] / one.kernel_seconds,
+        "one worker on Ray against its kernel's time": one.seconds["train"] / one.round_seconds["training"],
     }
 
 

@@ -24,7 +24,7 @@ from benchmarks.harness import run_raysgns
 from raysgns.model.search.index import ExactIndex, blocks
 from raysgns.neighbouring import Question, operands
 from raysgns.parallel import map_on_threads
-from raysgns.runtime.allowance import usable_cpus
+from raysgns.runtime.resources import usable_cpus
 
 SESSION, TOPN = 10, 10
 OPTIONS = {"vector_size": 100, "window": 10, "ns_exponent": 0.5, "min_count": 1, "sample": 0, "epochs": 5}

@@ -34,7 +34,7 @@ from ray.cluster_utils import Cluster
 import raysgns
 from benchmarks.runtime.mines import TRANSFERS, plant_mine
 from raysgns.driver.dispatcher import Dispatcher
-from raysgns.driver.ledger import Ledger
+from raysgns.driver.run_state import RunState
 from raysgns.storage.manifest import Manifest
 
 VICTIMS, OBJECTIVES = ("worker", "server", "catalogue", "driver"), ("sgns", "spherical")
@@ -86,7 +86,7 @@ class Assassin:
         Dispatcher.run = self._following(
             Dispatcher.run, lambda method, *_: "round" if method.__name__ == "train" else "ingest"
         )  # type: ignore[method-assign]
-        Ledger.save = self._following(Ledger.save, lambda *_: "checkpoint")  # type: ignore[method-assign]
+        RunState.save = self._following(RunState.save, lambda *_: "checkpoint")  # type: ignore[method-assign]
 
     def _following(self, step: Callable[..., Any], phase_of: Callable[..., str]) -> Callable[..., Any]:
         def followed(owner: Any, *arguments: Any) -> Any:

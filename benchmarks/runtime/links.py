@@ -102,9 +102,9 @@ def overlap(bench: Bench) -> Iterator[Row]:
     data = bench.arguments.large
     machines = {"num_workers": 2, "num_servers": 2}
     fast = bench.run(FAST_MEGABITS, data, **machines)
-    megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.kernel_seconds)
+    megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.round_seconds["training"])
     run = bench.run(megabits, data, **machines)
-    parts = run.model.report.kernel_seconds, run.busiest_bytes * 8e-6 / megabits
+    parts = run.model.report.round_seconds["training"], run.busiest_bytes * 8e-6 / megabits
     yield [megabits, run.seconds, bench.predicted(data, megabits, 2, 2), *parts, run.seconds / max(parts)]
 
 
@@ -115,7 +115,7 @@ def doubling(bench: Bench) -> Iterator[Row]:
     epochs = 5
 
     def lone(_: object = None) -> float:
-        return raysgns.train(data, epochs=1, **REPEATABLE).report.kernel_seconds
+        return raysgns.train(data, epochs=1, **REPEATABLE).report.round_seconds["training"]
 
     for _ in range(bench.arguments.repeats):
         one, two = (bench.run(FAST_MEGABITS, data, epochs=epochs, num_workers=n, num_servers=n) for n in (1, 2))

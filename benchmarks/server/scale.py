@@ -67,14 +67,14 @@ def main() -> None:
     )
     if "raysgns" in results:
         print_table(
-            ["workers", "rounds", "MB moved a round", "server's busy seconds a round", "longest block's seconds"],
+            ["workers", "rounds", "MB moved a round", "server's busy seconds a round", "a block's seconds"],
             (
                 [
                     workers,
                     round(run["rounds"]),
                     *(
                         f"{value / run['rounds']:.3g}"
-                        for value in (run["bytes_moved"] / 1e6, run["server_seconds"], run["kernel_seconds"])
+                        for value in (run["bytes_moved"] / 1e6, run["server_seconds"], run["block_seconds"])
                     ),
                 ]
                 for workers, run in results["raysgns"].items()

@@ -73,7 +73,7 @@ class SourceInput:
 
 
 def stream_batches(sources: Sequence[Source], batch_tokens: int, start: int, mark: Mark) -> Iterator[Batch]:
-    """From number `start` on. That is the mark's, except in a checkpoint of format 1, which has no mark."""
+    """From number `start` on. Any batches between the mark's and that one are read and passed over."""
     if not mark.batch and all(source.row_count is not None for source in sources):
         mark = Mark(total_rows=sum(source.row_count or 0 for source in sources))
     return itertools.islice(_batches_from(mark, sources, batch_tokens), start - mark.batch, None)

@@ -28,8 +28,8 @@ def open_sources(files: Sequence[File], config: Config) -> list[Source]:
 
 
 def as_it_was_read(config: Config, options: str) -> Config:
-    """With a file's stored reading options. Format 1 has no `group_by` among them."""
-    return config.replacing(**{"group_by": None} | json.loads(options))
+    """With a file's stored reading options."""
+    return config.replacing(**json.loads(options))
 
 
 def open_paths(paths: Sequence[PathLike], config: Config) -> list[Source]:

@@ -20,6 +20,7 @@ from raysgns.protocol.client import Actor, Arguments, Client, Finished, Reply, R
 from raysgns.protocol.messages import Growth, Lexicon, Sizes
 from raysgns.protocol.placement import held_by
 from raysgns.protocol.runtime import Runtime
+from raysgns.protocol.spaces import TABLES, Space
 from raysgns.storage.manifest import State, Version, arrow_type, type_name
 from raysgns.storage.snapshot import STATE, Snapshot, write_bytes, write_table
 from raysgns.storage.writer import Writer
@@ -29,9 +30,13 @@ _MOST_ROWS = 2**31 - 2  # their numbers are int32
 
 class LiveModel:
     def __init__(self, runtime: Runtime, key_type: pa.DataType, id_type: pa.DataType | None) -> None:
-        self._runtime, self._settings = runtime, runtime.settings
-        self.key_type, self.id_type = key_type, id_type
-        self.hosts, self.servers = runtime.hosts, runtime.hosts.servers
+        self._runtime = runtime
+        self._settings = runtime.settings
+        self.key_type = key_type
+        self.id_type = id_type  # of documents
+        self.id_space = runtime.settings.id_space
+        self.hosts = runtime.hosts
+        self.servers = runtime.hosts.servers
         self._catalogues = list(zip(self.hosts.catalogues, self._settings.parts_by_catalogue, strict=True))
         self._rows = dict.fromkeys(make_objective(self._settings).tables, 0)
         self.hosts.ask_catalogues(Catalogue.start, key_type, id_type)
@@ -52,8 +57,9 @@ class LiveModel:
         gather(replies)
         return model
 
-    def grow(self, growths: Sequence[Growth], tables: tuple[str, ...] = KEY_TABLES) -> Growth:
+    def grow(self, space: Space, growths: Sequence[Growth]) -> Growth:
         """Gives each part of the catalogue its new rows, and has the servers follow. Returns the sums."""
+        tables = TABLES[space]
         *first_rows, row_count = itertools.accumulate((part.rows for part in growths), initial=self._rows[tables[0]])
         self._reserve(dict.fromkeys(tables, row_count))
         changes = zip(*self.hosts.ask_catalogues(Catalogue.hand_over, first_rows, row_count), strict=True)
@@ -62,13 +68,13 @@ class LiveModel:
 
     def sizes(self) -> Sizes:
         keys, documents, errors, highest = zip(*self.hosts.ask_parts(Catalogue.sizes), strict=True)
-        return Sizes(sum(keys), sum(documents) if self.id_type else 0, max(errors), max(highest))
+        return Sizes(sum(keys), sum(documents), max(errors), max(highest))
 
     def word_vectors(self, keys: pa.Array | None, limit: int, features: pa.Table | None) -> tuple[pa.Array, Array]:
         """The `limit` most frequent of `keys`, or of all keys, and their vectors."""
         lexicon = Lexicon.merged(self.hosts.ask_parts(Catalogue.lexicon, keys, limit), limit)
         vectors = self._pull("words", lexicon.rows)
-        if self._settings.id_table == "pieces" and len(vectors):
+        if self.id_space == "pieces" and len(vectors):
             bags = bags_of(lexicon.keys, self._settings, features)
             vectors += piece_shares(bags, self._pieces, own_rows=1)[0]
         return lexicon.keys, vectors
@@ -89,7 +95,7 @@ class LiveModel:
                 for number, server in enumerate(self.servers)
             ]
             listings = gather(
-                _within_reach(folder, client, shares.write_catalogue, held, parts, folder, settings.id_table)
+                _within_reach(folder, client, shares.write_catalogue, held, parts, folder, settings.id_space)
                 for client, held in self._catalogues
             )
             files: dict[str, int] = {}
@@ -113,7 +119,7 @@ class LiveModel:
 
     def _pieces(self, ids: Array) -> tuple[Array, Array]:
         """Whether each piece has a row, and the rows of those that have."""
-        rows = np.max(self.hosts.ask_catalogues(Catalogue.document_rows, pa.array(ids)), axis=0)
+        rows = np.max(self.hosts.ask_catalogues(Catalogue.rows_of, "pieces", pa.array(ids)), axis=0)
         return rows >= 0, self._pull("pieces", rows[rows >= 0])
 
     def _pull(self, table: str, rows: Array) -> Array:

@@ -4,27 +4,25 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 
-import pyarrow as pa
-
-from raysgns.data.inputs import Batch, Input
+from raysgns.data.inputs import Batch, Input, Mark
 from raysgns.data.source import Source
-from raysgns.driver.admission import Admission
-from raysgns.driver.batches import Planner, read_batches
+from raysgns.driver import checks
 from raysgns.driver.dispatcher import Dispatcher
-from raysgns.driver.interrupts import Interrupted, Interrupts
-from raysgns.driver.ledger import Ledger
+from raysgns.driver.interrupts import Interrupts
+from raysgns.driver.preparation import BatchPreparer, read_batches
 from raysgns.driver.progress import Observers, Progress
 from raysgns.driver.rounds import Rounds
+from raysgns.driver.run_state import RunState
 from raysgns.driver.starting import start_model
-from raysgns.errors import InputError, TrainingError
-from raysgns.lifecycle.opening import check_has_whole_events
-from raysgns.objectives import make_objective
-from raysgns.options.objective_defaults import DEFAULTS
+from raysgns.driver.stopping import stopping_for
+from raysgns.driver.upkeep import OpenUpkeep
+from raysgns.errors import TrainingError
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
+from raysgns.storage.manifest import Run
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer
 
@@ -32,205 +30,151 @@ log = logging.getLogger("raysgns")
 
 # With no new checkpoint between them, this many lost servers are taken to be the run's own doing.
 _MOST_RESTORES = 5
-_LEAST_PAIRED_SHARE = 0.01
 
 
-@dataclass
+@dataclass(frozen=True)
+class Training:
+    """What is to be trained, and who follows it."""
+
+    base: Snapshot | None  # the model to go on from, unless the run has a checkpoint
+    input: Input
+    validation: Sequence[Source]
+    open_upkeep: OpenUpkeep
+    observers: Observers
+
+
 class Loop:
     """Finishes the run that the writer's checkpoint describes."""
 
-    runtime: Runtime
-    writer: Writer
-    base: Snapshot | None
-    input: Input
-    validation: Sequence[Source]
-    facts: pa.Table | None  # the new lines of the table of features
-    observers: Observers
-    interrupts: Interrupts
-
-    def __post_init__(self) -> None:
-        self._settings, self._dispatcher = (
-            self.runtime.settings,
-            Dispatcher(self.runtime, self.interrupts.check_stalled),
-        )
+    def __init__(self, runtime: Runtime, writer: Writer, training: Training, interrupts: Interrupts) -> None:
+        self._runtime = runtime
+        self._settings = runtime.settings
+        self._writer = writer
+        self._training = training
+        self._input = training.input
+        self._interrupts = interrupts
+        self._stopping = stopping_for(training.input.feed, interrupts)
+        self._dispatcher = Dispatcher(runtime, interrupts.check_stalled)
         self._saved_at = time.monotonic()  # a restore leaves it, or frequent losses would put every checkpoint off
-        self._feed = self.input.feed
 
-    def run(self, started: float) -> None:
-        """`started` is when the runtime was asked for, on the performance counter."""
+    def run(self, started: float) -> Run:
+        """Returns the run as it ended. `started` is when the runtime was asked for, on the performance counter."""
         restores = Counter[int]()
         while True:
-            self._ledger = Ledger(self.writer, self.base, self._settings)
+            self._state = RunState(self._writer, self._training.base, self._settings)
             try:
                 self._attempt(started)
-                return
+                return self._state.run
             except ServerLostError as error:
-                restores[self.writer.manifest.generation] += 1
+                restores[self._writer.manifest.generation] += 1
                 if max(restores.values()) >= _MOST_RESTORES:
                     raise TrainingError(
                         f"Servers died {_MOST_RESTORES} times with no checkpoint between. The last one: {error}"
                     ) from None
             except BaseException as error:
-                if isinstance(error, Interrupted) or (
-                    self._feed and (error is self._feed.failure or isinstance(error, InputError))
-                ):
+                if self._stopping.saves_after(error, self._state.position):
                     self._checkpoint_before_stopping()
                 raise
             log.warning("A server was lost. Going back to the last checkpoint.")
             self._dispatcher.events["servers_lost"] += 1
             started = time.perf_counter()
-            with self.interrupts.allowed():
-                self.runtime.restart_hosts()
+            with self._interrupts.allowed():
+                self._runtime.restart_hosts()
 
     def _attempt(self, started: float) -> None:
-        ledger = self._ledger
-        batches = read_batches(self.input, self.runtime, ledger.position)
-        with self._interruptible():
+        state = self._state
+        batches = read_batches(self._input, self._runtime, state.position)
+        with self._stopping.reading():
             batch = next(batches, None)
-            if batch is None and self._feed and self._feed.failure:
-                raise self._feed.failure
-            self._model = start_model(self.runtime, ledger, self.input.sources or (batch and batch.sources) or ())
-            ledger.take_features(self.facts, self._model.key_type)
-        ledger.is_whole = True
-        ledger.add_seconds("start", time.perf_counter() - started)
-        planner = Planner(self._settings, self.input, self.validation, ledger)
-        admission = Admission(planner, self._dispatcher, self._model, ledger)
+            if batch is None:
+                self._stopping.raise_failure()
+            self._start(self._input.sources or (batch and batch.sources) or ())
+        state.report.add_seconds("start", time.perf_counter() - started)
         while batch is not None and self._goes_on:
-            self._train(admission, batch)
-            with self._interruptible(), ledger.timing("read"):
+            self._train(batch)
+            with self._stopping.reading(), state.timing("read"):
                 batch = next(batches, None) if self._goes_on else None
-        if self._feed and self._feed.failure:
-            raise self._feed.failure
-        if not ledger.report.stopped_early:
-            planner.remember_files(len(self.input.sources))  # the last ones may have had no rows
-        self._check_trained()
-        self._check_learnt()
-        admission.finish()
-        self._save(is_final=True)
+        self._stopping.raise_failure()
+        self._finish()
+
+    def _start(self, sources: Sequence[Source]) -> None:
+        self._model = start_model(self._runtime, self._state, sources)
+        self._upkeep = self._training.open_upkeep(self._state, self._model)
+        self._preparer = BatchPreparer(
+            self._state, self._model, self._dispatcher, self._upkeep, self._input.sources, self._training.validation
+        )
+
+    def _finish(self) -> None:
+        state = self._state
+        if not state.position.stopped_early:
+            self._upkeep.files.note_reached(Mark(source=len(self._input.sources)))  # the last may have had no rows
+        checks.check_trained(state, self._model)
+        checks.check_not_diverged(state)
+        with state.changing_model():  # a resume would make the last changes again
+            self._upkeep.finish()
+            self._save(is_final=True)
 
     @property
     def _goes_on(self) -> bool:
-        """A stream is stopped by closing it, so that the rows which have been pulled from it are still trained."""
-        return self._feed is not None or not self._ledger.report.stopped_early
+        return self._stopping.goes_on(self._state.position)
 
-    def _interruptible(self) -> AbstractContextManager[None]:
-        return nullcontext() if self._feed else self.interrupts.allowed()
-
-    def _prepare(self, admission: Admission, batch: Batch) -> Rounds:
+    def _prepare(self, batch: Batch) -> Rounds:
         # A mini-batch is soon read, but a whole corpus may take too long to wait for.
-        with nullcontext() if self._settings.incremental else self.interrupts.allowed():
-            shard_tokens = admission.prepare(batch)
-        return Rounds(self.runtime, self._dispatcher, self._ledger, batch, shard_tokens)
+        with nullcontext() if self._settings.incremental else self._interrupts.allowed():
+            shard_tokens = self._preparer.prepare(batch)
+        return Rounds(self._runtime, self._dispatcher, self._state, batch, shard_tokens)
 
-    def _train(self, admission: Admission, batch: Batch) -> None:
-        ledger, report, settings = self._ledger, self._ledger.report, self._settings
-        rounds, prepared_epoch, number = self._prepare(admission, batch), ledger.position.epoch, ledger.position.batch
+    def _train(self, batch: Batch) -> None:
+        state = self._state
+        number = state.position.batch
+        rounds = self._prepare(batch)
+        prepared_epoch = state.position.epoch
         if not number:
-            self._check_input()
-        while ledger.position.batch == number and self._goes_on:
+            checks.check_first_batch(state)
+        while state.position.batch == number and self._goes_on:
             if rounds.are_done:
-                ledger.end_batch(batch.end)
-            elif admission.planner.replays and ledger.position.epoch != prepared_epoch:
-                rounds, prepared_epoch = self._prepare(admission, batch), ledger.position.epoch
+                state.end_batch(batch.end)
+            elif self._upkeep.files.replays and state.position.epoch != prepared_epoch:
+                # The same sample in every epoch would be fitted at the cost of the rest.
+                rounds = self._prepare(batch)
+                prepared_epoch = state.position.epoch
             else:
-                # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
-                ledger.is_whole = settings.patience is None
-                progress = rounds.train_one()
-                ledger.is_whole = True
-                if rounds.are_done:  # before any checkpoint, so that a resume does not need the batch again
-                    ledger.end_batch(batch.end)
-                self._notify(progress)
-                is_due = time.monotonic() - self._saved_at >= settings.checkpoint_seconds
-                if is_due and report.loss is not None and progress.done != 1 and not report.stopped_early:
-                    self._checkpoint()
-                if not self._feed or self.interrupts.is_urgent:
-                    self.interrupts.check()
+                self._train_round(rounds)
 
-    def _notify(self, progress: Progress) -> None:
-        position, report, patience = self._ledger.position, self._ledger.report, self._settings.patience
-        if report.stopped_early or (self._feed and self._feed.failure):
-            return
+    def _train_round(self, rounds: Rounds) -> None:
+        state = self._state
+        # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
+        with nullcontext() if self._settings.patience is None else state.changing_model():
+            progress = rounds.train_one()
+        if rounds.are_done:  # before any checkpoint, so that a resume does not need the batch again
+            state.end_batch(rounds.batch.end)
+        if not state.position.stopped_early and self._stopping.wants_to_stop(lambda: self._notify(progress)):
+            state.stop_early()
+        is_due = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
+        if is_due and state.position.loss is not None and progress.done != 1 and not state.position.stopped_early:
+            self._checkpoint()
+        self._stopping.check_signals()
+
+    def _notify(self, progress: Progress) -> bool:
+        """Returns whether a callback or `patience` ends the run."""
+        position = self._state.position
+        patience = self._settings.patience
         is_stale = patience is not None and position.losses_since_lowest >= patience
-        try:
-            report.stopped_early = self.observers.notify(progress, ends_epoch=position.fraction == 0) or is_stale
-        except Exception as error:
-            if not self._feed:
-                raise
-            self._feed.close(error)
-        if report.stopped_early and self._feed:
-            self._feed.close()
+        return self._training.observers.notify(progress, ends_epoch=position.fraction == 0) or is_stale
 
     def _checkpoint(self) -> None:
         self._save(is_final=False)
         self._saved_at = time.monotonic()
-        self.input.release(self._ledger.position.batch)
+        self._input.release(self._state.position.batch)
 
     def _checkpoint_before_stopping(self) -> None:
-        ledger = self._ledger
-        # Files can be counted again, but a stream's counts are all that is left of its rows.
-        has_news = ledger.has_unsaved_work and (ledger.report.loss is not None or self._feed is not None)
-        if has_news and ledger.is_whole and not self.interrupts.is_urgent:
+        if self._state.has_work_to_save and not self._interrupts.is_urgent:
             try:
                 self._checkpoint()
             except ServerLostError:
                 log.warning("A server was lost, and with it the work since the last checkpoint.")
 
     def _save(self, is_final: bool) -> None:
-        self._ledger.add(**self._dispatcher.events)
-        self._ledger.save(self._model, is_final)
+        self._state.report.add(**self._dispatcher.events)
+        self._state.save(self._model, self._upkeep.tables_to_save, is_final)
         self._dispatcher.events.clear()
-
-    def _check_input(self) -> None:
-        """Before any training. The few pairs of a log that was not grouped would give a healthy loss."""
-        report, settings = self._ledger.report, self._settings
-        if report.robots:
-            log.warning(
-                "Leaving out %s events of %s group(s) so much larger than the others as to be taken for robots.",
-                f"{report.events_of_robots:,}",
-                f"{report.robots:,}",
-            )
-        # Elsewhere a lone token is of some use, or more input is to come. No pair at all has a message of its own.
-        needs_pairs = report.kind == "train" and not (settings.incremental or settings.has_documents)
-        if needs_pairs and 0 < report.paired_share() < _LEAST_PAIRED_SHARE:
-            raise InputError(report.lack_of_pairs())
-        if report.paired_share() < 0.5:
-            log.warning("%s", report.lack_of_pairs())
-
-    def _check_learnt(self) -> None:
-        report, objective = self._ledger.report, make_objective(self._settings)
-        if (loss := report.closing_loss()) is None or loss <= objective.untrained_loss:
-            return
-        finding = f"loss ended at {loss:.4g}, and an untrained model's is under {objective.untrained_loss:.4g}"
-        # A trained model can be sure and wrong about new input, and a safe rate has not made it any worse.
-        if (
-            report.kind == "update"
-            and self._settings.learning_rate <= DEFAULTS[self._settings.objective].by_kind["train"].learning_rate
-        ):
-            log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
-        else:
-            raise TrainingError(f"Training diverged: its {finding}. The result was not saved. Lower learning_rate.")
-
-    def _check_trained(self) -> None:
-        """A new model that never took a step would be a random one."""
-        report, settings = self._ledger.report, self._settings
-        if report.loss is not None or report.kind == "update":
-            if (settings.holdout or settings.validation) and not report.held_out:
-                log.warning("There is no held-out loss: no held-out row had two known tokens.")
-            return
-        check_has_whole_events(report)
-        if not report.rows_read:
-            raise InputError("The input has no rows.")
-        if not report.tokens_read:
-            raise InputError(f"The input has no tokens: its {report.rows_read:,} rows are all null or empty.")
-        if not report.tokens_trained:
-            highest = self._model.sizes().highest_count
-            raise InputError(
-                f"No key occurs min_count={settings.min_count} times: the highest count is {highest}. "
-                "Lower min_count, or add text."
-            )
-        raise InputError(
-            "No row has two tokens to pair, once rare keys are left out and frequent ones subsampled. "
-            "Check that rows hold whole texts; for a tiny input, set min_count=1 and sample=0."
-            + f" {report.lack_of_pairs()}"
-            * (report.paired_share() < 0.5)
-        )

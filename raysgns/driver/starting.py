@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+import pyarrow as pa
+
 from raysgns.arrays import derive_seed
 from raysgns.data.columns import INTEGER, STRING
 from raysgns.data.source import Source, common_type
-from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
+from raysgns.driver.run_state import RunState
+from raysgns.errors import ConfigError
 from raysgns.files.location import Location
-from raysgns.lifecycle.run_options import check_key_type
 from raysgns.model.formats.published import read_published
 from raysgns.objectives import make_objective
 from raysgns.options.learning import Vocabulary
@@ -22,29 +24,36 @@ from raysgns.protocol.runtime import Runtime
 log = logging.getLogger("raysgns")
 
 
-def start_model(runtime: Runtime, ledger: Ledger, sources: Sequence[Source]) -> LiveModel:
+def start_model(runtime: Runtime, state: RunState, sources: Sequence[Source]) -> LiveModel:
     """A new model takes the types of its keys and ids from `sources`."""
     settings = runtime.settings
-    if ledger.snapshot is None:
+    if state.snapshot is None:
         id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if settings.has_documents else None
         model = LiveModel(runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
-        check_key_type(settings, model.key_type)
+        _check_key_type(settings, model.key_type)
         if settings.initial_vectors:
-            _adopt(Location.of(settings.initial_vectors, settings.storage_options), model, ledger, settings)
-            ledger.set_landmarks(model)
+            _adopt(Location.of(settings.initial_vectors, settings.storage_options), model, state, settings)
         return model
-    model = LiveModel.load(runtime, ledger.snapshot, with_frozen=ledger.is_resumed and settings.freeze)
-    if not ledger.is_resumed:
-        before = ledger.snapshot.state().settled
+    model = LiveModel.load(runtime, state.snapshot, with_frozen=state.is_resumed and settings.freeze)
+    if not state.is_resumed:
+        before = state.snapshot.state().settled
         if any(before[name] != getattr(settings, name) for name in Vocabulary.names()):
             model.hosts.ask_catalogues(Catalogue.reconsider)
         if settings.decay < 1:
-            model.hosts.ask_catalogues(Catalogue.decay, settings.decay, derive_seed(settings.seed, ledger.run_number))
+            model.hosts.ask_catalogues(Catalogue.decay, settings.decay, derive_seed(settings.seed, state.run_number))
             model.hosts.ask_servers(Server.decay, settings.decay)
         if settings.freeze:
             model.hosts.ask_servers(Server.freeze, make_objective(settings).tables)
-        ledger.set_landmarks(model)
     return model
+
+
+def _check_key_type(settings: Settings, key_type: pa.DataType) -> None:
+    if settings.max_n and pa.types.is_integer(key_type):
+        raise ConfigError("max_n needs keys that are strings: integers have no subwords. Cast them, or use features.")
+    if settings.phrases and pa.types.is_integer(key_type):
+        raise ConfigError(
+            "phrases joins words, and these keys are integers. Give them as strings, or leave phrases out."
+        )
 
 
 def _published_shares(
@@ -62,13 +71,13 @@ def _published_shares(
         log.warning("%s", warning)
 
 
-def _adopt(published: Location, model: LiveModel, ledger: Ledger, settings: Settings) -> None:
+def _adopt(published: Location, model: LiveModel, state: RunState, settings: Settings) -> None:
     repeats = 0
     for count, shares in _published_shares(published, model, settings):
         dealt = zip(model.hosts.catalogues, shares, strict=True)
         growths = gather(catalogue.submit(Catalogue.adopt_keys, share) for catalogue, share in dealt)
-        taken = model.grow([growth for parts in growths for growth in parts]).started
-        ledger.add(keys_added=taken)
+        taken = model.grow("keys", [growth for parts in growths for growth in parts]).started
+        state.report.add(keys_added=taken)
         repeats += count - taken
     if repeats:
         log.warning("%s repeats %d of its keys. The first vector of each is used.", published, repeats)

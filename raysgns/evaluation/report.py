@@ -58,7 +58,7 @@ def _facts(model: Model, name: str) -> dict[str, Any]:
 
 
 def _run(number: int, report: Report) -> dict[str, Any]:
-    totals = report.model_dump(include={"kind", "started", "seconds", "kernel_seconds", "server_seconds"})
+    totals = report.model_dump(include={"kind", "started", "seconds"})
     return totals | {
         "number": number,
         "summary": report.summary(),

@@ -11,8 +11,8 @@ from raysgns.files.location import Location
 from raysgns.lifecycle.held_out import HeldOutPairs, held_out_tokens, sampled_tokens
 from raysgns.model.model import Model
 from raysgns.options.config import Config
+from raysgns.storage.figures import Check
 from raysgns.storage.manifest import Version
-from raysgns.storage.report import Check
 
 # For each kind of test, the one score that is held to the limit.
 _SCORES = {"pairs": "spearman", "analogies": "3cosadd", "documents": "knn_accuracy", "sequences": "hit_rate"}

@@ -60,12 +60,12 @@ def reopen_files(run: Run, config: Config) -> list[Source]:
     for number, record in enumerate(run.files[finished:], finished):
         if (file := finder.find(record)) is None:
             fate = "has changed since the run began" if finder.at_its_place(record) else "is gone"
-            can_go_on = run.base or (run.settled["incremental"] and record.options and run.report.rounds)
+            can_go_on = run.base or (run.settled["incremental"] and record.is_described and run.position.rounds)
             raise InputError(
                 f"Cannot resume: {record.url} {fate}. "
                 f"Put it back, or {'go on without it by update' if can_go_on else 'train again'}."
             )
-        if not record.options:  # format 1
+        if not record.is_described:
             run.files[number] = InputFile(**describe(file, config).model_dump(), group=record.group)
         found.append((run.files[number] if str(file.location) == record.url else moved(record, file), file))
     return [FinishedFile()] * finished + _open(found, config)

@@ -1,13 +1,16 @@
 """From what a user names as input to what the loop reads."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from raysgns.data.inputs import Input, MemoryInput, SourceInput, as_paths
 from raysgns.data.opening import open_sources
 from raysgns.data.source import Source
 from raysgns.data.tables.frames import is_ray_dataset
-from raysgns.errors import InputError
+from raysgns.driver.checks import check_has_whole_events
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location
 from raysgns.lifecycle import run_options
@@ -15,46 +18,52 @@ from raysgns.lifecycle.new_files import open_new_files, reopen_files
 from raysgns.options.config import Config
 from raysgns.storage.history import History
 from raysgns.storage.manifest import Run
-from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
 
 OpenDataset = Callable[[Any, Config], Sequence[Source]]  # a Ray Dataset
 
 
-def open_input(
-    data: Any,
-    output: Location,
-    base: Snapshot | None,
-    run: Run,
-    config: Config,
-    asked: Collection[str],
-    validation: Sequence[Source],
-    open_dataset: OpenDataset,
-) -> Input:
-    if paths := as_paths(data):
-        sources: Sequence[Source] = open_new_files(paths, output, History(base), config, run)
-    elif is_ray_dataset(data):
-        sources = open_dataset(data, config)
-    else:
-        in_memory = MemoryInput(data, config, lambda first: run_options.check_reading(asked, [first, *validation]))
-        run.report.from_stream = in_memory.feed is not None
-        for name, count in in_memory.tallies.items():
-            setattr(run.report, name, count)
-        if not (in_memory.sources or base):
-            check_has_whole_events(run.report)
-        return in_memory
-    if sources:
-        run_options.check_reading(asked, [*sources, *validation])
-    return SourceInput(sources, config)
+@dataclass(frozen=True)
+class RunInputs:
+    """All that a run reads."""
+
+    base: Snapshot | None  # the model that it updates, unless it goes on from a checkpoint of its own
+    rows: Input
+    validation: Sequence[Source]
+    facts: pa.Table | None  # the new lines of the table of features
 
 
-def check_has_whole_events(report: Report) -> None:
-    if report.events_read and not report.rows_read:
-        raise InputError(
-            f"None of the {report.events_read:,} events is whole: {report.events_without_group:,} have no group, "
-            f"{report.events_without_time:,} no time and {report.events_without_item:,} no item. "
-            "Check group_by, order_by and column."
-        )
+@dataclass(frozen=True)
+class InputOpener:
+    """Opens the input of a new run, and notes in `run` what it finds."""
+
+    run: Run
+    config: Config
+    asked: Collection[str]  # the options that must apply to the input or to `validation`
+    validation: Sequence[Source]
+    open_dataset: OpenDataset
+
+    def open(self, data: Any, base: Snapshot | None, output: Location) -> Input:
+        if paths := as_paths(data):
+            sources: Sequence[Source] = open_new_files(paths, output, History(base), self.config, self.run)
+        elif is_ray_dataset(data):
+            sources = self.open_dataset(data, self.config)
+        else:
+            return self._open_memory(data)
+        if sources:
+            self._check_reading(*sources)
+        return SourceInput(sources, self.config)
+
+    def _open_memory(self, data: Any) -> MemoryInput:
+        opened = MemoryInput(data, self.config, self._check_reading)
+        self.run.from_stream = self.run.report.from_stream = opened.feed is not None
+        self.run.report.add(**opened.tallies)
+        if not (opened.sources or self.run.is_update):
+            check_has_whole_events(self.run.report)
+        return opened
+
+    def _check_reading(self, *sources: Source) -> None:
+        run_options.check_reading(self.asked, [*sources, *self.validation])
 
 
 def reopen_input(run: Run, config: Config) -> Input:

@@ -20,7 +20,7 @@ def gate_for(source: Location | None, run: Run, config: Config, validation: Sequ
     limits = config.score_tests or None, config.max_loss_rise, config.max_surprise, config.max_drift
     if not (source and config.gate and any(limit is not None for limit in limits) and read_manifest(source).model):
         return None
-    if run.report.from_stream:
+    if run.from_stream:
         raise ConfigError("A stream's rows would be lost if the gate rejected them. Turn gate off for this update.")
     if config.max_surprise is not None and config.incremental and run.files is None:
         raise ConfigError("max_surprise cannot read ahead in an incremental run on memory. Turn gate off for it.")
@@ -35,7 +35,7 @@ def admit(writer: Writer, gate: Gate, new: Checkpoint, sources: Sequence[Source]
         raise _reject(writer, new, new.run.report, new.run.files or [])
 
 
-def publish(writer: Writer, gate: Gate | None, config: Config) -> GateError | None:
+def publish(writer: Writer, finished: Run, gate: Gate | None, config: Config) -> GateError | None:
     """Publishes the writer's draft, or discards it and returns why."""
     draft, checkpoint = writer.draft, writer.manifest.checkpoint
     assert draft and checkpoint
@@ -44,7 +44,7 @@ def publish(writer: Writer, gate: Gate | None, config: Config) -> GateError | No
         report = state.reports[-1]
         report.gate += gate.check_result(writer.folder, draft)
         if not all(check.passed for check in report.gate):
-            return _reject(writer, checkpoint, report, (checkpoint.run.files or [])[: report.files_read])
+            return _reject(writer, checkpoint, report, (finished.files or [])[: finished.position.files_read])
         draft = writer.with_file(draft, STATE, state.model_dump_json().encode())
     writer.publish(draft, config.keep_versions)
     return None

@@ -30,18 +30,20 @@ def refresh_folder(folder: Location, data: Any, given: Config, caller: runs.Call
     if not as_paths(data):
         raise InputError("refresh tells what is new by its files, so it needs paths. Give other input to update.")
     with Writer(folder) as writer:
-        checkpoint, rejection = writer.manifest.checkpoint, None
+        runner = runs.Runner(writer, caller)
+        checkpoint = writer.manifest.checkpoint
+        rejection = None
         resumes = checkpoint is not None and _is_to_be_resumed(checkpoint, writer, given)
         if checkpoint and resumes:
             try:
-                runs.finish_run(writer, _for_resuming(checkpoint, given), caller)
+                runner.resume(_for_resuming(checkpoint, given))
             except GateError as error:  # the files that have come since are due all the same
                 rejection = error
         elif not (writer.manifest.model or overwriting.irreplaceable(writer.manifest, given.storage_options)):
-            runs.start_model(writer, data, _without(given, set() if given.initial_vectors else {"freeze"}), caller)
+            runner.train(data, _without(given, set() if given.initial_vectors else {"freeze"}))
             return Refreshed("trained")
         try:
-            idle_report = runs.start_update(writer, folder, data, _without(given, _FIRST_RUN_OPTIONS), caller)
+            idle_report = runner.update(folder, data, _without(given, _FIRST_RUN_OPTIONS))
         except BaseException:
             if rejection:
                 log.warning("%s", rejection)

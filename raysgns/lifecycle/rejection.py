@@ -48,7 +48,9 @@ def roll_back(folder: Location, number: int | None, storage_options: StorageOpti
 
 
 def describe_rejected(urls: Sequence[str]) -> str:
-    named = ", ".join(urls[-_NAMED_FILES:]) + ", and others that info --json lists" * (len(urls) > _NAMED_FILES)
+    named = ", ".join(urls[-_NAMED_FILES:])
+    if len(urls) > _NAMED_FILES:
+        named += ", and others that info --json lists"
     return (
         f"Updates skip {len(urls):,} rejected file(s): {named}. "
         "To train any of them after all, give those to update with retry_rejected."

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import pyarrow as pa
 
-from raysgns.driver.ledger import new_report
 from raysgns.driver.live_model import LiveModel
 from raysgns.errors import InputError, ModelError
 from raysgns.files.location import Location, StorageOptions
@@ -16,16 +15,19 @@ from raysgns.options.config import Config
 from raysgns.options.settings import with_defaults
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.runtime import Demand, OpenRuntime
+from raysgns.protocol.spaces import Space
 from raysgns.storage import overwriting
+from raysgns.storage.earlier_reports import EarlierReports
 from raysgns.storage.features import Features
 from raysgns.storage.history import History
-from raysgns.storage.journal import Journal
 from raysgns.storage.manifest import KeyType, Version, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, PHRASES, Snapshot
 from raysgns.storage.writer import Writer
 
 log = logging.getLogger("raysgns")
+
+_NOT_FOUND = {"remove": "had no vector. They will be kept out all the same", "restore": "had not been removed"}
 
 
 def edit_model(
@@ -63,7 +65,7 @@ class _Edit:
 
     def apply(self, version: Version) -> Version:
         """The new version is not committed."""
-        snapshot, report = Snapshot(self.writer.folder, version), new_report(self.kind)
+        snapshot, report = Snapshot(self.writer.folder, version), Report.starting_now(self.kind)
         state = snapshot.state()
         machine = {"use_ray": False, "num_workers": 1, "threads": 1, "num_servers": version.parts}
         with self.open_runtime(with_defaults(Config(**state.settled | machine), True), Demand()) as runtime:
@@ -73,25 +75,26 @@ class _Edit:
                 raise ModelError("Skip-gram and CBOW have no documents. Only the objective 'spherical' has.")
             ids = _as_array(self.documents, model.id_type or pa.int64(), "document ids")
             self._change(model, keys, ids, report)
-            journal, tables = Journal(snapshot, state, report), self._tables(snapshot, keys, ids)
-            edited = journal.add_to(model.save(self.writer, lambda: state, tables, is_final=True), self.writer)
+            earlier_reports, tables = EarlierReports(snapshot, state, report), self._tables(snapshot, keys, ids)
+            edited = earlier_reports.add_to(model.save(self.writer, lambda: state, tables, is_final=True), self.writer)
         return edited.model_copy(update={"number": version.number, "published": version.published})
 
     def _change(self, model: LiveModel, keys: pa.Array, ids: pa.Array, report: Report) -> None:
+        given: dict[Space, pa.Array] = {"keys": keys}
+        if len(ids):
+            given["documents"] = ids
+        found = {space: self._change_space(model, space, listed) for space, listed in given.items()}
         if self.kind == "remove":
-            report.keys_evicted = model.grow(model.hosts.ask_parts(Catalogue.remove_keys, keys)).freed
-            if len(ids):
-                growths = model.hosts.ask_parts(Catalogue.remove_documents, ids)
-                report.documents_removed = model.grow(growths, ("documents",)).freed
-            found, fate = (
-                report.keys_evicted + report.documents_removed,
-                "had no vector. They will be kept out all the same",
-            )
-        else:
-            found, fate = sum(model.hosts.ask_parts(Catalogue.restore, keys, ids)), "had not been removed"
-        if self.warns and (others := len(keys) + len(ids) - found):
-            log.warning("%d of those given %s.", others, fate)
+            report.add(keys_evicted=found["keys"], documents_removed=found.get("documents", 0))
+        if self.warns and (others := len(keys) + len(ids) - sum(found.values())):
+            log.warning("%d of those given %s.", others, _NOT_FOUND[self.kind])
         report.keys, report.documents, report.count_error, _ = model.sizes()
+
+    def _change_space(self, model: LiveModel, space: Space, ids: pa.Array) -> int:
+        """Returns how many lost their vectors, or were let back in."""
+        if self.kind == "remove":
+            return model.grow(space, model.hosts.ask_parts(Catalogue.remove, space, ids)).freed
+        return sum(model.hosts.ask_parts(Catalogue.restore, space, ids))
 
     def _tables(self, snapshot: Snapshot, keys: pa.Array, ids: pa.Array) -> dict[str, pa.Table]:
         tables = History(snapshot).tables() | ({} if (phrases := snapshot.phrases()) is None else {PHRASES: phrases})

@@ -4,8 +4,6 @@ import logging
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import pyarrow as pa
-
 from raysgns.data.columns import is_list
 from raysgns.data.inputs import as_paths
 from raysgns.data.source import Source
@@ -93,15 +91,6 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         need = traits_of(Config.model_fields[option]).needs
         if need and not need.is_met(config):
             raise ConfigError(f"{option} applies only to {need.description}. Choose that, or leave {option} out.")
-
-
-def check_key_type(config: Config, key_type: pa.DataType) -> None:
-    if config.max_n and pa.types.is_integer(key_type):
-        raise ConfigError("max_n needs keys that are strings: integers have no subwords. Cast them, or use features.")
-    if config.phrases and pa.types.is_integer(key_type):
-        raise ConfigError(
-            "phrases joins words, and these keys are integers. Give them as strings, or leave phrases out."
-        )
 
 
 def check_reading(asked: Collection[str], sources: Sequence[Source]) -> None:

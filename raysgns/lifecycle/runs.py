@@ -3,23 +3,22 @@
 import logging
 import math
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import pyarrow as pa
-
-from raysgns.data.inputs import Input
-from raysgns.data.source import Source, common_type
+from raysgns.data.source import common_type
 from raysgns.driver.interrupts import Interrupted, Interrupts
-from raysgns.driver.ledger import new_report
-from raysgns.driver.loop import Loop
+from raysgns.driver.loop import Loop, Training
 from raysgns.driver.progress import Observers
 from raysgns.errors import InputError, ModelError
 from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
-from raysgns.lifecycle.alignment import check_target
+from raysgns.lifecycle.opening import RunInputs
+from raysgns.lifecycle.upkeep.alignment import check_target
+from raysgns.lifecycle.upkeep.steps import ModelUpkeep
 from raysgns.options.config import Config
 from raysgns.options.settings import with_defaults
 from raysgns.protocol.runtime import Demand, OpenRuntime
@@ -39,7 +38,6 @@ class Caller:
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
     open_dataset: opening.OpenDataset
-    open_gate: object = None  # unused: it goes once no caller gives it
     observers: Observers = field(default_factory=lambda: Observers(None, None))
     features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
@@ -47,13 +45,13 @@ class Caller:
 
 def train(data: Any, folder: Location, config: Config, caller: Caller) -> None:
     with Writer(folder) as writer:
-        start_model(writer, data, config, caller)
+        Runner(writer, caller).train(data, config)
 
 
 def update(source: Location, folder: Location, data: Any, config: Config, caller: Caller) -> Report | None:
     read_manifest(source)  # before anything is created
     with Writer(folder) as writer:
-        return start_update(writer, source, data, config, caller)
+        return Runner(writer, caller).update(source, data, config)
 
 
 def resume(folder: Location, storage_options: StorageOptions, address: str | None, caller: Caller) -> None:
@@ -67,140 +65,170 @@ def resume(folder: Location, storage_options: StorageOptions, address: str | Non
                 f"The run at {folder} read from the memory of a process that has ended. {checkpoint.way_on()}"
             )
         moved = {"address": address, "use_ray": True} if address else {}
-        finish_run(writer, Config(**checkpoint.run.settled | {"storage_options": storage_options} | moved), caller)
+        Runner(writer, caller).resume(Config(**checkpoint.run.settled | {"storage_options": storage_options} | moved))
 
 
-def start_model(writer: Writer, data: Any, config: Config, caller: Caller) -> None:
-    _start(writer, None, _displaced(writer, config), data, config, caller)
+@dataclass(frozen=True)
+class Runner:
+    """Starts and finishes runs in the folder that `writer` holds."""
 
+    writer: Writer
+    caller: Caller
 
-def start_update(writer: Writer, source: Location, data: Any, config: Config, caller: Caller) -> Report | None:
-    """Returns a report only if there was nothing new, and so nothing was trained."""
-    found = overwriting.to_update(source, read_manifest(source), config.storage_options)
-    version, unfinished = (found.version, found) if isinstance(found, Checkpoint) else (found, None)
-    assert version
-    earlier = unfinished if str(source) == str(writer.folder) else _displaced(writer, config)
-    return _start(writer, Snapshot(source, version), earlier, data, config, caller)
+    def train(self, data: Any, config: Config) -> None:
+        self._start(data, config, None, self._displaced(config))
 
+    def update(self, source: Location, data: Any, config: Config) -> Report | None:
+        """Returns a report only if there was nothing new, and so nothing was trained."""
+        found = overwriting.to_update(source, read_manifest(source), config.storage_options)
+        unfinished = found if isinstance(found, Checkpoint) else None
+        version = found.version if isinstance(found, Checkpoint) else found
+        assert version
+        earlier = unfinished if str(source) == str(self.writer.folder) else self._displaced(config)
+        return self._start(data, config, Snapshot(source, version), earlier)
 
-def finish_run(writer: Writer, config: Config, caller: Caller) -> None:
-    """Resumes the writer's run, which read files."""
-    assert writer.manifest.checkpoint
-    run, is_saved, base = writer.manifest.checkpoint.run, writer.manifest.checkpoint.version is not None, None
-    if not is_saved and (source := _source_of(run, writer, config)):
-        if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
-            raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
-        base = Snapshot(source, version)
-    opened = opening.reopen_input(run, config)
-    facts = None if is_saved else features.read_again(base, config)
-    _finish(writer, base, opened, opening.open_validation(config), facts, config, caller, None)
+    def resume(self, config: Config) -> None:
+        """For a recorded run that read files."""
+        checkpoint = self.writer.manifest.checkpoint
+        assert checkpoint
+        run = checkpoint.run
+        base = None
+        if checkpoint.version is None and (source := self._source_of(run, config)):
+            if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
+                raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
+            base = Snapshot(source, version)
+        rows = opening.reopen_input(run, config)
+        facts = None if checkpoint.version else features.read_again(base, config)
+        self._finish(RunInputs(base, rows, opening.open_validation(config), facts), config, None)
 
+    def _displaced(self, config: Config) -> Checkpoint | None:
+        """A checkpoint that a new model may replace, but only once it has something to show."""
+        if config.overwrite:
+            return overwriting.irreplaceable(self.writer.manifest, config.storage_options)
+        overwriting.check_replaceable(self.writer, config.storage_options)
+        return None
 
-def _displaced(writer: Writer, config: Config) -> Checkpoint | None:
-    """A checkpoint that a new model may replace, but only once it has something to show."""
-    if config.overwrite:
-        return overwriting.irreplaceable(writer.manifest, config.storage_options)
-    overwriting.check_replaceable(writer, config.storage_options)
-    return None
+    def _start(self, data: Any, given: Config, base: Snapshot | None, earlier: Checkpoint | None) -> Report | None:
+        """`earlier` is the checkpoint that stays in the folder while the run needs it, or has not replaced it."""
+        manifest = self.writer.manifest
+        if manifest.model and "keep_versions" not in given.given():  # it outlasts a rollback and a new model
+            given = given.replacing(keep_versions=manifest.keep_versions)
+        is_update = base is not None
+        inherited = run_options.inherit(base.state(), given) if base else given
+        config = with_defaults(inherited, is_update)
+        asked = run_options.asked_for(given, config, is_update)
+        config = config.replacing(use_ray=self.caller.needs_ray(config))
+        run_options.check_options(asked, config, is_update)
+        run = self._new_run(inherited, config, base)
 
+        news = features.read_news(base, config, self.caller.features, is_inherited=given.features is None)
+        config = config.replacing(features=news.features)
+        validation = opening.open_validation(config)
+        opener = opening.InputOpener(run, config, asked - news.options, validation, self.caller.open_dataset)
+        rows = opener.open(data, base, self.writer.folder)
+        is_idle = not rows.sources and not (config.incremental and run.files is None)
+        # An update of a checkpoint makes a finished model of it, even with no new row.
+        if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
+            return self._end_idle(run, base)
+        if is_idle and not base:
+            raise InputError("The input has no rows.")
 
-def _start(
-    writer: Writer, base: Snapshot | None, earlier: Checkpoint | None, data: Any, given: Config, caller: Caller
-) -> Report | None:
-    """`earlier` is the checkpoint that stays in the folder while the run needs it, or has not replaced it."""
-    if writer.manifest.model and "keep_versions" not in given.given():  # it outlasts a rollback and a new model
-        given = given.replacing(keep_versions=writer.manifest.keep_versions)
-    inherited, is_update = run_options.inherit(base.state(), given) if base else given, base is not None
-    config = with_defaults(inherited, is_update)
-    config, asked = config.replacing(use_ray=caller.needs_ray(config)), run_options.asked_for(given, config, is_update)
-    run_options.check_options(asked, config, is_update)
-    lasting = Config.names(lambda option: option.is_inherited)
-    kept = {name: value for name, value in inherited.given().items() if name in lasting}
-    run = Run(
-        given=run_options.stored(kept, config), settled={}, files=None, report=new_report("update" if base else "train")
-    )
-    if base:
-        run.base = "." if str(base.model_folder) == str(writer.folder) else str(base.model_folder)
-        run.base_version, run.rows_before = base.version.folder, base.state().rows_read
-    news = features.read_news(base, config, caller.features, is_inherited=given.features is None)
-    config, asked = config.replacing(features=news.features), asked - news.options
-    validation = opening.open_validation(config)
-    opened = opening.open_input(data, writer.folder, base, run, config, asked, validation, caller.open_dataset)
-    # An update of a checkpoint makes a finished model of it, even with no new row.
-    is_idle = not opened.sources and not (config.incremental and run.files is None)
-    if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
+        key_type = arrow_type(base.version.key_type) if base else None
+        key_type = common_type([*rows.sources, *validation], "key_type", key_type, "key")
+        if config.align_to:
+            check_target(config, key_type)
+        self._finish(RunInputs(base, rows, validation, news.facts), config, Checkpoint(run=run, earlier=earlier))
+        return None
+
+    def _new_run(self, inherited: Config, config: Config, base: Snapshot | None) -> Run:
+        lasting = Config.names(lambda option: option.is_inherited)
+        kept = {name: value for name, value in inherited.given().items() if name in lasting}
+        report = Report.starting_now("update" if base else "train")
+        run = Run(given=run_options.stored(kept, config), settled={}, files=None, report=report)
+        if base:
+            run.base = "." if str(base.model_folder) == str(self.writer.folder) else str(base.model_folder)
+            run.base_version = base.version.folder
+            run.rows_before = base.state().rows_read
+        return run
+
+    def _end_idle(self, run: Run, base: Snapshot) -> Report:
         log.info("There is nothing new to train on, so the model is unchanged.")
         if run.amended and run.base == ".":
             amended = base.version.model_copy(update={"amended": base.version.amended | run.amended})
-            writer.commit(amended, writer.manifest.checkpoint)
-        run.report.keys, run.report.documents = base.version.keys, base.version.documents
+            self.writer.commit(amended, self.writer.manifest.checkpoint)
+        run.report.add(keys=base.version.keys, documents=base.version.documents)
         return run.report
-    if is_idle and not base:
-        raise InputError("The input has no rows.")
-    key_type = arrow_type(base.version.key_type) if base else None
-    key_type = common_type([*opened.sources, *validation], "key_type", key_type, "key")
-    if config.align_to:
-        check_target(config, key_type)
-    _finish(writer, base, opened, validation, news.facts, config, caller, Checkpoint(run=run, earlier=earlier))
-    return None
 
-
-def _finish(
-    writer: Writer,
-    base: Snapshot | None,
-    opened: Input,
-    validation: list[Source],
-    facts: pa.Table | None,
-    config: Config,
-    caller: Caller,
-    new: Checkpoint | None,
-) -> None:
-    """Records the `new` run in the writer if there is one, and takes the writer's run to its end."""
-    checkpoint = new or writer.manifest.checkpoint
-    assert checkpoint
-    source = base.model_folder if base else _source_of(checkpoint.run, writer, config)
-    gate = publishing.gate_for(source, checkpoint.run, config, validation)
-    if gate and new:
-        publishing.admit(writer, gate, new, opened.sources)
-    started, interrupts, generation = time.perf_counter(), Interrupts(opened.feed), writer.manifest.generation
-    try:
-        with interrupts.installed(), ExitStack() as stack:
+    def _finish(self, inputs: RunInputs, config: Config, new: Checkpoint | None) -> None:
+        """Records the `new` run in the writer if there is one, and takes the writer's run to its end."""
+        writer = self.writer
+        checkpoint = new or writer.manifest.checkpoint
+        assert checkpoint
+        source = inputs.base.model_folder if inputs.base else self._source_of(checkpoint.run, config)
+        gate = publishing.gate_for(source, checkpoint.run, config, inputs.validation)
+        if gate and new:
+            publishing.admit(writer, gate, new, inputs.rows.sources)
+        open_upkeep = partial(ModelUpkeep, inputs)
+        training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, self.caller.observers)
+        interrupts = Interrupts(inputs.rows.feed)
+        started = time.perf_counter()
+        with self._explaining_stop(is_new=new is not None), interrupts.installed(), ExitStack() as stack:
             with interrupts.allowed():
-                demand = Demand(_most_rows(opened, base, config), opened.sources)
-                runtime = stack.enter_context(caller.open_runtime(config, demand))
+                demand = Demand(_most_rows(inputs, config), inputs.rows.sources)
+                runtime = stack.enter_context(self.caller.open_runtime(config, demand))
             _announce(runtime.settings)
             if new:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
-            Loop(runtime, writer, base, opened, validation, facts, caller.observers, interrupts).run(started)
-            rejection = publishing.publish(writer, gate, config)
-    except Interrupted as interrupt:
-        has_begun = new is None or writer.manifest.generation != generation
-        message = _after_stopping(writer, caller) if has_begun else "Stopped before the run began."
-        raise Interrupted(interrupt.signal_number, message) from None
-    except (Exception, KeyboardInterrupt, SystemExit) as error:
-        checkpoint, has_begun = writer.manifest.checkpoint, writer.manifest.generation != generation
-        if checkpoint and checkpoint.version and has_begun:
-            error.add_note(_after_stopping(writer, caller))
-        elif checkpoint and new and has_begun and isinstance(error, Exception):  # nothing was saved, so leave no trace
-            with suppress(ModelError):
-                writer.commit(writer.manifest.model, checkpoint.earlier)
-        raise
-    if rejection:
-        raise rejection
+            finished = Loop(runtime, writer, training, interrupts).run(started)
+            rejection = publishing.publish(writer, finished, gate, config)
+        if rejection:
+            raise rejection
+
+    @contextmanager
+    def _explaining_stop(self, is_new: bool) -> Iterator[None]:
+        """Whatever ends the block says what was saved. A new run that fails with nothing saved leaves no trace."""
+        writer = self.writer
+        generation = writer.manifest.generation
+        try:
+            yield
+        except Interrupted as interrupt:
+            has_begun = not is_new or writer.manifest.generation != generation
+            message = self._after_stopping() if has_begun else "Stopped before the run began."
+            raise Interrupted(interrupt.signal_number, message) from None
+        except (Exception, KeyboardInterrupt, SystemExit) as error:
+            checkpoint = writer.manifest.checkpoint
+            if checkpoint and writer.manifest.generation != generation:
+                if checkpoint.version:
+                    error.add_note(self._after_stopping())
+                elif is_new and isinstance(error, Exception):
+                    with suppress(ModelError):
+                        writer.commit(writer.manifest.model, checkpoint.earlier)
+            raise
+
+    def _after_stopping(self) -> str:
+        """What a user whose run has stopped needs to know."""
+        folder = self.writer.folder
+        if not self.caller.keeps_output:
+            return "Stopped, and nothing was kept. A run that is given an output folder saves its work there."
+        if (checkpoint := self.writer.manifest.checkpoint) is None:
+            return f"Stopped, but the run at {folder} had finished."
+        return f"Stopped with {checkpoint.run.position.rounds:,} round(s) saved at {folder}. {checkpoint.way_on()}"
+
+    def _source_of(self, run: Run, config: Config) -> Location | None:
+        """The folder of the model that the run updates."""
+        if run.base is None:
+            return None
+        return self.writer.folder if run.base == "." else Location.of(run.base, config.storage_options)
 
 
-def _source_of(run: Run, writer: Writer, config: Config) -> Location | None:
-    """The folder of the model that the run updates."""
-    if run.base is None:
-        return None
-    return writer.folder if run.base == "." else Location.of(run.base, config.storage_options)
-
-
-def _most_rows(opened: Input, base: Snapshot | None, config: Config) -> float:
+def _most_rows(inputs: RunInputs, config: Config) -> float:
     """A generous bound, from before anything is counted: a token takes at least four units of weight."""
-    tokens = sum(source.weight for source in opened.sources) / 4 if opened.sources else math.inf
+    sources = inputs.rows.sources
+    tokens = sum(source.weight for source in sources) / 4 if sources else math.inf
     keys = min(math.inf if config.initial_vectors else tokens / config.min_count, config.max_vocab_size or math.inf)
-    return 2 * keys + (tokens / 2 if config.has_documents else 0) + (sum(base.version.rows.values()) if base else 0)
+    documents = tokens / 2 if config.has_documents else 0
+    stored = sum(inputs.base.version.rows.values()) if inputs.base else 0
+    return 2 * keys + documents + stored
 
 
 def _announce(config: Config) -> None:
@@ -211,12 +239,3 @@ def _announce(config: Config) -> None:
         config.threads,
         config.num_servers,
     )
-
-
-def _after_stopping(writer: Writer, caller: Caller) -> str:
-    """What a user whose run has stopped needs to know."""
-    if not caller.keeps_output:
-        return "Stopped, and nothing was kept. A run that is given an output folder saves its work there."
-    if (checkpoint := writer.manifest.checkpoint) is None:
-        return f"Stopped, but the run at {writer.folder} had finished."
-    return f"Stopped with {checkpoint.run.report.rounds:,} round(s) saved at {writer.folder}. {checkpoint.way_on()}"

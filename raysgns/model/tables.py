@@ -16,17 +16,14 @@ from raysgns.storage.snapshot import Snapshot, part_name
 def read_table(snapshot: Snapshot, name: str) -> KeyedVectors:
     if name == "documents":
         listed = snapshot.listing("documents.parquet", ["key", "count", "row", "position"])
-        rows = np.flatnonzero(_integers(listed["count"]))  # in format 1, where a line's number is its row
         listed = listed.filter(pc.greater(listed["count"], 0))
-        if "row" in listed.column_names:
-            if (np.diff(_integers(listed["position"])) < 0).any():
-                listed = listed.sort_by("position")
-            rows = _integers(listed["row"])
+        if (np.diff(_integers(listed["position"])) < 0).any():
+            listed = listed.sort_by("position")
     else:
         listed = snapshot.listing("keys.parquet", ["key", "count", "row"])
         if len(snapshot.version.catalogue) > 1:
             listed = listed.sort_by([("count", "descending"), ("row", "ascending")])
-        rows = _integers(listed["row"])
+    rows = _integers(listed["row"])
     keys = listed["key"].combine_chunks()
     pieces = None
     stored: VectorSource = _read_rows(snapshot, "words" if name == "sum" else name, rows)

@@ -52,7 +52,7 @@ class Objective(ABC):
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        if settings.id_table == "pieces":
+        if settings.id_space == "pieces":
             self.tables += ("pieces",)
 
     @property

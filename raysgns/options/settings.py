@@ -47,8 +47,8 @@ class Settings(Config):
         return cls.model_validate(config.given() | machines)
 
     @property
-    def id_table(self) -> str | None:
-        """The table whose rows the catalogue gives to ids and not to keys. No model has both kinds."""
+    def id_space(self) -> Literal["documents", "pieces"] | None:
+        """What has rows besides the keys. No model has both kinds."""
         return "documents" if self.has_documents else "pieces" if self.has_pieces else None
 
     @property

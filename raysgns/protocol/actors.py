@@ -14,7 +14,8 @@ from raysgns.files.location import Location
 from raysgns.protocol import messages
 from raysgns.protocol.client import Arguments, Client, Payload, Ref, Result, gather
 from raysgns.protocol.counts import Census, Counts
-from raysgns.protocol.messages import Assignment, Block, BlockResult, DocumentTally, Growth, RowChanges, ShardReport
+from raysgns.protocol.messages import Assignment, Block, BlockResult, Growth, IdTally, RowChanges, ShardReport
+from raysgns.protocol.spaces import IdSpace, Space
 
 if TYPE_CHECKING:  # only workers and servers open these, and both import Numba
     from raysgns.objectives.base import Tables
@@ -45,7 +46,7 @@ class Worker(Protocol):
         """Gives the catalogues the counts of a shard's keys."""
 
     def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
-        """Looks up the rows of a shard's keys. If the batch is new, it gives the catalogues its documents."""
+        """Looks up the rows of a shard's keys. If the batch is new, it gives the catalogues its ids."""
 
     def train(self, assignment: Assignment, block: Block) -> BlockResult:
         """It ends when the servers have taken all of the block's pushes."""
@@ -85,14 +86,12 @@ class Server(Protocol):
     def fold(self, pushes: Mapping[str, messages.Push], ticket: messages.Ticket) -> None:
         """Pushes may come in any order. One that comes again, or after its round has ended, is ignored."""
 
-    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> float:
-        """Ends the round. Returns the seconds that this server was busy in it."""
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> None:
+        """Ends the round."""
 
 
 class Catalogue(Protocol):
-    """It holds some parts of the catalogue: which keys and documents have rows, their counts, and unigram tables.
-
-    Pieces get their rows through the methods for documents, since no model has both.
+    """It holds some parts of the catalogue: which keys and ids have rows, their counts, and unigram tables.
 
     It ignores keys and ids that belong to other parts. A list that it returns has an item for each
     part that it holds, and a list that it takes has one for every part. Each method that returns
@@ -121,15 +120,13 @@ class Catalogue(Protocol):
     def age(self) -> None:
         """Begins an update, which has seen no key or document yet."""
 
-    def expire_keys(self, after: int) -> list[Growth]:
-        """Forgets the keys that so many updates in a row have not seen, whether they have rows or not."""
-
-    def expire_documents(self, after: int) -> list[Growth]: ...
+    def expire(self, space: Space, after: int) -> list[Growth]:
+        """Forgets what so many updates in a row have not seen, whether it has a row or not."""
 
     def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
         """The ids of the pieces of the keys that have rows."""
 
-    def keep_pieces(self, ids: pa.Array) -> list[Growth]:
+    def keep_only(self, space: IdSpace, ids: pa.Array) -> list[Growth]:
         """Forgets all others."""
 
     def rivals(self) -> list[messages.Rivals]: ...
@@ -143,20 +140,18 @@ class Catalogue(Protocol):
     def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
         """Gives rows to keys whatever their counts. The first of equal keys gives the vector."""
 
-    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None: ...
+    def count_ids(self, space: IdSpace, tally: IdTally, serial: int, shard: int) -> None: ...
 
-    def admit_documents(self) -> list[Growth]: ...
+    def admit_ids(self, space: IdSpace) -> list[Growth]: ...
 
-    def remove_keys(self, keys: pa.Array) -> list[Growth]:
+    def remove(self, space: Space, keys: pa.Array) -> list[Growth]:
         """Takes them out, and keeps them out until they are restored."""
-
-    def remove_documents(self, ids: pa.Array) -> list[Growth]: ...
 
     def hand_over(self, first_rows: Sequence[int], row_count: int) -> list[Ref[RowChanges]]:
         """Gives each part the rows that it needs, from its first one on. Returns the changes for each server."""
 
-    def restore(self, keys: pa.Array, ids: pa.Array) -> list[int]:
-        """Lets removed keys and documents be counted again, from zero. Returns how many there were."""
+    def restore(self, space: Space, keys: pa.Array) -> list[int]:
+        """Lets removed keys or ids be counted again, from zero. Returns how many there were."""
 
     def decay(self, factor: float, seed: int) -> None: ...
 
@@ -166,7 +161,7 @@ class Catalogue(Protocol):
     def lexicon(self, keys: pa.Array | None, limit: int | None) -> list[messages.Lexicon]:
         """Those of `keys` that have rows, or with None all that do; at most the `limit` most frequent."""
 
-    def document_rows(self, ids: pa.Array) -> Array:
+    def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         """Each id's row, or -1 if it has no vector."""
 
     def draw_negatives(self, counts: Sequence[int], seed: int) -> Array:

@@ -132,16 +132,16 @@ class Ticket(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DocumentTally:
-    """A shard's new documents that have an id and at least one known token."""
+class IdTally:
+    """The ids of one space that a shard needs rows for: its new documents with a known token, or its keys' pieces."""
 
     ids: pa.Array
     tokens: Array
-    positions: Array  # among all the rows that the model has read
+    positions: Array  # which order the new rows. A document's is its place among all that the model has read
 
-    def take(self, places: Array | slice) -> "DocumentTally":
+    def take(self, places: Array | slice) -> "IdTally":
         ids = self.ids[places] if isinstance(places, slice) else self.ids.take(places)
-        return DocumentTally(ids, self.tokens[places], self.positions[places])
+        return IdTally(ids, self.tokens[places], self.positions[places])
 
 
 @dataclass(frozen=True)
@@ -201,7 +201,7 @@ class Published(NamedTuple):
 class StoredPart:
     """One part of the catalogue, as docs/format.md describes it."""
 
-    tables: dict[str, pa.Table]  # keys, pending, removed and documents
+    tables: dict[str, pa.Table]  # keys, pending, removed, and the model's space of ids if it has one
     rows: Array  # of the key tables, ascending: those that this part gives out
     free_id_rows: Array  # those of the documents or pieces that this part gives out, and that no id has
     unigram: Array  # places in `rows`

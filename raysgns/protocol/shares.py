@@ -9,7 +9,6 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
-import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
@@ -68,7 +67,7 @@ def read_rows(server: Client[Server], number: int, settings: Settings, snapshot:
 
 
 def write_catalogue(
-    catalogue: Client[Catalogue], held: range, parts: int, folder: Location, id_table: str | None
+    catalogue: Client[Catalogue], held: range, parts: int, folder: Location, id_space: str | None
 ) -> tuple[dict[str, int], list[PartFigures]]:
     """Returns the sizes of the files, and what the manifest says of each part."""
     sizes, figures = {}, []
@@ -77,7 +76,7 @@ def write_catalogue(
         arrays = {"unigram.npy": stored.unigram} | ({"rows.npy": stored.rows} if parts > 1 else {})
         arrays |= {_FREE_ID_ROWS: stored.free_id_rows} if len(stored.free_id_rows) else {}
         with explaining(ModelError, f"write to {folder}"):
-            for kind, listing in _listings(id_table).items():
+            for kind, listing in _listings(id_space).items():
                 name = catalogue_name(listing, part, parts)
                 sizes[name] = write_table(folder / name, stored.tables[kind])
             for kind, array in arrays.items():
@@ -90,14 +89,10 @@ def write_catalogue(
 def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapshot: Snapshot) -> None:
     """The model may have been stored in another number of parts."""
     version, stored_parts = snapshot.version, len(snapshot.version.catalogue)
-    id_table = next((table for table in version.rows if table not in KEY_TABLES), None)
+    id_space = next((table for table in version.rows if table not in KEY_TABLES), None)
     for number in sorted({number for part in held for number in overlapping(part, parts, stored_parts)}):
         named = functools.partial(catalogue_name, part=number, parts=stored_parts)
-        tables = {kind: snapshot.table(named(listing)) for kind, listing in _listings(id_table).items()}
-        if "documents" in tables and "row" not in tables["documents"].column_names:  # format 1
-            lines = np.arange(len(tables["documents"]))
-            placed = tables["documents"].append_column("row", pa.array(lines, pa.int32()))
-            tables["documents"] = placed.append_column("position", pa.array(lines - len(lines)))
+        tables = {kind: snapshot.table(named(listing)) for kind, listing in _listings(id_space).items()}
         rows = snapshot.array(named("rows.npy")) if stored_parts > 1 else np.arange(version.rows["words"])
         unigram, figures = np.asarray(snapshot.array(named("unigram.npy"))), version.catalogue[number]
         free = np.array(snapshot.array(named(_FREE_ID_ROWS)) if named(_FREE_ID_ROWS) in version.files else (), np.int32)
@@ -105,7 +100,6 @@ def read_catalogue(catalogue: Client[Catalogue], held: range, parts: int, snapsh
         catalogue.ask(Catalogue.load, stored, number, stored_parts)
 
 
-def _listings(id_table: str | None) -> dict[str, str]:
-    """The file of each of a part's tables. The catalogue keeps the ids of pieces as it does those of documents."""
-    names = {kind: f"{kind}.parquet" for kind in ("keys", "pending", "removed")}
-    return names | ({"documents": f"{id_table}.parquet"} if id_table else {})
+def _listings(id_space: str | None) -> dict[str, str]:
+    """The file of each of a part's tables."""
+    return {kind: f"{kind}.parquet" for kind in ("keys", "pending", "removed", id_space) if kind}

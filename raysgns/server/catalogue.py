@@ -12,8 +12,9 @@ from raysgns.options.settings import Settings
 from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import MakeRef, Ref
-from raysgns.protocol.messages import DocumentTally, Growth, RowChanges, StoredPart
+from raysgns.protocol.messages import Growth, IdTally, RowChanges, StoredPart
 from raysgns.protocol.placement import overlapping, share_size
+from raysgns.protocol.spaces import IdSpace, Space
 from raysgns.server.part import Part, divide
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, one_by_one, pick
@@ -41,8 +42,10 @@ class KeyCatalogue(Catalogue):
     """A part adds its number to each seed, so that no two draw alike."""
 
     def __init__(self, settings: Settings, number: int, make_ref: MakeRef = Ref) -> None:
-        self._settings, self._held, self._make_ref = settings, settings.parts_by_catalogue[number], make_ref
-        self._counted_keys, self._counted_documents = _Arrivals(), _Arrivals()
+        self._settings = settings
+        self._held = settings.parts_by_catalogue[number]
+        self._make_ref = make_ref
+        self._counted = defaultdict[Space, _Arrivals](_Arrivals)
         self._inheritance = defaultdict[int, list[StoredPart]](list)
 
     def ping(self) -> None:
@@ -67,7 +70,9 @@ class KeyCatalogue(Catalogue):
 
     def sizes(self) -> list[messages.Sizes]:
         return [
-            messages.Sizes(len(part.keys), len(part.ids), part.keys.error, part.keys.highest_count())
+            messages.Sizes(
+                len(part.keys), len(part.ids.get("documents", ())), part.keys.error, part.keys.highest_count()
+            )
             for part in self._parts.values()
         ]
 
@@ -75,60 +80,54 @@ class KeyCatalogue(Catalogue):
         return [part.keys.weight for part in self._parts.values()]
 
     def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
-        if self._counted_keys.is_first(serial, shard):
+        if self._counted["keys"].is_first(serial, shard):
             for part, places in self._dealt(tally.keys):
                 part.keys.observe(tally.take(places))
 
     def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
-        if self._counted_keys.awaits(serial, shard):
+        if self._counted["keys"].awaits(serial, shard):
             for part, places in self._dealt(keys):
                 part.keys.see(pick(keys, places))
 
     def age(self) -> None:
         for part in self._parts.values():
-            part.keys.age()
-            part.ids.age()
+            for register in part.registers.values():
+                register.age()
 
-    def expire_keys(self, after: int) -> list[Growth]:
-        return [part.note_keys(part.keys.expire(after)) for part in self._parts.values()]
-
-    def expire_documents(self, after: int) -> list[Growth]:
-        return [part.note_documents(part.ids.expire(after)) for part in self._parts.values()]
+    def expire(self, space: Space, after: int) -> list[Growth]:
+        return [part.note(space, part.registers[space].expire(after)) for part in self._parts.values()]
 
     def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
         lines = features.fetch() if features else None
         bags = (bags_of(part.keys.living_keys(), self._settings, lines) for part in self._parts.values())
         return [pa.array(bag.ids).unique().to_numpy() for bag in bags]
 
-    def keep_pieces(self, ids: pa.Array) -> list[Growth]:
-        return [part.note_documents(part.ids.keep_only(pick(ids, places))) for part, places in self._dealt(ids)]
+    def keep_only(self, space: IdSpace, ids: pa.Array) -> list[Growth]:
+        return [part.note(space, part.ids[space].keep_only(pick(ids, at))) for part, at in self._dealt(ids)]
 
     def rivals(self) -> list[messages.Rivals]:
         return [part.keys.rivals() for part in self._parts.values()]
 
     def admit_keys(self, seed: int, rooms: Sequence[int] | None) -> list[Growth]:
         return [
-            part.note_keys(part.keys.admit(seed + number, rooms[number] if rooms else None))
+            part.note("keys", part.keys.admit(seed + number, rooms[number] if rooms else None))
             for number, part in self._parts.items()
         ]
 
     def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
         keys, vectors = published.fetch()
-        return [part.note_keys(part.keys.adopt(pick(keys, at), vectors[at])) for part, at in self._dealt(keys)]
+        return [part.note("keys", part.keys.adopt(pick(keys, at), vectors[at])) for part, at in self._dealt(keys)]
 
-    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None:
-        if self._counted_documents.is_first(serial, shard):
+    def count_ids(self, space: IdSpace, tally: IdTally, serial: int, shard: int) -> None:
+        if self._counted[space].is_first(serial, shard):
             for part, places in self._dealt(tally.ids):
-                part.ids.observe(tally.take(places))
+                part.ids[space].observe(tally.take(places))
 
-    def admit_documents(self) -> list[Growth]:
-        return [part.note_documents(*part.ids.admit()) for part in self._parts.values()]
+    def admit_ids(self, space: IdSpace) -> list[Growth]:
+        return [part.note(space, *part.ids[space].admit()) for part in self._parts.values()]
 
-    def remove_keys(self, keys: pa.Array) -> list[Growth]:
-        return [part.note_keys(part.keys.remove(pick(keys, places))) for part, places in self._dealt(keys)]
-
-    def remove_documents(self, ids: pa.Array) -> list[Growth]:
-        return [part.note_documents(part.ids.remove(pick(ids, places))) for part, places in self._dealt(ids)]
+    def remove(self, space: Space, keys: pa.Array) -> list[Growth]:
+        return [part.note(space, part.registers[space].remove(pick(keys, at))) for part, at in self._dealt(keys)]
 
     def hand_over(self, first_rows: Sequence[int], row_count: int) -> list[Ref[RowChanges]]:
         changes = [part.hand_over(first_rows[number]) for number, part in self._parts.items()]
@@ -151,8 +150,8 @@ class KeyCatalogue(Catalogue):
             for server, (starting, leaving) in enumerate(shares)
         ]
 
-    def restore(self, keys: pa.Array, ids: pa.Array) -> list[int]:
-        return [part.keys.restore(keys) + part.ids.restore(ids) for part in self._parts.values()]
+    def restore(self, space: Space, keys: pa.Array) -> list[int]:
+        return [part.registers[space].restore(keys) for part in self._parts.values()]
 
     def decay(self, factor: float, seed: int) -> None:
         for part in self._parts.values():
@@ -167,10 +166,10 @@ class KeyCatalogue(Catalogue):
             return [part.lexicon(None, limit) for part in self._parts.values()]
         return [part.lexicon(pick(keys, places), limit) for part, places in self._dealt(keys)]
 
-    def document_rows(self, ids: pa.Array) -> Array:
+    def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         rows = np.full(len(ids), -1, np.int32)
         for part, places in self._dealt(ids):
-            rows[places] = part.document_rows(pick(ids, places))
+            rows[places] = part.rows_of(space, pick(ids, places))
         return rows
 
     def draw_negatives(self, counts: Sequence[int], seed: int) -> Array:

@@ -1,4 +1,4 @@
-"""One part of the catalogue: the keys and document ids in a range of hashes, and the rows that it gives them."""
+"""One part of the catalogue: the keys and ids in a range of hashes, and the rows that it gives them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,8 @@ import pyarrow as pa
 from raysgns.arrays import Array, empty, grown
 from raysgns.options.settings import Settings
 from raysgns.protocol.messages import Growth, Lexicon, RowChanges, StoredPart
-from raysgns.server.document_ids import DocumentIds
+from raysgns.protocol.spaces import IdSpace, Space
+from raysgns.server.id_register import IdRegister
 from raysgns.server.vocabulary import Vocabulary
 from raysgns.vocab.parts import deal_keys, one_by_one, pick
 
@@ -33,69 +34,75 @@ class OwnedRows:
 
 class Part:
     def __init__(self, settings: Settings, key_type: pa.DataType, id_type: pa.DataType) -> None:
-        self.keys, self.ids = Vocabulary(settings, key_type, settings.catalogue_parts), DocumentIds(id_type)
-        self._key_rows, self._document_rows = OwnedRows(empty(np.int32)), OwnedRows(empty(np.int32))
+        self.keys = Vocabulary(settings, key_type, settings.catalogue_parts)
+        self.ids: dict[IdSpace, IdRegister] = {}
+        self.registers: dict[Space, Vocabulary | IdRegister] = {"keys": self.keys}
+        if space := settings.id_space:
+            self.ids[space] = self.registers[space] = IdRegister(id_type)
+        self._owned = {space: OwnedRows(empty(np.int32)) for space in self.registers}
         self._waiting: tuple[OwnedRows, RowChanges] | None = None
 
-    def note_keys(self, changes: RowChanges) -> Growth:
-        """Keeps what `keys` has changed until it is handed over."""
-        return self._note(self._key_rows, changes)
-
-    def note_documents(self, changes: RowChanges, repeated: int = 0, removed: int = 0) -> Growth:
-        return self._note(self._document_rows, changes)._replace(repeated=repeated, removed=removed)
+    def note(self, space: Space, changes: RowChanges, repeated: int = 0, removed: int = 0) -> Growth:
+        """Keeps what has changed in a space until it is handed over."""
+        owned = self._owned[space]
+        self._waiting = owned, changes
+        return Growth(changes.row_count - len(owned.rows), len(changes.started), len(changes.freed), repeated, removed)
 
     def hand_over(self, first_row: int) -> RowChanges:
         """The changes that were last noted, by the model's own rows."""
         assert self._waiting
-        (owned, changes), self._waiting = self._waiting, None
+        owned, changes = self._waiting
+        self._waiting = None
         owned.extend(first_row, changes.row_count)
         return replace(changes, started=owned.rows[changes.started], freed=owned.rows[changes.freed])
 
     def lexicon(self, keys: pa.Array | None, limit: int | None) -> Lexicon:
         lexicon = self.keys.lexicon(keys, limit)
-        return replace(lexicon, rows=self._key_rows.rows[lexicon.rows])
+        return replace(lexicon, rows=self._owned["keys"].rows[lexicon.rows])
 
-    def document_rows(self, ids: pa.Array) -> Array:
-        rows = self.ids.rows(ids)
-        rows[rows >= 0] = self._document_rows.rows[rows[rows >= 0]]
+    def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
+        rows = self.ids[space].rows(ids)
+        rows[rows >= 0] = self._owned[space].rows[rows[rows >= 0]]
         return rows
 
     def draw_negatives(self, count: int, seed: int) -> Array:
-        return self._key_rows.rows.take(self.keys.unigram.draw(count, seed)) if count else empty(np.int32)
+        return self._owned["keys"].rows.take(self.keys.unigram.draw(count, seed)) if count else empty(np.int32)
 
     def state(self) -> StoredPart:
-        tables, rows, unigram = self.keys.tables(), self._key_rows.rows, self.keys.unigram
+        tables = self.keys.tables()
+        rows = self._owned["keys"].rows
         tables["keys"] = _with_rows(tables["keys"], rows[tables["keys"]["row"].to_numpy()])
-        ids, id_rows = self.ids.state(), self._document_rows.rows
-        tables["documents"] = _with_rows(ids, id_rows[ids["row"].to_numpy()])
-        return StoredPart(tables, rows, id_rows[self.ids.pool.free], unigram.slots, unigram.z, self.keys.error)
+        free_id_rows = empty(np.int32)
+        for space, register in self.ids.items():
+            ids = register.state()
+            tables[space] = _with_rows(ids, self._owned[space].rows[ids["row"].to_numpy()])
+            free_id_rows = self._owned[space].rows[register.pool.free]
+        return StoredPart(tables, rows, free_id_rows, self.keys.unigram.slots, self.keys.unigram.z, self.keys.error)
 
     def load(self, stored: StoredPart) -> None:
-        live, self._key_rows = stored.tables["keys"], OwnedRows(np.array(stored.rows))
+        self._owned["keys"] = OwnedRows(np.array(stored.rows))
+        live = stored.tables["keys"]
         tables = stored.tables | {"keys": _with_rows(live, stored.rows.searchsorted(live["row"].to_numpy()))}
         self.keys.load(tables, len(stored.rows), stored.unigram, stored.z, stored.error)
-        if "documents" in tables:
-            taken = tables["documents"]["row"].to_numpy()
-            self._document_rows = OwnedRows(rows := np.sort(np.concatenate([taken, stored.free_id_rows])))
-            self.ids.load(_with_rows(tables["documents"], rows.searchsorted(taken)), len(rows))
+        for space, register in self.ids.items():
+            taken = tables[space]["row"].to_numpy()
+            rows = np.sort(np.concatenate([taken, stored.free_id_rows]))
+            self._owned[space] = OwnedRows(rows)
+            register.load(_with_rows(tables[space], rows.searchsorted(taken)), len(rows))
 
     def inherit(self, shares: Sequence[StoredPart]) -> None:
         """Loads what `divide` has left it of each part of a catalogue that was cut another way."""
         tables = {kind: pa.concat_tables(share.tables[kind] for share in shares) for kind in shares[0].tables}
-        if "documents" in tables:
-            tables["documents"] = tables["documents"].sort_by("row")
+        for space in self.ids:
+            tables[space] = tables[space].sort_by("row")
         rows = np.sort(np.concatenate([share.rows for share in shares]))
         free = np.concatenate([share.free_id_rows for share in shares])
         self.load(StoredPart(tables, rows, free, empty(np.int32), 0, max(share.error for share in shares)))
         self.keys.reconsider()
 
-    def _note(self, owned: OwnedRows, changes: RowChanges) -> Growth:
-        self._waiting = owned, changes
-        return Growth(changes.row_count - len(owned.rows), len(changes.started), len(changes.freed))
-
 
 def divide(stored: StoredPart, heirs: range, parts: int) -> dict[int, StoredPart]:
-    """Each heir's keys and documents, with their rows and an equal share of the free ones, and no unigram table."""
+    """Each heir's keys and ids, with their rows and an equal share of the free ones, and no unigram table."""
     dealt = {
         kind: deal_keys(table["key"].combine_chunks(), parts, one_by_one(heirs))
         for kind, table in stored.tables.items()

@@ -1,8 +1,6 @@
 """A parameter server: its share of each table's rows, and their merge at the end of a round."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +29,6 @@ class RowServer(Server):
             name: Table(name, self._objective, private * (name in KEY_TABLES)) for name in self._objective.tables
         }
         self._open_round, self._tickets = 0, set[Ticket]()
-        self._busy_seconds = 0.0
 
     def ping(self) -> None:
         pass
@@ -72,12 +69,10 @@ class RowServer(Server):
         self._tables[table].column(content)[numbers] = piece
 
     def pull(self, numbers: Mapping[str, Array]) -> dict[str, RowValues]:
-        with self._busy():
-            return {name: self._tables[name].read(wanted) for name, wanted in numbers.items()}
+        return {name: self._tables[name].read(wanted) for name, wanted in numbers.items()}
 
     def pull_rounded(self, numbers: Mapping[str, Array]) -> dict[str, RoundedRows]:
-        with self._busy():
-            return {name: self._tables[name].read_rounded(wanted) for name, wanted in numbers.items()}
+        return {name: self._tables[name].read_rounded(wanted) for name, wanted in numbers.items()}
 
     def lend(self) -> Tables:
         return {name: table.lend() for name, table in self._tables.items()}
@@ -85,16 +80,14 @@ class RowServer(Server):
     def fold(self, pushes: Mapping[str, Push], ticket: Ticket) -> None:
         if ticket.round >= self._open_round and ticket not in self._tickets:
             self._tickets.add(ticket)
-            with self._busy():
-                for name, push in pushes.items():
-                    self._tables[name].fold(push)
+            for name, push in pushes.items():
+                self._tables[name].fold(push)
 
-    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> float:
-        with self._busy():
-            for name, table in self._tables.items():
-                table.merge(curvature.get(name), rate)
-        seconds, self._busy_seconds, self._open_round, self._tickets = self._busy_seconds, 0.0, round_number + 1, set()
-        return seconds
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> None:
+        for name, table in self._tables.items():
+            table.merge(curvature.get(name), rate)
+        self._open_round = round_number + 1
+        self._tickets = set()
 
     def _seed_words(self, numbers: Array, vectors: Array) -> None:
         words = self._tables["words"]
@@ -102,9 +95,3 @@ class RowServer(Server):
         words.column("sums")[numbers] += _PUBLISHED_EXPERIENCE
         if not self._objective.on_sphere:  # random context rows would pull the words away before they had learnt
             self._tables["context"].column("vectors")[numbers] = 0
-
-    @contextmanager
-    def _busy(self) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self._busy_seconds += time.perf_counter() - started

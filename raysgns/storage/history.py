@@ -19,7 +19,7 @@ from raysgns.files.web import RefusedError
 from raysgns.options.config import Config
 from raysgns.storage.identity import holds
 from raysgns.storage.manifest import TrainedFile
-from raysgns.storage.snapshot import Snapshot
+from raysgns.storage.snapshot import FILES, Snapshot
 
 # Neighbouring spans are recorded as one up to this size, which is about the least that is worth a read.
 _SPAN_TOKENS = 200_000
@@ -31,8 +31,8 @@ _SECOND_LOOKS = 32
 # A run's events are read whole to sample their groups, so they count as this many places.
 _PLACES_A_LOG = 8
 
-_FILES, _SPANS = "files.parquet", "spans.parquet"
-# The fields of a Span, by the names that format 1 gave them, and two more.
+_SPANS = "spans.parquet"
+# The fields of a Span, by their stored names, and two more.
 _SPAN_COLUMNS = ("source", "first_byte", "start_row", "stop_row", "last_byte", "origin", "tokens")
 _FILE_SCHEMA = pa.schema(
     dict.fromkeys(TrainedFile.model_fields, pa.string())
@@ -54,7 +54,7 @@ class History:
     """A recorded span's `source` is its file's place in `files`."""
 
     def __init__(self, snapshot: Snapshot | None) -> None:
-        self.files = _read_files(snapshot) if snapshot else []
+        self.files = snapshot.trained_files() if snapshot else []
         self._stored = np.zeros((0, len(_SPAN_COLUMNS)), np.int64)
         if snapshot:
             self._stored = np.column_stack([spans.to_numpy() for spans in snapshot.table(_SPANS, [*_SPAN_COLUMNS])])
@@ -116,7 +116,7 @@ class History:
         added = np.array([(*span, origin, tokens) for span, origin, tokens in self._added], np.int64)
         spans = np.concatenate([self._stored, added.reshape(-1, len(_SPAN_COLUMNS))])
         files = pa.Table.from_pylist([file.model_dump() for file in self.files], _FILE_SCHEMA)
-        return {_FILES: files, _SPANS: pa.table(dict(zip(_SPAN_COLUMNS, spans.T, strict=True)))}
+        return {FILES: files, _SPANS: pa.table(dict(zip(_SPAN_COLUMNS, spans.T, strict=True)))}
 
     def sample(self, tokens: float, before_row: int, first_number: int, config: Config, seed: int) -> Replay:
         """About `tokens` tokens at random from the rows before `before_row`, or all if there are fewer.
@@ -201,13 +201,3 @@ class History:
 
 def _key(file: TrainedFile) -> tuple[str, str, str]:
     return file.url, file.digest, file.checksum
-
-
-def _read_files(snapshot: Snapshot) -> list[TrainedFile]:
-    rows = snapshot.table(_FILES).to_pylist()
-    if rows and "is_whole" not in rows[0]:  # format 1, whose reports tell in which file a run ended early
-        reports = snapshot.state().reports
-        for report, end in zip(reports, itertools.accumulate(report.files_read for report in reports), strict=True):
-            if report.stopped_early and report.options["incremental"] and report.files_read:
-                rows[end - 1]["is_whole"] = False
-    return [TrainedFile(**row) for row in rows]

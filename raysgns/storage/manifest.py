@@ -1,33 +1,23 @@
 """The JSON side of the stored format. docs/format.md describes it."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal
 
 import pyarrow as pa
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
+from pydantic import BaseModel, Field
 
 from raysgns.data.inputs import Mark
 from raysgns.data.source import Span
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
+from raysgns.storage import migrations
 from raysgns.storage.report import Report
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 VERSION_FOLDER = r"v\d+-[0-9a-f]{8}"
 
 KeyType = Literal["string", "int64"]
-
-
-def _with_version_one_meaning(options: dict[str, Any]) -> dict[str, Any]:
-    """Version 1's scores have no offset, its rows start next to zero, and its spherical runs share no windows."""
-    if not options:
-        return options
-    shared_windows = options.get("shared_windows") or 1
-    return {"score_offset": 0.0, "initial_norm": 0.0} | options | {"shared_windows": shared_windows}
-
-
-SettledOptions = Annotated[dict[str, Any], AfterValidator(_with_version_one_meaning)]
 
 
 def type_name(kind: pa.DataType | None) -> KeyType:
@@ -77,22 +67,16 @@ class Version(BaseModel):
     catalogue: list[PartFigures] = Field(min_length=1)
     amended: dict[int, TrainedFile] = {}  # lines of files.parquet, as an update that had nothing to train found them
 
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_one(cls, fields: Any) -> Any:
-        """Its catalogue has one part, whose figures stand among the version's own."""
-        return {"catalogue": [fields]} | fields if isinstance(fields, dict) else fields
-
 
 class State(BaseModel):
     """A version's state.json: what the driver knows of a model's past."""
 
     options: dict[str, Any] = {}  # those that the user gave, for the next update to inherit
-    settled: SettledOptions = {}  # all options, as the last run that trained used them
+    settled: dict[str, Any] = {}  # all options, as the last run that trained used them
     document_rate: float = 0  # where inference starts
     rows_read: int = 0
     tokens_trained: int = 0
-    reports: list[Report] = []  # the last run's. Format 1 has every run's here
+    reports: list[Report] = []  # the latest
     earlier_runs: int = 0  # whose reports are in a file of their own
 
     @property
@@ -108,30 +92,45 @@ class Position(BaseModel, frozen=True):
     counted: bool = False  # whether the batch's keys and documents are in the model already
     epoch: int = 0
     fraction: float = 0  # of the epoch
+    files_read: int = 0  # with the one that is only begun
+    rounds: int = 0
+    tokens_trained: int = 0
     first_batch_tokens: int = 0
-    lowest_loss: float | None = None
+    has_read_tokens: bool = False
+    has_expired_keys: bool = False
+    stopped_early: bool = False  # by a callback or by `patience`
+    loss: float | None = None  # of the last round that had a pair
+    lowest_loss: float | None = None  # on held-out rows
     losses_since_lowest: int = 0
 
 
 class InputFile(TrainedFile, frozen=True):
-    """Format 1 has only the URL, the digest and the group."""
-
     group: int  # which of the run's inputs it was found under
     unread: Span | None = None  # where an earlier run left off
+
+    @property
+    def is_described(self) -> bool:
+        """If not, only its URL and digest are known, and not how much of it has been read."""
+        return bool(self.options)
 
 
 class Run(BaseModel):
     """What it takes to finish an interrupted run."""
 
     given: dict[str, Any]
-    settled: SettledOptions
+    settled: dict[str, Any]
     files: list[InputFile] | None  # None if the input was in memory
+    from_stream: bool = False  # its input cannot be read again
     base: str | None = None  # the folder of the model that it updates
     base_version: str | None = None
     rows_before: int = 0
     amended: dict[int, TrainedFile] = {}  # lines of that model's files.parquet
     position: Position = Position()
     report: Report
+
+    @property
+    def is_update(self) -> bool:
+        return self.base is not None
 
 
 class Checkpoint(BaseModel):
@@ -161,13 +160,6 @@ class Manifest(BaseModel):
     keep_versions: int = 1
     checkpoint: Checkpoint | None = None
 
-    @model_validator(mode="after")
-    def _from_format_one(self) -> Self:
-        """Its one finished version has no number."""
-        if self.model and self.model.number is None:
-            self.model = self.model.model_copy(update={"number": 1})
-        return self
-
     def numbered(self) -> dict[int, Version]:
         """Every finished version, oldest first."""
         return dict(sorted((each.number, each) for each in (*self.kept, self.model) if each and each.number))
@@ -195,8 +187,8 @@ def find_manifest(folder: Location) -> Manifest | None:
             raise ModelError(
                 f"{folder} has format version {version}, but this release reads {FORMAT_VERSION}. Upgrade raysgns."
             )
-        return Manifest.model_validate(content)
-    except (ValueError, ValidationError) as error:
+        return Manifest.model_validate(migrations.upgrade_manifest(content))
+    except migrations.MALFORMED as error:
         raise ModelError(f"{location} is damaged: {' '.join(str(error).split())[:200]}") from None
 
 

@@ -23,8 +23,8 @@ def irreplaceable(manifest: Manifest, storage_options: StorageOptions) -> Checkp
         return None
     run = checkpoint.run
     # A batch `train` starts from whatever files there are, so one whose old files have gone is merely out of date.
-    read = (run.files or [])[: run.report.files_read] if run.base or run.settled["incremental"] else []
-    if checkpoint.version and (run.report.from_stream or not all(map(Finder(storage_options).has, read))):
+    read = (run.files or [])[: run.position.files_read] if run.base or run.settled["incremental"] else []
+    if checkpoint.version and (run.from_stream or not all(map(Finder(storage_options).has, read))):
         return checkpoint
     return checkpoint.earlier
 
@@ -52,8 +52,7 @@ def to_update(folder: Location, manifest: Manifest, storage_options: StorageOpti
     checkpoint = manifest.checkpoint
     if checkpoint and checkpoint.version and checkpoint.run.settled["incremental"]:
         files = checkpoint.run.files
-        # Format 1 does not record how much of a file has been read.
-        if files is None or (manifest.model is None and all(file.options for file in files)):
+        if files is None or (manifest.model is None and all(file.is_described for file in files)):
             return checkpoint
     if found := irreplaceable(manifest, storage_options) or manifest.model:
         return found
@@ -89,7 +88,9 @@ def as_stream(checkpoint: Checkpoint, edit: Callable[[Version], Version]) -> Che
     """An edited checkpoint is no longer a state of its run, so only `update` can go on from it."""
     assert checkpoint.version
     run = checkpoint.run.model_copy(deep=True)
-    run.files, run.report.from_stream, run.settled["incremental"] = None, True, True
+    run.files = None
+    run.from_stream = run.report.from_stream = True
+    run.settled["incremental"] = True
     return Checkpoint(run=run, version=edit(checkpoint.version))
 
 
@@ -104,7 +105,7 @@ def begin(writer: Writer, new: Checkpoint, settled: dict[str, Any]) -> None:
 def keep(writer: Writer, run: Run, version: Version) -> None:
     """Records a checkpoint. A stream's is never discarded, so it needs no earlier one to fall back on."""
     assert writer.manifest.checkpoint
-    earlier = None if run.report.from_stream else writer.manifest.checkpoint.earlier
+    earlier = None if run.from_stream else writer.manifest.checkpoint.earlier
     writer.commit(writer.manifest.model, Checkpoint(run=run, version=version, earlier=earlier))
 
 

@@ -1,11 +1,8 @@
-"""What a run read, dropped and trained."""
+"""A run's figures, put into words."""
 
-from typing import Any, Literal
+from raysgns.storage.figures import Check, RunFigures
 
-from pydantic import BaseModel, model_validator
-
-# A curve is thinned when it has this many points, so that an endless run's report stays small.
-_MOST_POINTS = 2_000
+__all__ = ["Check", "Report"]
 
 _ROUND_USES = {
     "training": "training",
@@ -22,140 +19,8 @@ _REMEDIES = {
 }
 
 
-class Point(BaseModel):
-    """One round."""
-
-    tokens: int  # trained in the run so far
-    seconds: float  # spent training so far
-    loss: float
-    tokens_per_second: float
-    learning_rate: float
-
-
-class HeldOutPoint(BaseModel):
-    """The loss on held-out rows after an epoch, or after an incremental mini-batch."""
-
-    tokens: int
-    loss: float
-
-
-class Drift(BaseModel):
-    """The cosines between the most frequent old keys' vectors before an update and after it."""
-
-    keys: int
-    mean_cosine: float
-    lowest_tenth: float  # the 10th percentile
-
-
-class Alignment(BaseModel):
-    """The cosines between the vectors that the map of `align_to` was fitted on, in this model and in the other."""
-
-    keys: int
-    mean_cosine: float
-    lowest_tenth: float
-    mean_cosine_before: float
-
-
-class Check(BaseModel):
-    """One figure that a gate compared."""
-
-    name: str
-    before: float  # the current model's
-    after: float | None  # the update's. None if the test no longer covers anything
-    limit: float  # the worst that passes
-    passed: bool
-
-    def describe(self) -> str:
-        after, verdict = "none" if self.after is None else f"{self.after:.4f}", "passed" if self.passed else "FAILED"
-        return f"{self.name} went from {self.before:.4f} to {after}, with a limit of {self.limit:.4f}: {verdict}"
-
-
-class Report(BaseModel):
-    kind: Literal["train", "update", "remove", "restore"]
-    started: str  # ISO 8601, in UTC
-    options: dict[str, Any] = {}  # as they were settled
-
-    from_stream: bool = False  # its input cannot be read again
-    files_read: int = 0
-    files_ignored: int = 0  # hidden, named twice, empty, or copies of others
-    files_already_trained: int = 0
-    files_rejected: int = 0  # by an earlier gate or rollback; skipped
-    files_changed: list[str] = []  # since they were trained; skipped
-    files_gone: list[str] = []  # wanted for replay
-
-    # With group_by, the input's rows are events, and the rows below are the sequences that were made of them.
-    events_read: int = 0
-    events_without_group: int = 0
-    events_without_time: int = 0  # but with a group
-    events_without_item: int = 0  # but with both
-    events_of_robots: int = 0  # that were left out
-    events_tied: int = 0  # with the one before them in their group
-    robots: int = 0  # groups with far more events than the others
-
-    rows_read: int = 0
-    rows_null: int = 0
-    rows_without_known_tokens: int = 0  # null and empty rows among them
-    rows_held_out: int = 0
-    tokens_read: int = 0
-    tokens_null: int = 0
-    tokens_alone: int = 0  # in their rows, and so in no pair
-    tokens_held_out: int = 0
-    tokens_without_vector: int = 0  # their keys are under min_count, past max_vocab_size or removed
-    tokens_replayed: int = 0  # in each epoch
-    tokens_trained: int = 0  # over all epochs, before subsampling
-
-    keys: int = 0
-    keys_added: int = 0
-    keys_evicted: int = 0
-    keys_expired: int = 0  # among the evicted
-    count_error: int = 0  # no count is too low by more than this
-    documents: int = 0
-    documents_added: int = 0
-    documents_repeated: int = 0  # rows that continue the vector of an id seen before
-    documents_without_id: int = 0
-    documents_expired: int = 0
-    documents_removed: int = 0  # taken out by this run, or rows skipped because their id was
-
-    rounds: int = 0
-    loss: float | None = None  # of the last round
-    stopped_early: bool = False
-    drift: Drift | None = None
-    alignment: Alignment | None = None
-    gate: list[Check] = []
-    curve: list[Point] = []
-    held_out: list[HeldOutPoint] = []
-
-    seconds: dict[str, float] = {}  # by phase: start, phrases, read, count, train, evaluate, save
-    round_seconds: dict[str, float] = {}  # the phase "train" for the mean worker, by the keys of _ROUND_USES
-    kernel_seconds: float = 0  # that the slowest worker of each round spent in the kernel
-    server_seconds: float = 0  # that the busiest server spent on pulls, pushes and merges
-    bytes_moved: int = 0
-    workers_lost: int = 0
-    servers_lost: int = 0
-    blocks_reassigned: int = 0  # from a straggler
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_format_one(cls, fields: Any) -> Any:
-        """It does not tell a stream from a table, so every incremental run that read no file is taken for one."""
-        if not isinstance(fields, dict):
-            return fields
-        return {"from_stream": bool(fields.get("options", {}).get("incremental")) and not fields["files_read"]} | fields
-
-    def thin(self) -> None:
-        for points in (self.curve, self.held_out):
-            if len(points) >= _MOST_POINTS:
-                del points[-2::-2]
-
-    def closing_loss(self) -> float | None:
-        """The mean loss of the last tenth of the run. A stream's last round alone may be a few odd tokens."""
-        if not self.curve:
-            return None
-        end, starts = self.curve[-1].tokens, [0, *(point.tokens for point in self.curve)]
-        lengths = [
-            max(point.tokens - max(start, 0.9 * end), 0) for start, point in zip(starts, self.curve, strict=False)
-        ]
-        return sum(length * point.loss for length, point in zip(lengths, self.curve, strict=True)) / sum(lengths)
+class Report(RunFigures):
+    """What a run read, dropped and trained."""
 
     def dropped(self) -> dict[str, int]:
         """What was left out, by reason, where anything was."""
@@ -181,7 +46,7 @@ class Report(BaseModel):
 
     def summary(self) -> str:
         """A few lines for a person."""
-        files = f" from {self.files_read:,} file{'s' * (self.files_read != 1)}" if self.files_read else ""
+        files = f" from {_counted(self.files_read, 'file')}" if self.files_read else ""
         lines = [f"Read     {self.tokens_read:,} tokens in {self.rows_read:,} rows{files}"]
         if self.events_read:
             lines = [f"Read     {self.events_read:,} events{files}, as {self.rows_read:,} sequences"]
@@ -195,14 +60,15 @@ class Report(BaseModel):
             changes = f"{self.documents_added:,} added, {self.documents_repeated:,} repeated ids"
             lines.append(f"Docs     {self.documents:,} ({changes})")
         if self.keys_expired or self.documents_expired:
-            documents = f" and {self.documents_expired:,} documents" * bool(self.documents_expired)
+            documents = f" and {self.documents_expired:,} documents" if self.documents_expired else ""
             lines.append(f"Expired  {self.keys_expired:,} keys{documents}")
         if self.loss is not None:
             speed = self.tokens_trained / max(self.seconds.get("train", 0), 1e-9)
-            work = f"{self.tokens_trained:,} tokens in {self.rounds:,} round{'s' * (self.rounds != 1)}"
+            work = f"{self.tokens_trained:,} tokens in {_counted(self.rounds, 'round')}"
             lines.append(f"Trained  {work}, {speed:,.0f} a second; loss {self.loss:.4f}")
         if self.held_out:
-            lines.append(f"Held-out loss {self.held_out[-1].loss:.4f}" + "; stopped early" * self.stopped_early)
+            ending = "; stopped early" if self.stopped_early else ""
+            lines.append(f"Held-out loss {self.held_out[-1].loss:.4f}{ending}")
         if self.drift:
             keys, cosine = self.drift.keys, self.drift.mean_cosine
             lines.append(f"Drift    the {keys:,} most frequent old keys kept a mean cosine of {cosine:.3f}")
@@ -224,9 +90,6 @@ class Report(BaseModel):
             lines.append(f"Warning  {self.lack_of_pairs()}")
         return "\n".join(lines + self._round_lines())
 
-    def paired_share(self) -> float:
-        return 1 - self.tokens_alone / max(self.tokens_read, 1)
-
     def lack_of_pairs(self) -> str:
         paired, row = self.tokens_read - self.tokens_alone, "sequence" if self.events_read else "row"
         remedy = "If each row is one event, set group_by to the column of its session or user."
@@ -247,3 +110,7 @@ class Report(BaseModel):
         if shares["training"] < 0.5:
             lines.append(f"Advice   More workers would not help. {_REMEDIES[max(_REMEDIES, key=shares.__getitem__)]}")
         return lines
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

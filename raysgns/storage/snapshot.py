@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,11 +17,13 @@ from numpy.typing import DTypeLike
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
-from raysgns.storage.manifest import Manifest, State, Version, read_manifest, version_numbered
+from raysgns.storage import migrations
+from raysgns.storage.manifest import Manifest, State, TrainedFile, Version, read_manifest, version_numbered
 from raysgns.storage.report import Report
 
 STATE = "state.json"
 REPORTS = "reports.jsonl.gz"
+FILES = "files.parquet"
 PHRASES = "phrases.parquet"
 # What has been removed from a version since it was published. Whoever copied its vectors earlier still has those.
 ERASED = {"keys": "erased-keys.parquet", "documents": "erased-documents.parquet"}
@@ -105,17 +108,21 @@ class Snapshot:
 
     def state(self) -> State:
         with self._reading(STATE):
-            return State.model_validate_json(self.content(STATE).tobytes())
+            return State.model_validate(migrations.upgrade_state(json.loads(self.content(STATE).tobytes())))
 
     def reports(self) -> list[Report]:
         """Of every run, oldest first."""
         with self._reading(REPORTS), gzip.open(io.BytesIO(self.earlier_reports())) as lines:
-            earlier = [Report.model_validate_json(line) for line in lines]
+            earlier = [Report.model_validate(migrations.upgrade_report(json.loads(line))) for line in lines]
         return earlier + self.state().reports
 
     def earlier_reports(self) -> bytes:
         """Those that are not in the state, as they are stored."""
         return self.content(REPORTS).tobytes() if REPORTS in self.version.files else b""
+
+    def trained_files(self) -> list[TrainedFile]:
+        """Without the version's amendments."""
+        return [TrainedFile(**line) for line in migrations.upgrade_files(self.table(FILES).to_pylist(), self.reports)]
 
     def phrases(self) -> pa.Table | None:
         return self.table(PHRASES) if PHRASES in self.version.files else None
@@ -125,6 +132,9 @@ class Snapshot:
             content = pa.BufferReader(pa.py_buffer(self.content(name)))
             # An Arrow thread that lets go of Python's memory while Python exits aborts the process.
             parquet = pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
+            if migrations.is_old_table(name, parquet.schema_arrow.names):
+                table = migrations.upgrade_table(name, parquet.read(use_threads=False))
+                return table.select(columns or table.column_names)
             return parquet.read(columns, use_threads=False)
 
     def listing(self, name: str, columns: list[str]) -> pa.Table:
@@ -156,7 +166,7 @@ class Snapshot:
                 yield
             except FileNotFoundError:
                 raise MissingFileError(f"The model is damaged: {location} is missing.") from None
-            except (ValueError, EOFError, zlib.error) as error:
+            except (*migrations.MALFORMED, EOFError, zlib.error) as error:
                 raise ModelError(f"The model is damaged: {location} cannot be read: {str(error)[:200]}") from None
 
 

@@ -9,10 +9,10 @@ from typing import Self
 
 from raysgns.errors import BusyError, ModelError
 from raysgns.files.location import Location, explaining
+from raysgns.storage.conditional_write import ConditionalWrite
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
 from raysgns.storage.snapshot import write_bytes
-from raysgns.storage.switch import Switch
 
 # What a killed writer can leave behind. Nothing else in the folder is ever removed.
 _LEFTOVER = re.compile(rf"{VERSION_FOLDER}|\.{MANIFEST}\.[0-9a-f]{{8}}\.tmp")
@@ -101,9 +101,9 @@ class Writer:
             checkpoint=checkpoint,
         )
         with explaining(ModelError, f"write to {self.folder}"):
-            names, switch = self.folder.names(), Switch(self.folder / MANIFEST)
+            names, write = self.folder.names(), ConditionalWrite(self.folder / MANIFEST)
             self._check_unchanged()
-            if not switch.to(manifest.model_dump_json(indent=1).encode()):
+            if not write.replace(manifest.model_dump_json(indent=1).encode()):
                 raise self._overtaken()
             self.manifest = manifest.model_copy(deep=True)
             self._sweep(names)

@@ -9,7 +9,8 @@ from raysgns.arrays import Array
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import Client, gather
-from raysgns.protocol.messages import DocumentTally, Lexicon, Weight
+from raysgns.protocol.messages import IdTally, Lexicon, Weight
+from raysgns.protocol.spaces import IdSpace
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, pick
 from raysgns.vocab.unigram import spread
@@ -26,9 +27,9 @@ class Catalogues:
     def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
         gather(client.submit(Catalogue.see_keys, pick(keys, at), serial, shard) for client, at in self._dealt(keys))
 
-    def count_documents(self, tally: DocumentTally, serial: int, shard: int) -> None:
+    def count_ids(self, space: IdSpace, tally: IdTally, serial: int, shard: int) -> None:
         dealt = self._dealt(tally.ids)
-        gather(client.submit(Catalogue.count_documents, tally.take(places), serial, shard) for client, places in dealt)
+        gather(client.submit(Catalogue.count_ids, space, tally.take(at), serial, shard) for client, at in dealt)
 
     def lexicon(self, keys: pa.Array | None) -> Lexicon:
         """Those of `keys` that have rows, or with None all that do."""
@@ -38,9 +39,9 @@ class Catalogues:
             replies = [client.submit(Catalogue.lexicon, pick(keys, at), None) for client, at in self._dealt(keys)]
         return Lexicon.merged([part for parts in gather(replies) for part in parts])
 
-    def document_rows(self, ids: pa.Array) -> Array:
+    def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         rows = np.empty(len(ids), np.int32)
-        asked = [(at, client.submit(Catalogue.document_rows, pick(ids, at))) for client, at in self._dealt(ids)]
+        asked = [(at, client.submit(Catalogue.rows_of, space, pick(ids, at))) for client, at in self._dealt(ids)]
         for places, reply in asked:
             rows[places] = reply.result()
         return rows

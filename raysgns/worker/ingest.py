@@ -17,7 +17,7 @@ from raysgns.data.text.tokenize import Tokens
 from raysgns.files.scratch import ScratchArray
 from raysgns.options.settings import Settings
 from raysgns.parallel import map_on_threads
-from raysgns.protocol.messages import DocumentTally, Lexicon, ShardPlan, ShardReport, Weight
+from raysgns.protocol.messages import IdTally, Lexicon, ShardPlan, ShardReport, Weight
 from raysgns.vocab.counter import Tally, counter_capacity
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import keep_thresholds, weights
@@ -60,8 +60,8 @@ class Ingest:
             self._bind_held_out(catalogue)
         return self._shard
 
-    def describe(self, catalogue: Catalogues) -> tuple[ShardReport, DocumentTally]:
-        """What there is to train on now that keys have rows, and the documents that should get one."""
+    def describe(self, catalogue: Catalogues) -> tuple[ShardReport, IdTally]:
+        """What there is to train on now that keys have rows, and the documents or pieces that should get one."""
         shard = self.bind(catalogue)
         known = shard.known_tokens()[: self._new_rows]
         tallies = Counter(
@@ -69,17 +69,17 @@ class Ingest:
             tokens_without_vector=self._new_tokens - int(known.sum()),
             rows_without_known_tokens=len(known) - int(np.count_nonzero(known)) - self._tallies["rows_held_out"],
         )
-        documents = DocumentTally(pa.nulls(0, INTEGER), empty(np.int64), empty(np.int64))
+        needed = IdTally(pa.nulls(0, INTEGER), empty(np.int64), empty(np.int64))
         if self.plan.id_type is not None:
             ids, positions = self._writer.identify(self.plan.origins, self.plan.id_type)
             has_id = ids[: self._new_rows].is_valid().to_numpy(zero_copy_only=False)
             tallies["documents_without_id"] = int(np.count_nonzero(known[~has_id]))
             wanted = np.flatnonzero(has_id & (known > 0))
-            documents = DocumentTally(ids.take(wanted), known[wanted], positions[wanted])
+            needed = IdTally(ids.take(wanted), known[wanted], positions[wanted])
         elif shard.bags:
             pieces = pc.unique(pa.array(shard.bags.ids))  # they stand for their own positions, which order new rows
-            documents = DocumentTally(pieces, np.ones(len(pieces), np.int64), pieces.to_numpy())
-        return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), documents
+            needed = IdTally(pieces, np.ones(len(pieces), np.int64), pieces.to_numpy())
+        return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), needed
 
     def document_rows(self, catalogue: Catalogues) -> Array:
         """Each row's row in the table of documents, or -1. It is empty if there is no such table."""
@@ -88,7 +88,7 @@ class Ingest:
         if self._document_rows is None:
             ids, _ = self._writer.identify(self.plan.origins, self.plan.id_type)
             rows = np.full(len(ids), -1, np.int32)
-            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = catalogue.document_rows(ids.drop_null())
+            rows[ids.is_valid().to_numpy(zero_copy_only=False)] = catalogue.rows_of("documents", ids.drop_null())
             scratch = ScratchArray(np.int32)
             scratch.append(rows)
             self._document_rows = scratch.mapped()

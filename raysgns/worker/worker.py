@@ -3,6 +3,7 @@
 import math
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -74,16 +75,18 @@ class ShardWorker(Worker):
     def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
         ingest = self._ingest(assignment)
         with explaining(TrainingError, _SCRATCH):
-            report, documents = ingest.describe(self._catalogue)
-        if is_new and (ingest.plan.id_type is not None or self._settings.trains_pieces):
-            self._catalogue.count_documents(documents, assignment.serial, assignment.shard)
+            report, ids = ingest.describe(self._catalogue)
+        space = self._settings.id_space
+        if is_new and space and (space == "documents" or self._settings.trains_pieces):
+            self._catalogue.count_ids(space, ids, assignment.serial, assignment.shard)
         return report
 
     def train(self, assignment: Assignment, block: Block) -> BlockResult:
         ingest, settings = self._ingest(assignment), self._settings
         shard = ingest.bind(self._catalogue)
         documents, started = ingest.document_rows(self._catalogue), time.perf_counter()
-        epoch, pieces = shard.epoch(block.epoch_seed, settings.window), shard.find_pieces(self._catalogue.document_rows)
+        epoch = shard.epoch(block.epoch_seed, settings.window)
+        pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
         first, last = places(epoch, block.start, block.stop)
         documents = documents[epoch.order[first:last]] if len(documents) else documents
         is_alone = settings.num_workers == 1
@@ -115,7 +118,7 @@ class ShardWorker(Worker):
         block, epoch = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0)), shard.epoch(seed, self._settings.window)
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
-        pieces = shard.find_pieces(self._catalogue.document_rows)
+        pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
         itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
         return self._travel(itinerary, epoch, block, shard.chances, None)
 

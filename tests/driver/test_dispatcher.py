@@ -56,7 +56,7 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
     cluster = SimulatedCluster(monkeypatch, room=2)
     scenario.run(use_ray=True, num_servers=2)
     last_calls = {call.method: number for number, call in enumerate(cluster.calls, 1) if call.actor.is_server}
-    assert {"write_piece", "count_keys", "admit_documents", "fold", "merge", "read_piece"} <= set(last_calls)
+    assert {"write_piece", "count_keys", "admit_ids", "fold", "merge", "read_piece"} <= set(last_calls)
     for number in last_calls.values():
         cluster.fault = lambda call, at=number: len(cluster.calls) == at and setattr(call.actor, "is_dead", True)
         model = scenario.run(use_ray=True, num_servers=2)
@@ -64,7 +64,7 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
         assert model.report.servers_lost == 1
 
 
-@pytest.mark.parametrize("method", ["count_keys", "count_documents", "pull_rounded", "fold"])
+@pytest.mark.parametrize("method", ["count_keys", "count_ids", "pull_rounded", "fold"])
 @pytest.mark.parametrize("number", [2, 5])
 def test_a_worker_lost_when_only_some_servers_have_its_call(tmp_path, corpus, monkeypatch, method, number):
     monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 200)
@@ -88,7 +88,7 @@ def test_calls_that_come_again_long_after_change_nothing(tmp_path, corpus, monke
 
     def repeat_all(progress):
         for call in list(cluster.calls):
-            if call.method in ("count_keys", "count_documents", "fold"):
+            if call.method in ("count_keys", "count_ids", "fold"):
                 repeated.append(call.method)
                 getattr(call.actor.target, call.method)(*call.arguments)
 

@@ -9,7 +9,7 @@ from scipy.linalg import orthogonal_procrustes
 
 import raysgns
 from raysgns import ConfigError, InputError, ModelError
-from raysgns.lifecycle import alignment
+from raysgns.lifecycle.upkeep import alignment
 from raysgns.protocol import shares
 from tests.support import Crash, fingerprint, topic_table, train, update
 

@@ -135,7 +135,7 @@ def test_every_file_that_is_cut_short_or_missing_is_named(folder):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"format_version": 3}, "format version 3.*Upgrade"), ({"model": {"folder": "../x"}}, "damaged")],
+    [({"format_version": 4}, "format version 4.*Upgrade"), ({"model": {"folder": "../x"}}, "damaged")],
 )
 def test_a_newer_or_damaged_manifest_is_refused(folder, change, message):
     path = folder / "manifest.json"

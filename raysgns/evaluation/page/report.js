@@ -7,8 +7,7 @@ function timeTable(run) {
   if (!total) return [note("This run was not timed.")];
   const figure = (seconds) => `${seconds.toFixed(seconds < 10 ? 2 : 1)} s`;
   const rows = Object.entries(run.seconds).map(([phase, seconds]) => [phase, figure(seconds), seconds / total]);
-  const kernel = `In training, the slowest worker spent ${figure(run.kernel_seconds)} in the kernel`;
-  return [table(rows), note(`${kernel}, and the busiest server worked for ${figure(run.server_seconds)}.`)];
+  return [table(rows)];
 }
 
 function showRun(run) {

@@ -6,7 +6,6 @@ import math
 import numpy as np
 import pyarrow as pa
 
-from raysgns.driver.ledger import Ledger
 from raysgns.driver.live_model import LiveModel
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
@@ -15,8 +14,8 @@ from raysgns.model.tables import read_table
 from raysgns.options.config import Config
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.messages import Lexicon
+from raysgns.storage.figures import Alignment
 from raysgns.storage.manifest import read_manifest, type_name
-from raysgns.storage.report import Alignment
 from raysgns.storage.snapshot import open_snapshot
 
 log = logging.getLogger("raysgns")
@@ -53,8 +52,8 @@ def check_target(config: Config, key_type: pa.DataType | None) -> Location:
 class Aligner:
     """It opens the other model at once, so that nothing which happens to that folder can cost the run its work."""
 
-    def __init__(self, config: Config, model: LiveModel, ledger: Ledger) -> None:
-        self._model, self._ledger, self._size = model, ledger, config.vector_size
+    def __init__(self, config: Config, model: LiveModel) -> None:
+        self._model, self._size = model, config.vector_size
         self._folder = check_target(config, model.key_type)
         self._target = read_table(open_snapshot(self._folder)[1], "words")
 
@@ -63,19 +62,19 @@ class Aligner:
         if (keys := self._model.sizes().keys) and (shortage := self._shortage(len(self._anchors()), keys)):
             raise InputError(f"{shortage} Check that both have the same tokenizer, or leave align_to out.")
 
-    def align(self) -> None:
+    def align(self, features: pa.Table | None) -> Alignment | None:
         model, anchors = self._model, self._anchors()
         if shortage := self._shortage(len(anchors), model.sizes().keys):
             log.warning("%s The model is saved in a space of its own, NOT aligned.", shortage)
-            return
-        keys, own = model.word_vectors(anchors, len(anchors), self._ledger.features)
+            return None
+        keys, own = model.word_vectors(anchors, len(anchors), features)
         wanted = self._target.stored.take(places_among(keys, self._target.key_array))
         if not np.isfinite(own).all():
-            return  # saving says that the run has diverged
+            return None  # saving says that the run has diverged
         matrix = orthogonal_map(own, wanted)
         model.hosts.ask_servers(Server.turn, matrix)
         cosines = paired_cosines(own @ matrix, wanted)
-        self._ledger.report.alignment = Alignment(
+        return Alignment(
             keys=len(keys),
             mean_cosine=cosines.mean(),
             lowest_tenth=np.percentile(cosines, 10),

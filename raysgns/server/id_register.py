@@ -1,11 +1,11 @@
-"""Which documents have a row. A model of bags has no documents, and keeps its pieces here in the same way."""
+"""Which ids of one space, such as documents or pieces, have which row."""
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.hash_table import ABSENT
-from raysgns.protocol.messages import DocumentTally, RowChanges
+from raysgns.protocol.messages import IdTally, RowChanges
 from raysgns.server.row_pool import RowPool
 from raysgns.vocab.index import KeyIndex
 
@@ -19,18 +19,18 @@ _FIRST_VALUES = {
 }
 
 
-class DocumentIds:
+class IdRegister:
     """Rows are numbered from 0. Every id has one, but an id with a count of 0 has no vector in it."""
 
     def __init__(self, id_type: pa.DataType) -> None:
         self._index, self.pool = KeyIndex(id_type), RowPool()
         self._columns = {name: empty(value.dtype) for name, value in _FIRST_VALUES.items()}
-        self._observed: list[DocumentTally] = []
+        self._observed: list[IdTally] = []
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._column("count")))
 
-    def observe(self, tally: DocumentTally) -> None:
+    def observe(self, tally: IdTally) -> None:
         self._observed.append(tally)
 
     def admit(self) -> tuple[RowChanges, int, int]:
@@ -84,7 +84,7 @@ class DocumentIds:
 
     def load(self, state: pa.Table, row_count: int) -> None:
         self._add(state["key"].cast(self._index.key_type).combine_chunks())
-        for name in self._columns.keys() & state.column_names:
+        for name in self._columns:
             self._column(name)[:] = state[name].to_numpy()
         self.pool = RowPool(row_count, self._column("row"))
 

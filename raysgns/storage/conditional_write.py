@@ -5,13 +5,13 @@ from typing import Any
 from raysgns.files.location import Location
 
 
-class Switch:
+class ConditionalWrite:
     """Notes which version of a file is there now."""
 
     def __init__(self, file: Location) -> None:
         self._file, self._condition = file, _condition(file)
 
-    def to(self, content: bytes) -> bool:
+    def replace(self, content: bytes) -> bool:
         """False if the file is no longer the one that was noted, and so was left alone."""
         file = self._file
         if self._condition is not None:

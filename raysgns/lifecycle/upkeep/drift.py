@@ -4,13 +4,21 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.driver.live_model import LiveModel
+from raysgns.driver.run_state import RunState
 from raysgns.evaluation.spaces import paired_cosines, places_among
-from raysgns.storage.report import Drift
+from raysgns.storage.figures import Drift
 
+LANDMARKS = "landmarks.parquet"  # in a checkpoint
 _LANDMARK_KEYS = 10_000
 
 
-def take_landmarks(model: LiveModel, features: pa.Table | None) -> pa.Table:
+def first_landmarks(state: RunState, model: LiveModel, features: pa.Table | None) -> pa.Table | None:
+    """The vectors that the run began with. None if it began with none."""
+    snapshot = state.snapshot
+    if snapshot and state.is_resumed:
+        return snapshot.table(LANDMARKS) if LANDMARKS in snapshot.version.files else None
+    if not (snapshot or state.settings.initial_vectors):
+        return None
     keys, vectors = model.word_vectors(None, _LANDMARK_KEYS, features)
     return pa.table({"key": keys, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])})
 

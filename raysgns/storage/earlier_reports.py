@@ -8,7 +8,7 @@ from raysgns.storage.snapshot import REPORTS, Snapshot
 from raysgns.storage.writer import Writer
 
 
-class Journal:
+class EarlierReports:
     def __init__(self, snapshot: Snapshot | None, state: State, report: Report) -> None:
         """Takes the reports out of `state`, and puts the new run's in their place."""
         lines = "".join(f"{earlier.model_dump_json()}\n" for earlier in state.reports).encode()

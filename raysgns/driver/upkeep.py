@@ -1,0 +1,59 @@
+"""What the loop leaves to whoever looks after the model from run to run. lifecycle/ implements it."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import pyarrow as pa
+
+from raysgns.data.inputs import Mark
+from raysgns.data.source import Span, Split
+from raysgns.driver.live_model import LiveModel
+from raysgns.driver.run_state import RunState
+from raysgns.protocol.client import Ref
+
+# By (source, range_start): the position, among all the rows that a model has read, of row 0 there.
+Origins = dict[tuple[int, int], int]
+
+
+class FileRecord(Protocol):
+    """Which files and spans the model has read, and so what can be replayed."""
+
+    @property
+    def replays(self) -> bool: ...
+
+    def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
+        """Earlier rows to train beside so many new tokens."""
+
+    def note_reached(self, mark: Mark) -> None:
+        """The run has counted its input up to `mark`."""
+
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
+        """The spans of a new batch, with their tokens. It comes after `note_reached`."""
+
+
+class Upkeep(Protocol):
+    """The four steps of a new batch come in this order. One with no tokens has only `after_keys_get_rows`."""
+
+    @property
+    def files(self) -> FileRecord: ...
+
+    def shared_features(self) -> Ref[pa.Table] | None:
+        """The features of keys, where workers can fetch them."""
+
+    def before_counting(self) -> None: ...
+
+    def before_keys_get_rows(self) -> None: ...
+
+    def after_keys_get_rows(self) -> None: ...
+
+    def after_documents_get_rows(self) -> None: ...
+
+    def finish(self) -> None:
+        """The last changes to a model that has been trained."""
+
+    def tables_to_save(self, is_final: bool) -> dict[str, pa.Table]:
+        """By the name of their files."""
+
+
+# Called once the servers hold the model, and again whenever the run goes back to a checkpoint.
+OpenUpkeep = Callable[[RunState, LiveModel], Upkeep]

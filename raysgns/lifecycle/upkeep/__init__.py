@@ -1,0 +1,1 @@
+"""What is done to a model in memory while a run trains it."""
