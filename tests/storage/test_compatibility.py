@@ -72,8 +72,9 @@ def expected_true_pairs(model):
 
 def test_a_checkpoint_of_format_one_is_resumed_with_its_meaning(resumed):
     losses = [point.loss for point in resumed.report.curve]
-    # Three rounds are in the checkpoint. The release that wrote it went on to 1.566 and 1.388, and learnt more slowly.
-    assert losses[:3] + losses[4:] == pytest.approx([2.698, 2.123, 1.800, 1.388], abs=0.01)
+    # Three rounds are in the checkpoint. The release that wrote it went on to 1.566 and 1.388. The format does not fix
+    # the step, and today's comes down sooner, to about 1.45. So 1.566 is only a bound, and the end must agree.
+    assert losses[:3] + losses[4:] == pytest.approx([2.698, 2.123, 1.800, 1.388], abs=0.005)
     assert losses[4] < losses[3] < 1.566
     assert topic_precision(resumed.wv) == 1.0
     assert expected_true_pairs(resumed) == pytest.approx(1, abs=0.1)

@@ -57,8 +57,9 @@ def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, mon
 
     monkeypatch.setattr(worker_module, "plan_itinerary", lambda *given: plans.append(plan(*given)) or plans[-1])
     monkeypatch.setattr(worker_module.ShardWorker, "_run", run_and_compare)
-    options = {"objective": objective} | ({"margin": 0.5, "vector_size": 100} if objective == "spherical" else {})
-    assert topic_precision(train(corpus, num_workers=2, num_servers=2, epochs=5, **options).wv) > 0.95
+    # In 16 dimensions the spherical objective places under two words in three, even on one worker that moves no row.
+    options = {"epochs": 5} if objective == "sgns" else {"vector_size": 100, "epochs": 20}
+    assert topic_precision(train(corpus, objective=objective, num_workers=2, num_servers=2, **options).wv) > 0.95
     assert max(legs_trained) == 15
 
 
