@@ -35,7 +35,7 @@ def choices(annotation: Any) -> tuple[str, ...]:
 def _parse_json(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     try:
         parsed = None if text is None else json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         parsed = text
     if not isinstance(parsed, dict | None):
         example = '{"pairs": "men.txt"}' if parameter.name == "score_tests" else '{"anon": true}'

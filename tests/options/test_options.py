@@ -1,5 +1,7 @@
 """No option is ignored, and one that is unknown is pointed to its equivalent."""
 
+from pathlib import Path
+
 import pyarrow as pa
 import pytest
 from click.testing import CliRunner
@@ -7,8 +9,10 @@ from click.testing import CliRunner
 import raysgns
 from raysgns import ConfigError
 from raysgns.cli import program
+from raysgns.options.config import gather_options
 from tests.support import counts, train, update, write_parquet
 
+ROOT = Path(__file__).parents[2]
 LISTS = [["a", "B"]] * 5
 
 
@@ -87,3 +91,14 @@ def test_another_programs_option_is_pointed_to_ours(name, advice):
 def test_restrict_vocab_is_a_number():
     with pytest.raises(ConfigError, match="not a set"):
         train(LISTS).wv.most_similar("a", restrict_vocab={"B"})
+
+
+def test_a_ready_file_is_found_by_its_name_from_any_folder(tmp_path, monkeypatch):
+    expected = gather_options(ROOT / "configs/items.yaml", {})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "items").mkdir()  # as an input may be named
+    assert gather_options("items", {}) == expected != raysgns.Config()
+    with pytest.raises(ConfigError, match=r"no such file\. Did you mean 'items'"):
+        gather_options("configs/items.yaml", {})
+    (tmp_path / "words").write_text("window: 77")
+    assert gather_options("words", {}).given() == {"window": 77}
