@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from raysgns.files.location import Location
+from raysgns.files.table_formats import names_in
 
 # What copiers, browsers and log shippers put after a name until they rename the file.
 _SUFFIXES = (
@@ -26,7 +27,7 @@ _UNFINISHED = re.compile(
     re.VERBOSE,
 )
 # Databricks names a part after its job, and leaves markers in the part's folder.
-_PART_OF_JOB = re.compile(r"part-.*-tid-(\d+)-.*")
+_PART_OF_JOB = re.compile(r"part-.*-tid-(\d+)\D.*")
 _STARTED = "_started_"
 _COMMITTED = "_committed_"
 
@@ -50,7 +51,7 @@ def uncommitted_parts(root: Location, paths: Iterable[str]) -> set[str]:
 
 def _uncommitted_in(folder: Location, parts: list[str]) -> set[str]:
     """A job with no marker at all was committed, and its markers have been vacuumed."""
-    names = {posixpath.basename(path) for path in folder.fs.ls(folder.path, detail=False)}
+    names = set(names_in(folder))
     commits = {name: _read_commit(folder / name) for name in names if name.startswith(_COMMITTED)}
     left_out = set[str]().union(*(commit.get("removed", ()) for commit in commits.values()))
     for part in parts:

@@ -19,6 +19,8 @@ NO_DOCUMENT = -1
 _TOKENS_AHEAD = 96
 DRAWS_AHEAD = 8  # between fetching a negative's row and needing it
 _SPARE_DRAWS = 64
+# A span's draws grow with window times negative. Past this many, which is several pools, they are used again.
+_MOST_SPAN_DRAWS = 1 << 22
 
 
 class Epoch(NamedTuple):
@@ -67,7 +69,8 @@ class Windows(NamedTuple):
     def allocate(cls, tokens: int, window: int, drawing: Drawing) -> "Windows":
         # Kernels prefetch for windows past the last, so every array has room to spare.
         size = tokens + 3 * window + 2 * SCORES
-        negatives = np.zeros(int(tokens * drawing.negatives + drawing.negatives) + _SPARE_DRAWS + DRAWS_AHEAD, np.int32)
+        draws = int(tokens * drawing.negatives + drawing.negatives) + _SPARE_DRAWS
+        negatives = np.zeros((min(draws, _MOST_SPAN_DRAWS) if drawing.span else draws) + DRAWS_AHEAD, np.int32)
         return cls(*np.zeros((6, size), np.int32), np.zeros(size, np.float32), negatives, np.zeros(1, np.int64))
 
 
@@ -215,7 +218,7 @@ def draw_windows(
     ids[kept] = 0
     # The pool's draws are shuffled already, and reading it in order from a random start misses no cache.
     cursor = below(scramble(~epoch.seed, start), len(slots.negatives))
-    out.draw_count[0] = count * drawing.negatives + _SPARE_DRAWS
+    out.draw_count[0] = min(count * drawing.negatives + _SPARE_DRAWS, len(out.negatives) - DRAWS_AHEAD)
     for i in range(out.draw_count[0]):
         keep_rolled()
         out.negatives[i] = _private(slots.negatives[np.uint64(cursor)], hot, offset)

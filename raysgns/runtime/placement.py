@@ -9,6 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
+from raysgns.errors import ConfigError
 from raysgns.options.config import Config
 from raysgns.options.machines import MOST_SERVERS
 from raysgns.options.settings import Settings
@@ -22,6 +23,8 @@ log = logging.getLogger("raysgns")
 _LEAST_SERVER_BYTES = 16 << 20
 # A server needs this many times its rows' bytes, if a round moves all of them.
 _MEMORY_FACTOR = 4
+_PROCESS_BYTES = 200 << 20  # of a server that holds no row yet
+_SERVERS_ON_ANY_NODE = 8
 _LEAST_SHARE_USED = 0.75
 # Ray takes a moment to show that CPUs are free again, such as those of a run that has just ended.
 _LOOKS = 10
@@ -34,7 +37,18 @@ def settle_machines(config: Config, most_rows: float, held: Holding | None) -> S
     if not workers or not threads:
         workers, threads = default_workers(_cpus_within_reach(held, threads is None), workers, threads)
     memories = [node["Resources"].get("memory", 0) for node in lasting_nodes()]
+    check_room_for_servers(config.num_servers or 1, memories)
     return Settings.of(config, workers, threads, default_servers(workers, 4 * config.vector_size * most_rows, memories))
+
+
+def check_room_for_servers(servers: int, node_memories: Sequence[float]) -> None:
+    """Servers take no CPU, so Ray would start them all at once, and the nodes would run out of memory."""
+    most = sum(max(int(memory // _PROCESS_BYTES), _SERVERS_ON_ANY_NODE) for memory in node_memories)
+    if node_memories and servers > most:
+        raise ConfigError(
+            f"Each server is a process, and the cluster has memory for {most} of them, not for {servers}. "
+            "Lower num_servers, or add nodes."
+        )
 
 
 def default_workers(cpus: Sequence[int], workers: int | None, threads: int | None) -> tuple[int, int]:

@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from raysgns.runtime.placement import default_servers, default_workers
+from raysgns.errors import ConfigError
+from raysgns.runtime.placement import check_room_for_servers, default_servers, default_workers
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,10 @@ def test_the_default_number_of_servers(workers, gigabytes, nodes, servers):
 )
 def test_the_default_workers_and_threads_use_most_of_the_cpus(cpus, given, chosen):
     assert default_workers(cpus, *given) == chosen
+
+
+def test_more_servers_than_the_nodes_have_memory_for_are_refused():
+    for servers, memories in ((32, [8e9]), (256, [8e9] * 8), (3, [1e6]), (256, [])):
+        check_room_for_servers(servers, memories)
+    with pytest.raises(ConfigError, match="memory for 38 of them, not for 256"):
+        check_room_for_servers(256, [8e9])
