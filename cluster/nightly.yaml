@@ -20,7 +20,7 @@ spec:
         rules:
           - action: Ignore # an eviction uses up no retry
             onPodConditions: [{type: DisruptionTarget, status: "True"}]
-          - action: FailJob # the gate rejected the update. A retry would find nothing new, and hide that
+          - action: FailJob # the gate rejected a file. A retry would only say so again
             onExitCodes: {containerName: raysgns, operator: In, values: [3]}
       template:
         spec:
@@ -36,6 +36,7 @@ spec:
                 - s3://REPLACE/logs
                 - --replay=7
                 - --keep-versions=7
+                - --max-surprise=0.1
                 - --json
               envFrom:
                 - secretRef: {name: raysgns-storage} # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY

@@ -32,9 +32,10 @@ class TrainingError(RaysgnsError):
 
 
 class GateError(TrainingError):
-    """An update failed its gate, and was not published. `report` is that update's, with the figures in `gate`."""
+    """The gate rejected an update, or some of its `files`. `report` is that update's, with the figures in `gate`."""
 
     report: Any  # a raysgns.Report, which this lowest layer cannot import
+    files: list[str]
 
 
 class UnknownKeyError(RaysgnsError, KeyError):

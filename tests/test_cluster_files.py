@@ -234,6 +234,7 @@ def test_the_nightly_job_runs_every_night_and_is_not_retried_after_a_rejection(c
     write_parquet(logs / "next.parquet", topic_table(50, seed=1))
     (final,) = [rule["onExitCodes"] for rule in job["podFailurePolicy"]["rules"] if rule["action"] == "FailJob"]
     assert night("--max-drift=0") == (*final["values"], "rejected")
+    assert night() == (*final["values"], "rejected")  # as when the first pod was evicted before it could tell
     assert final["containerName"] == container["name"]
 
 

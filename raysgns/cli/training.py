@@ -1,7 +1,7 @@
 """The commands that write a model."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -76,13 +76,13 @@ def resume(model: str, **flags: Any) -> None:
 def refresh(model: str, inputs: tuple[str, ...], as_json: bool, detailed_status: bool, **flags: Any) -> None:
     """Train, resume or update, whichever is due.
 
-    The exit status is 0 after any of those or if there is nothing new, 3 if an update fails its gate, and 4 if
-    another process is writing to MODEL.
+    The exit status is 0 after any of those or if there is nothing new, 3 if the gate rejects any file, and 4 if
+    another process is writing to MODEL. A retry after a rejection exits with 3 too.
     """
 
-    def tell(outcome: str, version: int | None, report: raysgns.Report | None) -> None:
+    def tell(outcome: str, version: int | None, report: raysgns.Report | None, rejected: Sequence[str] = ()) -> None:
         figures = report and report.model_dump(exclude={"curve", "options"})
-        facts = {"outcome": outcome, "version": version, "report": figures}
+        facts = {"outcome": outcome, "version": version, "rejected_files": rejected, "report": figures}
         if as_json:
             click.echo(json.dumps(facts, indent=2))
 
@@ -91,7 +91,7 @@ def refresh(model: str, inputs: tuple[str, ...], as_json: bool, detailed_status:
             refreshed = api.refresh(model, inputs, on_round=on_round, **given(flags))
     except raysgns.GateError as error:
         storage_options = gather_options(flags.pop("config"), given(flags)).storage_options
-        tell("rejected", raysgns.load(model, storage_options=storage_options).version, error.report)
+        tell("rejected", raysgns.load(model, storage_options=storage_options).version, error.report, error.files)
         raise
     except raysgns.BusyError as error:
         tell("busy", None, None)

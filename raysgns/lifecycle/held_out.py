@@ -27,6 +27,8 @@ TokenLists = tuple[pa.Array, Array]  # tokens, and their number in each row
 
 _MOST_TOKENS = 1_000_000
 _PLACES = 64
+_TOKENS_A_PLACE = 1_000
+_READ_FOR_EACH_KEPT = 50
 _PAIRS = 200_000
 # Held-out rows are found by reading the rows around them too, so there is a limit on both.
 _HELD_OUT_TOKENS = 100_000
@@ -82,30 +84,39 @@ class HeldOutPairs:
 
 
 def held_out_tokens(model: ModelVersion, config: Config, validation: Sequence[Source]) -> TokenLists:
-    """From `validation`, or else from the rows that `holdout` kept out of the model's earlier files."""
+    """From `validation`, or else from the rows that `holdout` kept out of the model's earlier files, or from any."""
     if validation:
         return sampled_tokens(model, config, validation)
-    tokens = min(_HELD_OUT_TOKENS / config.holdout, _MOST_TOKENS_READ)
+    tokens = min(_HELD_OUT_TOKENS / (config.holdout or 1), _MOST_TOKENS_READ)
     earlier = History(model.snapshot).sample(tokens, model.state.rows_read, 0, config, config.seed)
     return _joined(model, list(_tokenized(model, earlier.splits, config.holdout)))
 
 
-def sampled_tokens(model: ModelVersion, config: Config, sources: Sequence[Source]) -> TokenLists:
-    """All the rows of a small input, and of a large one the first rows at each of many places."""
+def sampled_tokens(
+    model: ModelVersion, config: Config, sources: Sequence[Source], tokens: int = _MOST_TOKENS, holdout: float = 0
+) -> TokenLists:
+    """Whole rows at random, of about so many tokens. With `holdout`, only the rows that it keeps out.
+
+    Of a large input it reads the beginnings of many places, and far more than it keeps: a compressed file is one place.
+    """
+    random = np.random.default_rng(config.seed)
     splits = cut(grouped(sources, config), 2)
+    places = random.permutation(len(splits))[: min(max(tokens // _TOKENS_A_PLACE, 1), _PLACES)]
     pieces = []
-    order = np.random.default_rng(config.seed).permutation(len(splits))[:_PLACES]
-    for number in order:
-        room = _MOST_TOKENS // len(order)
-        for values, lengths in _tokenized(model, [splits[number]], None):
-            taken = lengths[: np.searchsorted(np.cumsum(lengths), room) + 1]
-            pieces.append((values[: taken.sum()], taken))
-            if (room := room - taken.sum()) <= 0:
+    for place in places:
+        room = min(tokens * _READ_FOR_EACH_KEPT, _MOST_TOKENS_READ) // len(places)
+        for values, lengths in _tokenized(model, [splits[place]], holdout):
+            pieces.append((values, lengths))
+            if (room := room - len(values)) <= 0:
                 break
-    return _joined(model, pieces)
+    values, lengths = _joined(model, pieces)
+    order = random.permutation(len(lengths))
+    is_kept = np.zeros(len(lengths), bool)
+    is_kept[order[: np.cumsum(lengths[order]).searchsorted(tokens) + 1]] = True
+    return values.filter(np.repeat(is_kept, lengths)), lengths[is_kept]
 
 
-def _tokenized(model: ModelVersion, splits: Sequence[Split], holdout: float | None) -> Iterator[TokenLists]:
+def _tokenized(model: ModelVersion, splits: Sequence[Split], holdout: float) -> Iterator[TokenLists]:
     """With `holdout`, only the rows that it keeps out."""
     from raysgns.data.holdout import held_out_rows  # imports Numba
 

@@ -4,9 +4,9 @@ import logging
 from typing import Any, Literal, NamedTuple
 
 from raysgns.data.inputs import as_paths
-from raysgns.errors import GateError, InputError
+from raysgns.errors import InputError
 from raysgns.files.location import Location
-from raysgns.lifecycle import run_options, runs
+from raysgns.lifecycle import publishing, run_options, runs
 from raysgns.lifecycle.features import AS_STORED, IN_MEMORY
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime, OnResume
@@ -29,27 +29,16 @@ class Refreshed(NamedTuple):
 def refresh_folder(folder: Location, data: Any, given: Config, caller: runs.Caller) -> Refreshed:
     if not as_paths(data):
         raise InputError("refresh tells what is new by its files, so it needs paths. Give other input to update.")
-    with Writer(folder) as writer:
+    with Writer(folder) as writer, publishing.reporting(writer):
         runner = runs.Runner(writer, caller)
         checkpoint = writer.manifest.checkpoint
-        rejection = None
         resumes = checkpoint is not None and _is_to_be_resumed(checkpoint, writer, given)
         if checkpoint and resumes:
-            try:
-                runner.resume(_for_resuming(checkpoint, given))
-            except GateError as error:  # the files that have come since are due all the same
-                rejection = error
+            runner.resume(_for_resuming(checkpoint, given))
         elif not (writer.manifest.model or overwriting.irreplaceable(writer.manifest, given.storage_options)):
             runner.train(data, _without(given, set() if given.initial_vectors else {"freeze"}))
             return Refreshed("trained")
-        try:
-            idle_report = runner.update(folder, data, _without(given, _FIRST_RUN_OPTIONS))
-        except BaseException:
-            if rejection:
-                log.warning("%s", rejection)
-            raise
-    if rejection:
-        raise rejection
+        idle_report = runner.update(folder, data, _without(given, _FIRST_RUN_OPTIONS))
     if idle_report is None:
         return Refreshed("updated")
     return Refreshed("resumed") if resumes else Refreshed("idle", idle_report)

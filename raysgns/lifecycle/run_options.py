@@ -67,9 +67,10 @@ def asked_for(given: Config, config: Config, is_update: bool) -> set[str]:
 def check_options(asked: Collection[str], config: Config, is_update: bool) -> None:
     if config.patience and not (config.holdout or config.validation):
         raise ConfigError("patience needs a held-out loss to watch. Set holdout or validation.")
-    for option in ("max_loss_rise", "max_surprise"):
-        if getattr(config, option) is not None and not (config.holdout or config.validation):
-            raise ConfigError(f"{option} needs rows that are not trained on. Set validation or holdout.")
+    if config.max_loss_rise is not None and not (config.holdout or config.validation):
+        raise ConfigError("max_loss_rise needs rows that are not trained on. Set validation or holdout.")
+    if (config.score_tests or {}).get("sequences") is True and not config.holdout:
+        raise ConfigError("score_tests can score the newest sequences only if some are held out. Set holdout.")
     if config.freeze and not (is_update or config.initial_vectors):
         raise ConfigError(
             "freeze keeps existing vectors, and a new model has none. Use it with update or initial_vectors."

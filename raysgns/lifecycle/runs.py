@@ -50,13 +50,13 @@ def train(data: Any, folder: Location, config: Config, caller: Caller) -> None:
 
 def update(source: Location, folder: Location, data: Any, config: Config, caller: Caller) -> Report | None:
     read_manifest(source)  # before anything is created
-    with Writer(folder) as writer:
+    with Writer(folder) as writer, publishing.reporting(writer):
         return Runner(writer, caller).update(source, data, config)
 
 
 def resume(folder: Location, storage_options: StorageOptions, address: str | None, caller: Caller) -> None:
     read_manifest(folder)
-    with Writer(folder) as writer:
+    with Writer(folder) as writer, publishing.reporting(writer):
         if (checkpoint := writer.manifest.checkpoint) is None:
             log.info("The run at %s is finished: there is nothing to resume.", folder)
             return
@@ -129,7 +129,9 @@ class Runner:
         is_idle = not rows.sources and not (config.incremental and run.files is None)
         # An update of a checkpoint makes a finished model of it, even with no new row.
         if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
-            return self._end_idle(run, base)
+            report = self._end_idle(run, base)
+            publishing.repeat_rejection(self.writer, report, config)
+            return report
         if is_idle and not base:
             raise InputError("The input has no rows.")
 
@@ -137,7 +139,8 @@ class Runner:
         key_type = common_type([*rows.sources, *validation], "key_type", key_type, "key")
         if config.align_to:
             check_target(config, key_type)
-        self._finish(RunInputs(base, rows, validation, news.facts), config, Checkpoint(run=run, earlier=earlier))
+        if self._finish(RunInputs(base, rows, validation, news.facts), config, Checkpoint(run=run, earlier=earlier)):
+            self.update(self.writer.folder, data, given.replacing(retry_rejected=False))
         return None
 
     def _new_run(self, inherited: Config, config: Config, base: Snapshot | None) -> Run:
@@ -159,15 +162,20 @@ class Runner:
         run.report.add(keys=base.version.keys, documents=base.version.documents)
         return run.report
 
-    def _finish(self, inputs: RunInputs, config: Config, new: Checkpoint | None) -> None:
-        """Records the `new` run in the writer if there is one, and takes the writer's run to its end."""
+    def _finish(self, inputs: RunInputs, config: Config, new: Checkpoint | None) -> bool:
+        """Records the `new` run in the writer if there is one, and takes the writer's run to its end.
+
+        Returns whether the gate rejected its result but spared some of its files, which are then due again.
+        """
         writer = self.writer
         checkpoint = new or writer.manifest.checkpoint
         assert checkpoint
         source = inputs.base.model_folder if inputs.base else self._source_of(checkpoint.run, config)
         gate = publishing.gate_for(source, checkpoint.run, config, inputs.validation)
         if gate and new:
-            publishing.admit(writer, gate, new, inputs.rows.sources)
+            if (admitted := publishing.admit(writer, gate, new, inputs, config)) is None:
+                return False
+            inputs = admitted
         open_upkeep = partial(ModelUpkeep, inputs)
         training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, self.caller.observers)
         interrupts = Interrupts(inputs.rows.feed)
@@ -180,9 +188,7 @@ class Runner:
             if new:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
             finished = Loop(runtime, writer, training, interrupts).run(started)
-            rejection = publishing.publish(writer, finished, gate, config)
-        if rejection:
-            raise rejection
+            return publishing.publish(writer, finished, gate, inputs.rows.sources, config)
 
     @contextmanager
     def _explaining_stop(self, is_new: bool) -> Iterator[None]:

@@ -71,7 +71,7 @@ class Checking(Options):
     )
     max_surprise: float | None = option(
         None,
-        "Reject new rows on which the current model's loss is above its held-out loss by more than this share.",
+        "Reject new files that are worse than an ordinary night of this model by more than this share. Start with 0.1.",
         ge=0,
         on_resume=OnResume.TAKE_NEW,
     )
@@ -96,7 +96,7 @@ class Checking(Options):
     )
     gate: bool = option(
         True,
-        "Turn it off to publish one update whatever its loss, drift and scores.",
+        "Turn it off to publish one update whatever its figures, or to dismiss a rejection.",
         lifetime=Lifetime.ONE_RUN,
         on_resume=OnResume.TAKE_NEW,
     )

@@ -1,7 +1,7 @@
 """The figures that a run records, as they are stored."""
 
 import datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel
 
@@ -45,18 +45,29 @@ class Alignment(BaseModel):
     mean_cosine_before: float
 
 
+class Figure(NamedTuple):
+    value: float
+    observations: int  # the tokens or pairs that it was measured on
+
+
+Night = dict[str, Figure]  # of an update's new rows, as the model before it saw them
+
+
 class Check(BaseModel):
     """One figure that a gate compared."""
 
     name: str
-    before: float  # the current model's
+    before: float  # the current model's, or its usual night's
     after: float | None  # the update's. None if the test no longer covers anything
     limit: float  # the worst that passes
     passed: bool
+    file: str | None = None  # if it was judged alone
 
     def describe(self) -> str:
-        after, verdict = "none" if self.after is None else f"{self.after:.4f}", "passed" if self.passed else "FAILED"
-        return f"{self.name} went from {self.before:.4f} to {after}, with a limit of {self.limit:.4f}: {verdict}"
+        name = f"{self.name} in {self.file}" if self.file else self.name
+        after = "none" if self.after is None else f"{self.after:.4f}"
+        verdict = "passed" if self.passed else "FAILED"
+        return f"{name} went from {self.before:.4f} to {after}, with a limit of {self.limit:.4f}: {verdict}"
 
 
 class RunFigures(BaseModel):

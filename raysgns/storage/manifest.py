@@ -11,6 +11,7 @@ from raysgns.data.source import Span
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage import migrations
+from raysgns.storage.figures import Night
 from raysgns.storage.report import Report
 
 FORMAT_VERSION = 3
@@ -78,6 +79,7 @@ class State(BaseModel):
     tokens_trained: int = 0
     reports: list[Report] = []  # the latest
     earlier_runs: int = 0  # whose reports are in a file of their own
+    recent_nights: list[Night] = []  # the last that passed max_surprise, oldest first
 
     @property
     def runs(self) -> int:
@@ -127,6 +129,7 @@ class Run(BaseModel):
     amended: dict[int, TrainedFile] = {}  # lines of that model's files.parquet
     position: Position = Position()
     report: Report
+    night: Night | None = None  # of its new rows, if they passed max_surprise
 
     @property
     def is_update(self) -> bool:
@@ -151,6 +154,16 @@ class Checkpoint(BaseModel):
         return f"Its input was in memory, so it cannot be resumed. {again}"
 
 
+class Rejection(BaseModel):
+    """The gate's last rejection. It outlasts its run, so that neither a kill nor a retry hides it."""
+
+    message: str
+    report: Report
+    files: list[str] | None  # None if the model does not skip their rows, so that a retry judges them again
+    missed_nights: int  # updates in a row that published nothing
+    status: Literal["unreported", "reported", "dismissed"] = "unreported"
+
+
 class Manifest(BaseModel):
     format: Literal["raysgns"] = "raysgns"
     format_version: int = FORMAT_VERSION
@@ -159,6 +172,7 @@ class Manifest(BaseModel):
     kept: list[Version] = []  # the other finished versions, by number. A rollback leaves some above the model's
     keep_versions: int = 1
     checkpoint: Checkpoint | None = None
+    rejection: Rejection | None = None
 
     def numbered(self) -> dict[int, Version]:
         """Every finished version, oldest first."""

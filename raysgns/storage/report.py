@@ -75,7 +75,7 @@ class Report(RunFigures):
         if fit := self.alignment:
             cosines = f"a mean cosine of {fit.mean_cosine:.3f}, up from {fit.mean_cosine_before:.3f}"
             lines.append(f"Aligned  on {fit.keys:,} frequent shared keys, to {cosines}")
-        lines += [f"Gate     {check.describe()}" for check in self.gate]
+        lines += [f"Gate     {check.describe()}" for check in self.gate if check.file is None]
         if self.workers_lost or self.servers_lost:
             lines.append(
                 f"Lost     {self.workers_lost} workers and {self.servers_lost} servers; their work was done again"

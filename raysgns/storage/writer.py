@@ -11,7 +11,7 @@ from raysgns.errors import BusyError, ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage.conditional_write import ConditionalWrite
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
-from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Version, find_manifest
+from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Rejection, Version, find_manifest
 from raysgns.storage.snapshot import write_bytes
 
 # What a killed writer can leave behind. Nothing else in the folder is ever removed.
@@ -24,6 +24,7 @@ class Writer:
     def __init__(self, folder: Location) -> None:
         self.folder = folder
         self.draft: Version | None = None  # a run's result, which is written and not yet published
+        self.rejection: Rejection | None = None  # the manifest's, which every commit writes
 
     def __enter__(self) -> Self:
         fs, path = self.folder.fs, self.folder.path
@@ -41,6 +42,7 @@ class Writer:
             self._lease = LocalLease(self.folder) if self.folder.is_local else RemoteLease(self.folder)
         try:
             self.manifest = find_manifest(self.folder) or Manifest()
+            self.rejection = self.manifest.rejection
         except BaseException:
             self._lease.release()
             raise
@@ -99,6 +101,7 @@ class Writer:
             kept=self.manifest.kept if kept is None else kept,
             keep_versions=keep_versions or self.manifest.keep_versions,
             checkpoint=checkpoint,
+            rejection=self.rejection,
         )
         with explaining(ModelError, f"write to {self.folder}"):
             names, write = self.folder.names(), ConditionalWrite(self.folder / MANIFEST)

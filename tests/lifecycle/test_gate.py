@@ -20,6 +20,10 @@ def shuffled(rows):
     return [" ".join(row) for row in np.random.default_rng(0).permutation(tokens).reshape(rows, -1)]
 
 
+def verdicts(report):
+    return {check.passed for check in report.gate}
+
+
 @pytest.fixture
 def nights(tmp_path, monkeypatch):
     monkeypatch.setattr("raysgns.lifecycle.held_out._PAIRS", 20_000)  # enough for so few keys
@@ -55,11 +59,11 @@ def test_each_gate_stops_shuffled_tokens_and_spam_and_passes_ordinary_days(night
     rate = {"learning_rate": 1.6} if gate == "score" else {}  # words of one topic stay the nearest for long
     for bad in (shuffled(600), SPAM):
         (before,) = nights.live(1)
-        assert [check.passed for check in before.report.gate] == [True]
+        assert verdicts(before.report) == {True}
         path = nights.add(bad)
         with pytest.raises(GateError, match=path.name) as raised:
             nights.refresh(epochs=10, **rate)
-        assert [check.passed for check in raised.value.report.gate] == [False]
+        assert False in verdicts(raised.value.report)
         after = raysgns.load(nights.model)
         assert (after.version, fingerprint(after)) == (before.version, fingerprint(before))
         assert len(list(nights.model.glob("v*"))) == 1
@@ -84,11 +88,12 @@ def test_the_loss_is_measured_on_sequences_of_events(tmp_path, rows):
 def test_surprising_rows_are_rejected_before_any_training(nights, validation):
     nights.refresh(epochs=5, validation=validation, max_surprise=0.2)
     nights.add(["none of these is known"])
-    with pytest.raises(GateError, match="to none, with a limit"):
+    with pytest.raises(GateError, match=r"share of known tokens went from 1\.0000 to 0\.0000"):
         nights.refresh(on_round=lambda _: pytest.fail("it trained"))
     nights.add()
     nights.kill(2)
-    assert [check.passed for check in nights.refresh().report.gate] == [True]
+    assert verdicts(nights.refresh().report) == {True}
+    assert len(raysgns.load(nights.model).pinned().state.recent_nights) == 1  # the resumed night is on record
     with pytest.raises(ConfigError, match="Turn gate off"):
         update(nights.model, [["t0w0", "t0w1"]], incremental=True)
 
@@ -96,16 +101,17 @@ def test_surprising_rows_are_rejected_before_any_training(nights, validation):
 def test_a_rejection_prints_its_figures_and_its_remedies_work(nights, validation):
     gate = (f"--validation={validation}", "--max-loss-rise=0.01", "--epochs=5")
     assert nights.run_refresh(*gate)[0] == 0
-    good, bad = nights.add(), nights.add(shuffled(600))
+    good = nights.add()
+    bad = nights.add(shuffled(600))
     status, facts, messages = nights.run_refresh(*gate)
-    (check,) = facts["report"]["gate"]
-    assert (status, facts["outcome"], facts["version"]) == (3, "rejected", 1)
+    check = facts["report"]["gate"][0]
+    assert (status, facts["outcome"], facts["version"], facts["rejected_files"]) == (3, "rejected", 2, [str(bad)])
     assert check["after"] > check["limit"] == pytest.approx(1.01 * check["before"])
-    assert all(str(told) in messages for told in (f"{check['before']:.4f}", f"{check['after']:.4f}", good, bad))
+    assert all(str(told) in messages for told in (f"{check['before']:.4f}", f"{check['after']:.4f}", bad))
+    assert counts(raysgns.load(nights.model)) == tokens_of(nights.logs / "000.parquet", good)
 
     status, facts, _ = nights.run_refresh(*gate)
-    assert (status, facts["outcome"], facts["report"]["files_rejected"]) == (0, "idle", 2)
-    assert nights.run("update", good, "--retry-rejected", "--no-ray").exit_code == 0
+    assert (status, facts["outcome"], facts["report"]["files_rejected"]) == (3, "rejected", 1)
     assert nights.run("update", bad, "--retry-rejected", "--no-ray").exit_code == 3
     assert nights.run_refresh("--retry-rejected", "--no-gate")[0] == 0
     assert counts(raysgns.load(nights.model)) == tokens_of(*nights.logs.iterdir())
@@ -147,6 +153,7 @@ def test_a_gate_that_cannot_work_is_refused(nights):
     for options, message in (
         ({"max_loss_rise": 0.01}, "validation or holdout"),
         ({"max_score_drop": 0.1}, "score_tests"),
+        ({"score_tests": {"sequences": True}}, "Set holdout"),
         ({"score_tests": {"pair": "men.txt"}}, "Did you mean 'pairs'"),
         ({"score_tests": {"sequences": topic_table()}}, "in files"),
     ):
