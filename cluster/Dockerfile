@@ -3,6 +3,7 @@
 FROM python:3.12-slim AS build
 WORKDIR /source
 COPY pyproject.toml README.md LICENSE ./
+COPY configs configs
 COPY raysgns raysgns
 RUN pip wheel --no-deps -w /dist .
 

@@ -30,7 +30,8 @@ def main() -> None:
 
 An option has one name as a keyword, as a key of a YAML file (`--config`, `config=`) and as a field of
 `raysgns.Config`. Keywords and flags win over the file. `--config` may be given several times, and a later
-file wins over an earlier one. `configs/` has ready files.
+file wins over an earlier one. The ready files in `configs/` go by their names wherever raysgns is installed, as in
+`--config items`.
 
 An option that cannot apply is an error, such as `margin` for skip-gram, or `delimiter` with no CSV among the
 inputs. That concerns only what a call sets to something other than the default, and not what an update inherits.

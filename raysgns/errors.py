@@ -4,11 +4,18 @@ import difflib
 from collections.abc import Iterable
 from typing import Any
 
+from raysgns.credentials import without_credentials
+
 DIVERGED = "Training diverged: some vectors are no longer finite, and they were not saved. Lower learning_rate."
+_MOST_CHARACTERS = 4_000
 
 
 class RaysgnsError(Exception):
-    """The base of every error that raysgns raises on purpose."""
+    """The base of every error that raysgns raises on purpose. Whatever it quotes, it is short and holds no secret."""
+
+    def __init__(self, message: str = "") -> None:
+        # The first cut spares the search for secrets a long text, and the second drops any that it has halved.
+        super().__init__(_shortened(without_credentials(_shortened(message, 4 * _MOST_CHARACTERS)), _MOST_CHARACTERS))
 
 
 class ConfigError(RaysgnsError, ValueError):
@@ -41,8 +48,16 @@ class GateError(TrainingError):
 class UnknownKeyError(RaysgnsError, KeyError):
     """A key is not in the model."""
 
+    def __init__(self, message: object) -> None:
+        KeyError.__init__(self, message)  # it may be put into words only when it is shown
+
     def __str__(self) -> str:
-        return str(self.args[0])  # KeyError would put the message in quotes
+        return _shortened(str(self.args[0]), _MOST_CHARACTERS)  # KeyError would put the message in quotes
+
+
+def _shortened(text: str, most: int) -> str:
+    """A message starts with the cause and ends with the remedy."""
+    return text if len(text) <= most else f"{text[: most // 2]} … {text[-most // 2 :]}"
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -116,7 +116,7 @@ def test_the_pinned_ray_is_one_that_the_package_accepts():
 def test_the_image_is_built_from_what_the_wheel_needs():
     text = (CLUSTER / "Dockerfile").read_text()
     copied = {name for line in re.findall(r"^COPY (?!--from)(.+) \S+$", text, re.MULTILINE) for name in line.split()}
-    assert copied >= {"pyproject.toml", PROJECT["readme"], "raysgns"}
+    assert copied >= {"pyproject.toml", PROJECT["readme"], "raysgns", "configs"}
     assert all((ROOT / name).exists() for name in copied)
     assert set(re.search(r"EXTRAS=(\S+)", text)[1].split(",")) <= set(PROJECT["optional-dependencies"])
     (install,) = re.findall(r"pip install (.+)", text)

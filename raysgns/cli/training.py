@@ -20,9 +20,9 @@ _DETAILED = {"idle": 0, "trained": 10, "resumed": 11, "updated": 12}
 
 _config = click.option(
     "--config",
-    metavar="FILE",
+    metavar="FILE|NAME",
     multiple=True,
-    help="A YAML file of options. A later file wins over it, and flags win over all.",
+    help="A YAML file of options, or a ready one such as items. A later file wins over it, and flags win over all.",
 )
 _inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 

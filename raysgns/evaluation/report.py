@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Sequence
 from importlib import resources
 from string import Template
@@ -29,6 +30,8 @@ Item = TypeVar("Item")
 
 # Paths and addresses are not among them, since a report is made to be passed around.
 _SHOWN_OPTIONS = Config.names(lambda option: option.in_report)
+# For the same reason, a summary names its files without their folders and servers.
+_FOLDERS = re.compile(r"(?<!\S)(?:\S+://|/)(?:(?:[^/\n]*[^/\s])?/)*")
 
 
 def write_report(model: Model, name: str, output: Location) -> None:
@@ -61,7 +64,7 @@ def _run(number: int, report: Report) -> dict[str, Any]:
     totals = report.model_dump(include={"kind", "started", "seconds"})
     return totals | {
         "number": number,
-        "summary": report.summary(),
+        "summary": _FOLDERS.sub("", report.summary()),
         "options": {name: value for name, value in report.options.items() if name in _SHOWN_OPTIONS},
         "dropped": report.dropped(),
         "curve": [point.model_dump() for point in _thinned(report.curve, _CURVE_POINTS)],

@@ -15,9 +15,10 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.registry import known_implementations
 
+from raysgns.credentials import public_url
+from raysgns.credentials import without_credentials as without_credentials
 from raysgns.errors import ConfigError, RaysgnsError
-from raysgns.files.urls import Surroundings, public_url
-from raysgns.files.urls import without_credentials as without_credentials
+from raysgns.files.urls import Surroundings
 from raysgns.files.web import RefusedError, WebFileSystem
 
 PathLike = str | os.PathLike[str]
@@ -63,7 +64,7 @@ class Location:
         except TypeError as error:
             raise ConfigError(f"Cannot open {shown} with these storage_options: {error}") from None
         except (ImportError, ValueError) as error:
-            raise ConfigError(f"Cannot open {shown}: {without_credentials(str(error))}") from None
+            raise ConfigError(f"Cannot open {shown}: {error}") from None
         if url.startswith(("http://", "https://")):
             return cls(WebFileSystem(fs, uuid.uuid4().hex), path)
         location = cls(fs, path.rstrip("/") or fs.root_marker or path, Surroundings.of(url))
@@ -259,5 +260,5 @@ def explaining(error_type: type[RaysgnsError], action: str) -> Iterator[None]:
             reason = f"it {state}. Make it readable again, or leave it out of the input."
         elif is_refused or re.search("Credentials|Authentication", type(error).__name__):
             reason = f"{reason.rstrip('.')}. Check the credentials, in storage_options or in every node's environment."
-        shown = without_credentials(reason)
-        raise error_type(f"Cannot {action}: {shown}") from (error if shown == reason else None)
+        has_secret = without_credentials(reason) != reason  # which a traceback would show in the cause
+        raise error_type(f"Cannot {action}: {reason}") from (None if has_secret else error)

@@ -11,7 +11,7 @@ import pyarrow as pa
 from fsspec import AbstractFileSystem
 from fsspec.asyn import sync
 
-from raysgns.files.urls import WITHHELD
+from raysgns.credentials import WITHHELD
 
 _PAGE = re.compile(rb"\s*<(!doctype html|html)[\s>]", re.I)
 _NEVER_STORED = (

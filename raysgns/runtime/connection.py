@@ -11,8 +11,8 @@ from typing import Any
 
 import ray
 
+from raysgns.credentials import public_url
 from raysgns.errors import TrainingError
-from raysgns.files.location import without_credentials
 from raysgns.runtime import ray_internals
 from raysgns.runtime.discovery import has_running_cluster, knock
 from raysgns.runtime.resources import usable_cpus
@@ -27,7 +27,7 @@ def connected(address: str | None) -> Iterator[None]:
         yield
         return
     named = address or os.environ.get("RAY_ADDRESS")
-    where = without_credentials(named) if named else "its default address"
+    where = public_url(named) if named else "its default address"
     try:
         target = named or (None if has_running_cluster() else "local")
         # "auto" may lead to the address that a dead cluster left behind.

@@ -1,14 +1,18 @@
 """The figures that a run records, as they are stored."""
 
 import datetime
-from typing import Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel, PlainSerializer
+
+from raysgns.credentials import public
 
 # A curve is thinned when it has this many points, so that an endless run's report stays small.
 _MOST_POINTS = 2_000
 
 RunKind = Literal["train", "update", "remove", "restore"]
+# They lose their secrets as they are written, and as they are read, since an earlier release may have stored some.
+StoredOptions = Annotated[dict[str, Any], AfterValidator(public), PlainSerializer(public)]
 
 
 class Point(BaseModel):
@@ -53,7 +57,7 @@ class Figure(NamedTuple):
 Night = dict[str, Figure]  # of an update's new rows, as the model before it saw them
 
 
-class Check(BaseModel):
+class Check(BaseModel, ser_json_inf_nan="strings"):  # a limit may be too large for a float
     """One figure that a gate compared."""
 
     name: str
@@ -73,7 +77,7 @@ class Check(BaseModel):
 class RunFigures(BaseModel):
     kind: RunKind
     started: str  # ISO 8601, in UTC
-    options: dict[str, Any] = {}  # as they were settled
+    options: StoredOptions = {}  # as they were settled
 
     from_stream: bool = False  # its input cannot be read again
     files_read: int = 0

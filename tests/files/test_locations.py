@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from raysgns.files.location import Location, without_credentials
+from raysgns.credentials import without_credentials
+from raysgns.files.location import Location
 from raysgns.files.urls import Surroundings
 
 WEB = "https://127.0.0.1:1"  # which is never called
