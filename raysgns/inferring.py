@@ -13,7 +13,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.columns import INTEGER, as_keys, is_list
 from raysgns.data.documents import as_documents, by_document
-from raysgns.data.opening import open_sources
+from raysgns.data.opening import open_groups, open_sources
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.splits import read_whole, stream
 from raysgns.errors import InputError
@@ -27,6 +27,7 @@ from raysgns.model.model import Model
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime
 from raysgns.options.reading import Reading
+from raysgns.options.settled_columns import SettledColumns
 from raysgns.runtime import map_in_order
 
 log = logging.getLogger("raysgns")
@@ -40,12 +41,16 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
     # How the training files were encoded, and where the training ran, says nothing about this run.
     left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
+    # These files owe the training files nothing but their keys.
+    config = config.replacing(settled_columns=SettledColumns(keys=trained.settled_columns.keys))
     target = Location.of(output, config.storage_options)
     groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]
     if any(str(file.location) == str(target) for group in groups for file in group):
         raise InputError(f"The output {target} is also an input. Write it somewhere else.")
     config = (_for_events if trained.group_by else _with_trained_columns)(config, trained, groups[0][0])
-    sources = [source for group in groups for source in open_sources(group, config)]
+    written = {name: getattr(config, name) or getattr(trained, name) for name in ("list_separator", "time_format")}
+    config = config.replacing(**written)
+    sources = open_groups(groups, config)
     check_reading(asked_for(Config(**options), config, False), sources)
     common_type(sources, "key_type", inferrer.key_type, "key")
     id_type = common_type(sources, "id_type", None, "id") or INTEGER

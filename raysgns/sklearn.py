@@ -1,6 +1,7 @@
 """A scikit-learn transformer from texts to vectors."""
 
 import copy
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -69,6 +70,11 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self._n_features_out = self.model_.config.vector_size
         return self
 
+    def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
+        """An iterator can be read only once, so its texts are kept for the second pass."""
+        texts = [_kept(row) for row in X] if isinstance(X, Iterator) else X
+        return self.fit(texts, y, **fit_params).transform(texts)
+
     def transform(self, X: Any) -> Array:
         """A float32 row for each text. One with no known token gets zeros."""
         check_is_fitted(self)
@@ -88,6 +94,11 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         members = csr_array((known[columns].astype(np.float32), columns, offsets), (len(offsets) - 1, len(known)))
         counts = members.sum(axis=1)
         return members @ vectors / np.maximum(counts, 1)[:, None], counts
+
+
+def _kept(row: Any) -> Any:
+    """A row may be an iterator too, or a list that its generator fills again."""
+    return list(row) if isinstance(row, Iterator) else copy.copy(row)
 
 
 def _rows(texts: Any) -> Any:

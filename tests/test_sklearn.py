@@ -72,3 +72,11 @@ def test_mistakes_are_refused():
         fitted("corpus.txt")
     with pytest.raises(ConfigError, match="epochs is given both"):
         fitted(options={"epochs": 3})
+
+
+def test_a_generator_gives_a_row_for_each_text():
+    texts = ["a b c", "b c d", "c a"] * 5
+    vectorizer = TextVectorizer(vector_size=8, min_count=1, sample=0, epochs=1, threads=1, options={"use_ray": False})
+    expected = vectorizer.fit_transform(texts)
+    assert expected.shape == (15, 8)
+    assert np.array_equal(vectorizer.fit_transform(text for text in texts), expected)

@@ -1,5 +1,6 @@
 """The command line. Results go to standard output, and progress to standard error."""
 
+import copy
 import gc
 import logging
 import signal
@@ -16,7 +17,30 @@ from raysgns.options.other_programs import advice_on
 USERS_MISTAKE = 2
 
 
+def _check_given_once(command: click.Command, arguments: list[str], context: click.Context) -> None:
+    """click would keep only the last value of a flag that takes one."""
+    single = {param.name for param in command.params if isinstance(param, click.Option) and not param.multiple}
+    collecting = copy.copy(command)
+    collecting.params = [copy.copy(param) for param in command.params]
+    for param in collecting.params:
+        param.multiple = isinstance(param, click.Option)
+    own = click.Context(command, context, command.name, resilient_parsing=True, **command.context_settings)
+    values, _, _ = collecting.make_parser(own).parse_args(list(arguments))
+    for param in command.params:
+        given = values.get(param.name or "")
+        if param.name in single and isinstance(given, list) and len(set(given)) > 1:
+            raise click.BadParameter("it can be given only once.", own, param)
+
+
 class _Program(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, arguments = super().resolve_command(ctx, args)
+        if command:
+            _check_given_once(command, arguments, ctx)
+        return name, command, arguments
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

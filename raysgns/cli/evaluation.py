@@ -79,20 +79,24 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
 @_setting("label_column", "The column of labels.", metavar="TEXT")
 @_setting("column", "The column of sequences. [default: the model's]", metavar="TEXT")
 @click.option("--group-by", metavar="TEXT", multiple=True, help="The events' groups. [default: the model's]")
-@_setting("order_by", "The events' times. [default: the model's]", metavar="TEXT")
+@click.option("--order-by", metavar="TEXT", multiple=True, help="The events' times. [default: the model's]")
 @_setting("session_gap", "The pause that ends a sequence. [default: the model's]", metavar="TEXT")
 @_setting("split_time", "Score only the sequences that end at this ISO time or number, or later.", metavar="TIME")
 @click.option("--trained-on", metavar="INPUT", multiple=True, help="What the baselines count. [default: the model's]")
 @_setting("only_held_out", "Score only the sequences that the model's --holdout left out.", is_flag=True)
 @_setting("topn", "A next item among this many recommendations is a hit.", metavar="N")
 @_setting("encoding", "Encoding of text files.", metavar="TEXT")
+@_setting("delimiter", "What stands between the fields of sequences and labels. [default: the model's]", metavar="TEXT")
+@_setting("columns", "The names of their columns, if they have no header. [default: the model's]", metavar="TEXT")
+@_setting("list_separator", "What stands between the keys of a sequence. [default: the model's]", metavar="TEXT")
+@_setting("time_format", "How the events' times are written. [default: the model's]", metavar="TEXT")
 @_checkpoint
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @option_flags("storage_options")
 def evaluate(model: str, checkpoint: bool, as_json: bool, **flags: Any) -> None:
     """Score a model on similarity, analogies, labelled documents or next items."""
     loaded = raysgns.load(model, checkpoint=checkpoint, storage_options=flags["storage_options"])
-    flags |= {name: flags[name] or None for name in ("group_by", "trained_on")}
+    flags |= {name: flags[name] or None for name in ("group_by", "order_by", "trained_on")}
     scores = raysgns.evaluate(loaded, **given(flags))
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(_describe(scores)))
 

@@ -38,7 +38,8 @@ def _parse_json(context: click.Context, parameter: click.Parameter, text: str | 
     except (ValueError, RecursionError):
         parsed = text
     if not isinstance(parsed, dict | None):
-        example = '{"pairs": "men.txt"}' if parameter.name == "score_tests" else '{"anon": true}'
+        examples = {"score_tests": '{"pairs": "men.txt"}', "features_options": '{"delimiter": "|"}'}
+        example = examples.get(parameter.name or "", '{"anon": true}')
         raise click.BadParameter(f"it must be a JSON object, such as '{example}'.")  # never echo a credential
     return parsed
 
@@ -74,7 +75,7 @@ def option_flags(*options: str) -> Decorator:
     """Adds flags for the named options, or for all."""
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options or Config.model_fields):
+        for option in reversed(options or [name for name in Config.model_fields if name in Config.names()]):
             command = _flag(option)(command)
         return command
 

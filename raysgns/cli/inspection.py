@@ -107,7 +107,8 @@ def export(model: str, output: str, version: int | None, storage_options: Any, *
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT.parquet", required=True, help="The file to write.")
 @click.option("--epochs", metavar="N", help="Passes over each text. [default: 20]")
-@option_flags("column", "id_column", "input_format", "encoding", "delimiter")
+@option_flags("column", "id_column", "input_format", "encoding", "delimiter", "columns", "escape_character")
+@option_flags("list_separator", "time_format")
 @option_flags("use_ray", "num_workers", "threads", "address", "storage_options")
 def infer(model: str, inputs: tuple[str, ...], output: str, **flags: Any) -> None:
     """Write a vector for each new text, with a spherical model's words frozen.

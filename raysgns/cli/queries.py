@@ -23,7 +23,7 @@ _TAKES_ANY_KEY = {"ignore_unknown_options": True}
 
 def _query_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     for flag in (
-        option_flags("delimiter", "encoding", "storage_options"),
+        option_flags("delimiter", "encoding", "input_format", "storage_options"),
         click.option("--exclude", metavar="KEY", multiple=True, help="A key to leave out. May be repeated."),
         click.option("--allow", metavar="FILE", help="Print only these keys: one a line, or a table's first column."),
         click.option(

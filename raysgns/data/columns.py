@@ -1,39 +1,38 @@
-"""Which columns can be trained on, and which of a table's to use."""
+"""The types and names of columns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import uuid
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.errors import InputError, did_you_mean
-from raysgns.options.reading import ColumnChoice
+from raysgns.errors import InputError
+from raysgns.options.config import Config
 
 STRING = pa.large_string()
 INTEGER = pa.int64()
 DEFAULT_COLUMN = "text"
-_IF_EVENTS = "If each row is one event, set group_by to the column of its session or user."
+_MOST_SHOWN = 60  # characters of a value
+_MOST_OFFERED = 30  # columns
 
-TextsAndIds = tuple[pa.Array, pa.Array | None]
+
+class FieldError(InputError):
+    """One value is at fault. Whoever has its file can say on which line it stands."""
+
+    def __init__(self, column: str, value: object, problem: str) -> None:
+        super().__init__(f"{column} holds {shown(value)}, {problem}")
+        self.column = column
+        self.text = str(value)[:_MOST_SHOWN]
+
+    def __reduce__(self) -> tuple[type[InputError], tuple[str]]:
+        return InputError, (str(self),)
 
 
-@dataclass(frozen=True)
-class Columns:
-    column: str
-    id_column: str | None
-    key_type: pa.DataType | None  # None for a column of nothing but nulls
-    id_type: pa.DataType | None
-    are_events = False
-
-    @property
-    def names(self) -> list[str]:
-        """Those that have to be read."""
-        return list(dict.fromkeys(name for name in (self.column, self.id_column) if name is not None))
-
-    def texts_and_ids(self, batch: pa.RecordBatch, name: str) -> TextsAndIds:
-        """From a part of the table called `name`."""
-        return batch[self.column], None if self.id_column is None else batch[self.id_column]
+def shown(value: object) -> str:
+    """A value of any length, for a message."""
+    text = repr(value[: _MOST_SHOWN + 1] if isinstance(value, str | bytes) else value)
+    return text if len(text) <= _MOST_SHOWN + 2 else f"{text[:_MOST_SHOWN]}..."
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -50,7 +49,19 @@ def scalar_key_type(kind: pa.DataType) -> pa.DataType | None:
         return INTEGER
     if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view()):
         return STRING
+    if _is_uuid(kind):
+        return STRING
     return kind if pa.types.is_null(kind) else None
+
+
+def id_key_type(kind: pa.DataType) -> pa.DataType | None:
+    """Likewise for a column that is known to hold ids, items or groups, which may be of more types."""
+    if pa.types.is_dictionary(kind):
+        return id_key_type(kind.value_type)
+    if pa.types.is_floating(kind):  # as pandas keeps integers of which some are missing
+        return INTEGER
+    is_printed = pa.types.is_date(kind) or pa.types.is_timestamp(kind) or pa.types.is_boolean(kind)
+    return STRING if is_printed else scalar_key_type(kind)
 
 
 def known_type(kind: pa.DataType | None) -> pa.DataType | None:
@@ -59,6 +70,10 @@ def known_type(kind: pa.DataType | None) -> pa.DataType | None:
 
 
 def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
+    if _is_uuid(values.type):
+        encoded = without_extension(values).dictionary_encode()
+        printed = [str(uuid.UUID(bytes=value)) for value in encoded.dictionary.to_pylist()]
+        return pa.array(printed, STRING).take(encoded.indices)
     try:
         is_dictionary = pa.types.is_dictionary(values.type)
         keys = values.dictionary.cast(key_type).take(values.indices) if is_dictionary else values.cast(key_type)
@@ -67,39 +82,54 @@ def as_keys(values: pa.Array, key_type: pa.DataType, name: str) -> pa.Array:
     except pa.ArrowInvalid as error:
         advice = ". Store larger integers as strings." if key_type == INTEGER else ""
         raise InputError(
-            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error}{advice}"
+            f"{name} holds a value that is neither UTF-8 text nor a signed 64-bit integer: {error!s:.200}{advice}"
         ) from None
 
 
-def empty_as_null(texts: pa.Array) -> pa.Array:
+def without_extension(values: pa.Array) -> pa.Array:
+    return values.storage if isinstance(values, pa.ExtensionArray) else values
+
+
+def relisted(lists: pa.Array, values: pa.Array) -> pa.Array:
+    """The same lists, with other values in place of those of `lists.flatten()`."""
+    ends = np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), dtype=np.int64)
+    return pa.LargeListArray.from_arrays(np.append(0, ends), values, mask=lists.is_null())
+
+
+def leaves_of(values: pa.Array) -> list[pa.Array]:
+    """The single values within lists and records, field by field."""
+    if is_list(values.type):
+        return leaves_of(values.flatten())
+    if pa.types.is_struct(values.type):
+        return [leaf for field in values.flatten() for leaf in leaves_of(field)]
+    return [values]
+
+
+def is_among(texts: pa.Array, words: Iterable[str]) -> pa.Array:
+    return pc.is_in(texts, pa.array(words, texts.type))
+
+
+def nulled(values: pa.Array, is_missing: pa.Array) -> pa.Array:
     """Not by `if_else`, which Arrow 18 gets wrong for a slice of strings."""
-    is_empty = pc.equal(texts, "")
-    if not is_empty.true_count:
-        return texts
-    return texts.take(pa.array(np.arange(len(texts)), mask=is_empty.fill_null(True).to_numpy(zero_copy_only=False)))
+    if not is_missing.true_count:
+        return values
+    mask = is_missing.fill_null(True).to_numpy(zero_copy_only=False)
+    return values.take(pa.array(np.arange(len(values)), mask=mask))
 
 
-def _token_type(kind: pa.DataType) -> pa.DataType | None:
-    if is_list(kind):
-        return scalar_key_type(kind.value_type)
-    found = scalar_key_type(kind)
-    return None if found == INTEGER else found  # one integer a row has no context
+def plain_name(name: str) -> str:
+    return name.strip().casefold()
 
 
-def _spellings(names: Sequence[str], wanted: str) -> list[str]:
-    """Letter case and surrounding spaces count only to break a tie."""
-    return [name for name in names if name == wanted] or [
-        name for name in names if name.strip().casefold() == wanted.strip().casefold()
-    ]
-
-
-def needed_columns(names: Sequence[str], config: ColumnChoice | None) -> list[str]:
-    """The columns that `choose_columns` has to see: those that the options name, or all if one is missing."""
+def needed_columns(names: Sequence[str], config: Config | None) -> list[str]:
+    """The columns that the options name or lead into, or all if one is missing."""
     if config is None:
         return list(names)
-    wanted = [DEFAULT_COLUMN if config.column is None else config.column, config.id_column]
-    wanted += [*config.group_by, config.order_by] if config.group_by else []
-    found = [_spellings(names, name) for name in wanted if name is not None]
+    column = config.column or config.settled_columns.column or DEFAULT_COLUMN
+    found = [
+        _spellings(names, wanted) or [name for name in names if plain_name(wanted).startswith(f"{plain_name(name)}.")]
+        for wanted in (column, *config.named_columns)
+    ]
     return [name for name in names if not all(found) or any(name in spellings for spellings in found)]
 
 
@@ -111,44 +141,19 @@ def find_column(schema: pa.Schema, wanted: str, name: str) -> str | None:
     return found[0] if found else None
 
 
-def offer(usable: list[str], option: str) -> str:
+def offer(usable: Sequence[str], option: str) -> str:
     if not usable:
         return "No other column would do."
-    return f"Set {option} to one that would do: {', '.join(map(repr, usable))}."
+    more = " and others" if len(usable) > _MOST_OFFERED else ""
+    return f"Set {option} to one that would do: {', '.join(map(shown, usable[:_MOST_OFFERED]))}{more}."
 
 
-def choose_columns(schema: pa.Schema, config: ColumnChoice, name: str) -> Columns:
-    """Finds and checks the columns that the options ask for, in the table called `name`."""
-    id_column = id_type = None
-    wanted = DEFAULT_COLUMN if config.column is None else config.column
-    if config.id_column is not None:
-        usable = [field.name for field in schema if scalar_key_type(field.type) is not None]
-        usable = [column for column in usable if not _spellings([column], wanted)]
-        id_column = find_column(schema, config.id_column, name)
-        if id_column is None:
-            hint = did_you_mean(config.id_column, usable)
-            raise InputError(f"{name} has no column {config.id_column!r}.{hint} {offer(usable, 'id_column')}")
-        if (id_type := scalar_key_type(schema.field(id_column).type)) is None:
-            kind = schema.field(id_column).type
-            raise InputError(
-                f"Column {id_column!r} of {name} holds {kind}. Ids must be strings or integers, so cast it to one of "
-                f"those. {offer(usable, 'id_column')}"
-            )
+def _spellings(names: Sequence[str], wanted: str) -> list[str]:
+    """Letter case and surrounding spaces count only to break a tie."""
+    exact = [name for name in names if name == wanted]
+    return exact or [name for name in names if plain_name(name) == plain_name(wanted)]
 
-    usable = [field.name for field in schema if _token_type(field.type) is not None and field.name != id_column]
-    usable = [column for column in usable if schema.types[schema.names.index(column)] != pa.null()] or usable
-    column = find_column(schema, wanted, name)
-    if column is None and config.column is None and len(usable) == 1:
-        column = usable[0]
-    if column is None:
-        hint = "" if usable else f" {_IF_EVENTS}"
-        raise InputError(
-            f"{name} has no column {wanted!r}.{did_you_mean(wanted, usable)} {offer(usable, 'column')}{hint}"
-        )
-    if (key_type := _token_type(schema.field(column).type)) is None:
-        kind = schema.field(column).type
-        raise InputError(
-            f"Column {column!r} of {name} holds {kind}, not text or lists of tokens. {offer(usable, 'column')} "
-            + _IF_EVENTS
-        )
-    return Columns(column, id_column, known_type(key_type), known_type(id_type))
+
+def _is_uuid(kind: pa.DataType) -> bool:
+    """Some writers of Parquet mark the 16 bytes as a UUID, and others do not."""
+    return bool(getattr(kind, "storage_type", kind) == pa.binary(16))

@@ -39,7 +39,8 @@ def read_documents(data: Any, config: Config) -> Iterator[MemorySource]:
     first = list(itertools.islice(rest, 1))
     for schema in (table.schema for table in first):
         named = config.column and find_column(schema, config.column, NAME)
-        if any(map(is_list, [schema.field(named).type] if named else schema.types)):
+        kinds = [schema.field(named).type] if named else [] if "." in (config.column or "") else schema.types
+        if any(map(is_list, kinds)):
             return table_pieces(itertools.chain(first, rest), plain.replacing(column=named))
     config = by_document(config)
     return as_documents(table_pieces(itertools.chain(first, rest), config), config)

@@ -22,6 +22,7 @@ from raysgns.errors import ConfigError, TrainingError
 from raysgns.files.location import PathLike, explaining
 from raysgns.files.scratch import ScratchArray, ScratchList
 from raysgns.options.config import Config
+from raysgns.options.settled_columns import SettledColumns
 
 
 def as_paths(data: Any) -> Sequence[PathLike] | None:
@@ -59,6 +60,7 @@ class SourceInput:
     def __init__(self, sources: Sequence[Source], config: Config) -> None:
         self._config = config
         self.sources = sources
+        self.settled = next((source.settled for source in reversed(sources) if source.settled), None)
         is_measured = all(source.row_count is not None for source in sources)
         if config.incremental and config.schedule == "linear" and not is_measured:
             raise _unknown_length()
@@ -114,7 +116,8 @@ class MemoryInput:
     def __init__(self, data: Any, config: Config, check: Callable[[Source], None]) -> None:
         """`check` sees the first rows, and may refuse them."""
         self.feed = Feed() if config.incremental and is_stream(data) else None
-        pieces = _checked(read_memory(data, config, self.feed.pull if self.feed else iter), check)
+        self.settled: SettledColumns | None = None  # by the rows that have been read
+        pieces = self._noted(_checked(read_memory(data, config, self.feed.pull if self.feed else iter), check))
         self._kept: ScratchList[tuple[int, Batch]] = ScratchList()
         self._config = config
         self._unkept: TrainingError | None = None  # why some batches cannot be given again
@@ -150,6 +153,11 @@ class MemoryInput:
         for number, batch in earlier:
             if number >= start:  # after a lost server, many may still be waiting for their second turn
                 self._keep(number, batch)
+
+    def _noted(self, pieces: Iterator[MemorySource]) -> Iterator[MemorySource]:
+        for piece in pieces:
+            self.settled = piece.settled
+            yield piece
 
     def _keep(self, number: int, batch: Batch) -> None:
         try:

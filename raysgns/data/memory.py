@@ -10,17 +10,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.data.columns import DEFAULT_COLUMN, as_keys, is_list
-from raysgns.data.events.columns import columns_for
+from raysgns.data.columns import DEFAULT_COLUMN, STRING, as_keys, is_list, leaves_of, plain_name, relisted
+from raysgns.data.fields.choosing import candidates, choose_columns
+from raysgns.data.fields.keys import typed_keys
+from raysgns.data.fields.layout import Layout
+from raysgns.data.fields.paths import Fields
+from raysgns.data.fields.settling import Witness, needs_sample, settle
 from raysgns.data.printed_lists import check_not_printed
 from raysgns.data.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
-from raysgns.data.tables.frames import CONVERSION_ERRORS, Tables, column_as_table, frame_as_tables, records_as_tables
+from raysgns.data.tables.frames import Tables, column_as_table, frame_as_tables, records_as_tables
+from raysgns.data.tables.values import CONVERSION_ERRORS, as_array
 from raysgns.errors import InputError
 from raysgns.options.config import Config
 
 NAME = "the input"
 _TOKENS_A_BATCH = 100_000
 _MOST_ROWS_A_BATCH = 16_384
+_SAMPLE_ROWS = 65_536
 _TAGS = "tags"
 _NO_IDS = "Plain rows have no id_column. Pass a table, or leave id_column out to key rows by position."
 _ROW_RULE = "Every row must be a text, or a list of strings or of 64-bit integers, and all alike"
@@ -61,30 +67,67 @@ def _row_pieces(rows: Iterator[Any], config: Config) -> Iterator[MemorySource]:
 
 
 def table_pieces(tables: Tables, config: Config, row: int = 0) -> Iterator[MemorySource]:
-    """Their rows are numbered from `row`."""
-    for table in tables:
-        if not len(table):
+    """Their rows are numbered from `row`. The first table settles the columns, and the others agree with it."""
+    layout = None
+    for given in tables:
+        if not len(given):
             continue
-        table = _without_extensions(pa.table(table))  # noqa: PLW2901
-        columns = columns_for(table.schema, config, NAME)
+        table = _without_extensions(pa.table(given))
+        layout = _layout(table, layout, config)
         for batch in table.to_batches(_MOST_ROWS_A_BATCH):
-            texts, ids = columns.texts_and_ids(batch, NAME)
+            texts, ids = layout.texts_and_ids(batch)
             if not row and len(batch) > 1:  # one text, as given to infer, shows too little
                 check_not_printed(texts, config.tokenizer, NAME.capitalize())
-            texts = texts if columns.are_events else _plain(texts, columns.key_type)
-            ids = None if ids is None else _plain(ids, columns.id_type)
+            texts = texts if layout.columns.groups else _plain(texts, layout.key_type)
             chunk = Chunk(Span(0, 0, row, row + len(batch)), texts, ids)
             for start, stop in even_ranges(len(chunk), chunk.texts.nbytes / CHUNK_BYTES):
-                yield MemorySource(chunk.slice(start, stop), NAME, columns.key_type, columns.id_type)
+                piece = MemorySource(chunk.slice(start, stop), NAME, layout.key_type, layout.id_type)
+                piece.settled = layout.rules.settled
+                if not layout.has_cells_to_split:
+                    piece.options -= {"list_separator"}
+                yield piece
             row += len(batch)
 
 
+def _layout(table: pa.Table, before: Layout | None, config: Config) -> Layout:
+    wanted = [name for name in (before.columns.column if before else config.column, *config.named_columns) if name]
+    fields = Fields(table.schema, NAME, wanted)
+    if before:
+        if before.fields.schema == fields.schema and before.key_type:
+            return before
+        lacking = {name: pa.scalar(None) for name in wanted if not fields.has(name)}
+        fields = Fields(table.schema, NAME, wanted, lacking)
+        config = config.replacing(settled_columns=before.rules.settled, column=before.columns.column)
+    settled = config.settled_columns
+    trained = settled.column if settled.column in set(map(plain_name, candidates(fields, config))) else None
+    columns = choose_columns(fields, config.replacing(column=config.column or trained))
+    (sample,) = (
+        table.slice(0, _SAMPLE_ROWS).combine_chunks().to_batches() if needs_sample(fields, columns, config) else [None]
+    )
+    oversized = {
+        name
+        for name in columns.names
+        if _may_be_oversized(fields.type_of(name))
+        for batch in table.to_batches()
+        if typed_keys(leaves_of(fields.values(batch, name))[0], NAME).type == STRING
+    }
+    return Layout(fields, columns, settle([Witness(fields, columns, sample, frozenset(oversized))], config))
+
+
+def _may_be_oversized(kind: pa.DataType) -> bool:
+    inner = kind.value_type if is_list(kind) else kind
+    return bool(inner == pa.uint64() or (pa.types.is_decimal(inner) and not inner.scale))
+
+
 def _without_extensions(table: pa.Table) -> pa.Table:
-    """Ray keeps NumPy rows of one length as tensors, which are lists underneath."""
+    """Ray keeps NumPy rows as tensors. Those are lists underneath, beside their shapes if those differ."""
     for place, field in enumerate(table.schema):
-        if isinstance(field.type, pa.BaseExtensionType) and is_list(field.type.storage_type):
-            lists = pa.chunked_array([chunk.storage for chunk in table[place].chunks], field.type.storage_type)
-            table = table.set_column(place, field.name, lists)
+        if isinstance(field.type, pa.BaseExtensionType):
+            stored = pa.chunked_array([chunk.storage for chunk in table[place].chunks], field.type.storage_type)
+            if pa.types.is_struct(stored.type) and stored.type.names == ["data", "shape"]:
+                stored = pc.struct_field(stored, "data")
+            if is_list(stored.type):
+                table = table.set_column(place, field.name, stored)
     return table
 
 
@@ -94,9 +137,7 @@ def _plain(values: pa.Array, key_type: pa.DataType | None) -> pa.Array:
         return values
     if not is_list(values.type):
         return as_keys(values, key_type, NAME)
-    ends = np.cumsum(pc.list_value_length(values).fill_null(0).to_numpy(), dtype=np.int64)
-    tokens = as_keys(values.flatten(), key_type, NAME)
-    return pa.LargeListArray.from_arrays(np.concatenate([[0], ends]), tokens, mask=values.is_null())
+    return relisted(values, as_keys(values.flatten(), key_type, NAME))
 
 
 def _batches_of_rows(rows: Iterable[Any], batch_tokens: int, has_ids: bool) -> Iterator[pa.Table]:
@@ -160,12 +201,19 @@ def _token_list(row: Any, number: int) -> list[Any]:
     raise InputError(f"{_ROW_RULE}: row {number} is a {type(row).__name__}. {advice}")
 
 
+def _as_rows(rows: list[Any]) -> pa.Array:
+    try:
+        return pa.array(rows)
+    except OverflowError:  # hashes, as ids
+        return pa.array(rows, pa.list_(pa.uint64()))
+
+
 def _rows_as_tables(rows: list[Any], ids: list[Any]) -> Iterator[pa.Table]:
     """One table, or none for no rows. The rows before one that cannot be converted come out before the error."""
 
     def first(count: int) -> Any:
         try:
-            return pa.table({DEFAULT_COLUMN: pa.array(rows[:count])} | ({_TAGS: pa.array(ids[:count])} if ids else {}))
+            return pa.table({DEFAULT_COLUMN: _as_rows(rows[:count])} | ({_TAGS: as_array(ids[:count])} if ids else {}))
         except CONVERSION_ERRORS as error:
             return InputError(f"{_ROW_RULE}: {error}")
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.options.reading import ColumnChoice
+from raysgns.options.settled_columns import SettledColumns
 
 # A chunk is about this large: small enough for flat memory, large enough to hide Python's overhead.
 CHUNK_BYTES = 1 << 20
@@ -96,6 +97,7 @@ class Source(ABC):
     row_count: int | None = None  # where it is known without reading
     file: File | None = None
     options: frozenset[str] = ColumnChoice.names()  # the reading options that it uses
+    settled: SettledColumns | None = None  # for its whole input
     has_events = False  # if so, it is trained on only as a part of a Log
 
     def is_visible(self) -> bool:

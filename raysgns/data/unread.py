@@ -25,6 +25,7 @@ class UnreadRows(Source):
         self.column = whole.column
         self.id_column = whole.id_column
         self.options = whole.options
+        self.settled = whole.settled
         self.row_count = whole.row_count and whole.row_count - unread.start_row
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:

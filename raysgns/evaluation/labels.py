@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.data.columns import STRING, find_column
+from raysgns.data.columns import STRING, find_column, id_key_type
+from raysgns.data.fields.keys import as_text_keys, typed_keys
 from raysgns.data.tables.formats import open_table
-from raysgns.data.tables.table import Selection, Table
+from raysgns.data.tables.table import Projection, Table, placing_errors
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.model.vectors import KeyedVectors
@@ -36,10 +37,12 @@ def read_labels(documents: KeyedVectors, groups: Sequence[Sequence[File]], readi
     numbers: dict[str, int] = {}
     rows = matched = 0
     for file in (file for group in groups for file in group):
-        for batch in _open(file, reading).batches():
-            labels = _texts(batch.column(0), file)
-            positions = map(str, range(rows, rows + len(labels)))
-            keys = positions if reading.id_column is None else _texts(batch.columns[-1], file)
+        table = _open(file, reading)
+        if len(read := table.read()):
+            with placing_errors([table]):
+                labels = _labels(read[0].combine_chunks(), table.name)
+                positions = map(str, range(rows, rows + len(labels)))
+                keys = positions if reading.id_column is None else _ids(read[-1].combine_chunks(), places, table.name)
             rows += len(labels)
             for key, label in zip(keys, labels, strict=True):
                 if label and key is not None and (place := places.get(key)) is not None:
@@ -58,23 +61,33 @@ def read_labels(documents: KeyedVectors, groups: Sequence[Sequence[File]], readi
     return Labels(by_document, rows, matched)
 
 
-def _texts(column: pa.Array, file: File) -> list[str | None]:
+def _labels(column: pa.Array, name: str) -> list[str | None]:
     try:
-        return column.cast(STRING).to_pylist()  # type: ignore[no-any-return]
+        return list(as_text_keys(column.cast(STRING), f"The column of labels of {name}").to_pylist())
     except pa.ArrowException:
-        raise InputError(f"Ids and labels are single values, but {file.location} has {column.type}.") from None
+        raise InputError(f"Ids and labels are single values, but {name} has {column.type!s:.80}.") from None
+
+
+def _ids(column: pa.Array, known: Container[str], name: str) -> list[str | None]:
+    """An id that the model has as it is written is taken as it is."""
+    if id_key_type(column.type) is None:
+        raise InputError(f"Ids and labels are single values, but {name} has {column.type!s:.80}.")
+    described = f"The column of ids of {name}"
+    written = typed_keys(column, described).cast(STRING)
+    pairs = zip(written.to_pylist(), as_text_keys(written, described).to_pylist(), strict=True)
+    return [text if text in known else key for text, key in pairs]
 
 
 def _open(file: File, reading: Reading) -> Table:
     """The labels may be in the training files, with their delimiter, or in an ordinary file of their own."""
 
-    def choose(schema: pa.Schema) -> Selection:
+    def choose(table: Table) -> Projection:
         """The labels, and then the ids if there are any."""
-        names = [_column(schema, name, file) for name in (reading.column, reading.id_column) if name is not None]
-        return Selection(list(dict.fromkeys(names)))
+        names = [_column(table.schema, name, file) for name in (reading.column, reading.id_column) if name is not None]
+        return Projection.of(dict.fromkeys(names))._replace(ids=names)
 
     with suppress(InputError):
-        return _with_columns(open_table(file, reading.replacing(delimiter=None), choose))
+        return _with_columns(open_table(file, reading.replacing(delimiter=None, columns=None), choose))
     try:
         return _with_columns(open_table(file, reading, choose))
     except InputError as error:

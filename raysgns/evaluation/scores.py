@@ -34,13 +34,17 @@ def evaluate(
     label_column: str = "label",
     column: str | None = None,
     group_by: str | Sequence[str] | None = None,
-    order_by: str | None = None,
+    order_by: str | Sequence[str] | None = None,
     session_gap: str | None = None,
+    time_format: str | None = None,
     split_time: Any = None,
     trained_on: Any = None,
     only_held_out: bool = False,
     topn: int = 10,
     encoding: str = "utf-8",
+    delimiter: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    list_separator: str | None = None,
     storage_options: StorageOptions = None,
 ) -> dict[str, Any]:
     """Scores a model. The result is what `raysgns evaluate --json` prints.
@@ -57,7 +61,8 @@ def evaluate(
     for name, value in (("restrict_vocab", restrict_vocab), ("topn", topn)):
         if not isinstance(value, int) or value < 1:
             raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    reading = Config(encoding=encoding, storage_options=storage_options)
+    layout = {name: value for name, value in (("delimiter", delimiter), ("columns", columns)) if value is not None}
+    reading = Config(encoding=encoding, storage_options=storage_options, **layout)
     tables = [table]
     if labels:
         tables.append("documents")
@@ -90,15 +95,16 @@ def evaluate(
     if labels:
         documents = version.table("documents")
         groups = list_files(_listed(labels), storage_options, None).groups
-        as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character")}
+        as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character", "columns")}
         as_trained["id_column"] = "/".join(trained.id_columns) or None
-        found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained))
+        found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained | layout))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:
         from raysgns.evaluation.sequences.splitting import SequenceTest  # imports Numba
 
-        columns = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}
-        reading = reading.replacing(**{name: value for name, value in columns.items() if value is not None})
+        chosen = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}
+        chosen |= {"time_format": time_format, "list_separator": list_separator}
+        reading = reading.replacing(**{name: value for name, value in chosen.items() if value is not None})
         next_items = SequenceTest(sequences, trained_on, split_time, only_held_out, reading)
         scores["sequences"] = next_items.score(version, table, topn)
     return scores

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from typing import IO
 
 import pyarrow as pa
@@ -17,6 +18,8 @@ from raysgns.files.location import Location
 HEAD_BYTES = 1 << 16
 # A block is about this large: small enough for flat memory, large enough to hide Python's overhead.
 BLOCK_BYTES = 1 << 20
+# A row is held whole, and several times over while it is tokenised. The corpus text8 is one line of 95 MiB.
+MOST_ROW_BYTES = 1 << 28
 _TYPICAL_COMPRESSION = 3
 # In these, what a byte means depends on the bytes before it.
 _STATEFUL_ENCODINGS = ("utf-16", "utf-32", "utf-7", "iso2022", "hz")
@@ -35,13 +38,17 @@ class TextStream:
             block = text.read(size)
             self._check_is_text(block[:1024])
             while block:
-                yield _tidy(block + text.readline())
+                rest = text.readline(MOST_ROW_BYTES + 1)
+                if len(block) - block.rfind("\n") - 1 + len(rest.removesuffix("\n")) > MOST_ROW_BYTES:
+                    del rest
+                    raise self._too_long()
+                yield _tidy(block + rest)
                 block = text.read(size)
 
     def place_of(self, is_wanted: Callable[[str], object]) -> str:
         """Names the first line of some kind, for a message. It reads the file again, so that reading need not count."""
         with suppress(UnicodeError), self._decoded(BLOCK_BYTES, "surrogateescape") as text:
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(iter(partial(text.readline, MOST_ROW_BYTES + 1), ""), 1):
                 if is_wanted(_tidy(line)[:-1]):
                     return f"{self.location}, line {number}"
         return str(self.location)
@@ -66,6 +73,9 @@ class TextStream:
         except UnicodeError as error:
             place = self.place_of(re.compile("[\udc80-\udcff]").search)  # what stands for a byte that did not decode
             raise self._not_text(place, getattr(error, "reason", str(error))) from None
+
+    def _too_long(self) -> InputError:
+        return row_too_long(self.place_of(lambda line: len(line) > MOST_ROW_BYTES))
 
     def _not_text(self, place: str, reason: str) -> InputError:
         return InputError(
@@ -102,7 +112,15 @@ class TextFile(TextStream):
             if first_byte:
                 content = content.partition(b"\n")[2]
             if content and not content.endswith(b"\n"):
-                content += io.BufferedReader(pa.PythonFile(stream, "r"), HEAD_BYTES).readline()
+                lines = io.BufferedReader(pa.PythonFile(stream, "r"), HEAD_BYTES)
+                begun = len(content) - content.rfind(b"\n") - 1
+                rest = lines.readline(max(MOST_ROW_BYTES + 1 - begun, 1))
+                if begun + len(rest) > MOST_ROW_BYTES and not rest.endswith(b"\n"):
+                    if b"\r" not in rest:
+                        del rest
+                        raise self._too_long()
+                    rest += lines.readline()  # of many lines, which end in a carriage return alone
+                content += rest
             block = content.decode(self.encoding)
         if "\r" in block:
             block = block.replace("\r\n", "\n").replace("\r", "\n")
@@ -118,6 +136,13 @@ class TextFile(TextStream):
                 return
             with decompressing(stored, self.location, self.file.is_encoded) as content:
                 yield content
+
+
+def row_too_long(place: str) -> InputError:
+    return InputError(
+        f"{place} has a row that is longer than the limit of {MOST_ROW_BYTES >> 20} MiB. Cut it into shorter rows, "
+        "as `fold -s -w 100000` does with plain text."
+    )
 
 
 def _tidy(block: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.data.features import facts_of_files, facts_of_frame, reading_options, with_key_type
+from raysgns.data.features import check_values_repeat, facts_of_files, facts_of_frame, reading_options, with_key_type
 from raysgns.driver.live_model import LiveModel
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.files.listing import list_files
@@ -32,7 +32,7 @@ class News(NamedTuple):
 def read_news(base: Snapshot | None, config: Config, frame: Any, is_inherited: bool) -> News:
     """`frame` is the table, if it was given in memory."""
     if frame is not None:
-        return News(IN_MEMORY, _to_take(facts_of_frame(frame), base, config))
+        return News(IN_MEMORY, _to_take(facts_of_frame(frame, config), base, config), frozenset({"list_separator"}))
     if config.features is None:
         return News(None)
     if config.features in (IN_MEMORY, AS_STORED):
@@ -47,7 +47,7 @@ def read_news(base: Snapshot | None, config: Config, frame: Any, is_inherited: b
         log.warning("%s The model keeps the features that it has.", error)
         return News(AS_STORED)
     facts = facts_of_files(files, config, str(Location.of(config.features, config.storage_options)))
-    return News(config.features, _to_take(facts, base, config), frozenset(reading_options(files)))
+    return News(config.features, _to_take(facts, base, config), frozenset(reading_options(files, config)))
 
 
 def read_again(base: Snapshot | None, config: Config) -> pa.Table | None:
@@ -70,6 +70,7 @@ def _to_take(facts: pa.Table, base: Snapshot | None, config: Config) -> pa.Table
     if base is None:
         if not len(facts):
             raise InputError("The table of features has no rows.")
+        check_values_repeat(facts, config)
         return facts
     key_type = arrow_type(base.version.key_type)
     facts = with_key_type(facts, key_type)

@@ -74,8 +74,10 @@ def reopen_files(run: Run, config: Config) -> list[Source]:
 def _open(files: Sequence[tuple[InputFile, File]], config: Config) -> list[Source]:
     """A file that was begun goes on with the options that it was begun with."""
     sources = []
-    for (_, options), alike in itertools.groupby(files, lambda entry: (entry[0].group, entry[0].options)):
-        sources += open_sources([file for _, file in alike], as_it_was_read(config, options))
+    for options, entries in itertools.groupby(files, lambda entry: entry[0].options):
+        alike = list(entries)
+        groups = [record.group for record, _ in alike]
+        sources += open_sources([file for _, file in alike], as_it_was_read(config, options), groups)
     return [
         UnreadRows(source, record.unread) if record.unread else source
         for (record, _), source in zip(files, sources, strict=True)

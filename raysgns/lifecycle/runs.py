@@ -21,6 +21,7 @@ from raysgns.lifecycle.upkeep.alignment import check_target
 from raysgns.lifecycle.upkeep.steps import ModelUpkeep
 from raysgns.options.config import Config
 from raysgns.options.settings import with_defaults
+from raysgns.options.settled_columns import SettledColumns
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.storage import overwriting
 from raysgns.storage.manifest import Checkpoint, Run, arrow_type, read_manifest
@@ -115,8 +116,8 @@ class Runner:
             given = given.replacing(keep_versions=manifest.keep_versions)
         is_update = base is not None
         inherited = run_options.inherit(base.state(), given) if base else given
-        config = with_defaults(inherited, is_update)
-        asked = run_options.asked_for(given, config, is_update)
+        config = with_defaults(inherited, is_update).replacing(settled_columns=_settled_columns(base))
+        asked = run_options.asked_for(given, config, is_update) & Config.names()
         config = config.replacing(use_ray=self.caller.needs_ray(config))
         run_options.check_options(asked, config, is_update)
         run = self._new_run(inherited, config, base)
@@ -126,6 +127,7 @@ class Runner:
         validation = opening.open_validation(config)
         opener = opening.InputOpener(run, config, asked - news.options, validation, self.caller.open_dataset)
         rows = opener.open(data, base, self.writer.folder)
+        config = config.replacing(settled_columns=rows.settled or config.settled_columns)
         is_idle = not rows.sources and not (config.incremental and run.files is None)
         # An update of a checkpoint makes a finished model of it, even with no new row.
         if base and is_idle and news.facts is None and base.version == read_manifest(base.model_folder).model:
@@ -225,6 +227,13 @@ class Runner:
         if run.base is None:
             return None
         return self.writer.folder if run.base == "." else Location.of(run.base, config.storage_options)
+
+
+def _settled_columns(base: Snapshot | None) -> SettledColumns:
+    if base is None:
+        return SettledColumns()
+    stored = SettledColumns.model_validate(base.state().settled.get("settled_columns", {}))
+    return stored.with_types(base.version.key_type, base.version.id_type)
 
 
 def _most_rows(inputs: RunInputs, config: Config) -> float:

@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from raysgns.options.declaration import option
 from raysgns.options.learning import Analysis, Bags, Learning, Vocabulary
 from raysgns.options.machines import Machines
 from raysgns.options.reading import Reading
+from raysgns.options.settled_columns import SettledColumns
 from raysgns.options.upkeep import Checking, Updating
 from raysgns.options.yaml_file import read_yaml
 
@@ -14,6 +16,10 @@ from raysgns.options.yaml_file import read_yaml
 # Pydantic lists the fields of the last base first.
 class Config(Machines, Checking, Updating, Reading, Bags, Analysis, Vocabulary, Learning):
     """The options of a run, as the user gave them. See docs/options.md."""
+
+    settled_columns: SettledColumns = option(
+        SettledColumns(), "What runs have settled about the input's columns.", is_internal=True
+    )
 
     if TYPE_CHECKING:  # values are converted, so a keyword need not have its field's type
 

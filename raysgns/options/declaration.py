@@ -50,6 +50,7 @@ class Traits:
     is_secret: bool  # so it is never stored or shown
     in_report: bool  # the HTML report shows it
     shown_default: str
+    is_internal: bool  # runs set it for each other, so it has no flag and is in no list of options
 
     @property
     def is_inherited(self) -> bool:
@@ -68,6 +69,7 @@ def option(
     is_location: bool = False,
     is_secret: bool = False,
     in_report: bool = False,
+    is_internal: bool = False,
     **limits: Any,
 ) -> Any:
     """Declares an option. `default` may be a function of the options that are declared above it in its group.
@@ -77,7 +79,9 @@ def option(
     limits["default_factory" if callable(default) else "default"] = default
     field = Field(description=description, repr=not is_secret, **limits)
     shown = shown_default or _in_words(default)
-    field.metadata.append(Traits(lifetime, on_resume, needs, only_updates, is_location, is_secret, in_report, shown))
+    field.metadata.append(
+        Traits(lifetime, on_resume, needs, only_updates, is_location, is_secret, in_report, shown, is_internal)
+    )
     return field
 
 
@@ -116,7 +120,8 @@ class Options(BaseModel):
     @classmethod
     def names(cls, is_wanted: Callable[[Traits], object] = lambda traits: True) -> frozenset[str]:
         """The group's options, or those of them whose traits are wanted."""
-        return frozenset(name for name, field in cls.model_fields.items() if is_wanted(traits_of(field)))
+        traits = {name: traits_of(field) for name, field in cls.model_fields.items()}
+        return frozenset(name for name, own in traits.items() if not own.is_internal and is_wanted(own))
 
     def given(self) -> dict[str, Any]:
         """The options that were set, as opposed to left at their defaults."""

@@ -2,8 +2,12 @@
 
 from typing import Any, Literal
 
+from pydantic import field_validator
+
+from raysgns.errors import ConfigError
 from raysgns.options.declaration import Lifetime, Need, Options, Path, option
 from raysgns.options.objective_defaults import DEFAULTS, ObjectiveName
+from raysgns.options.reading import FeatureReading
 
 
 def _objective(*names: ObjectiveName) -> Need:
@@ -175,6 +179,21 @@ class Bags(Options):
         needs=_NEGATIVE_SAMPLING,
         is_location=True,
     )
+    features_options: dict[str, Any] | None = option(
+        None,
+        "Reading options for the table of features, where they differ from the input's. There, id_column names "
+        "the keys, and column the features to use.",
+        needs=Need("a run with features", lambda config: config.features),
+    )
+
+    @field_validator("features_options")
+    @classmethod
+    def _are_reading_options(cls, options: dict[str, Any] | None) -> dict[str, Any] | None:
+        try:
+            FeatureReading.of(options or {})
+        except ConfigError as error:
+            raise ValueError(f"reading options ({str(error).rstrip('.')})") from None
+        return options or None
 
     @property
     def has_pieces(self) -> bool:

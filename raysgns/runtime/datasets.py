@@ -9,7 +9,7 @@ import ray
 
 from raysgns.data.memory import NAME, table_pieces
 from raysgns.data.source import Chunk, Source, Span, Split, even_ranges
-from raysgns.data.tables.frames import with_needed_columns
+from raysgns.data.tables.frames import Tables, frame_as_tables, with_needed_columns
 from raysgns.errors import InputError, RaysgnsError
 from raysgns.options.config import Config
 from raysgns.options.reading import ColumnChoice
@@ -26,11 +26,16 @@ class _Summary(NamedTuple):
     checksum: int = 0
 
 
-def _summarise(table: pa.Table, config: Config) -> _Summary:
+def _tables(block: Any, config: Config) -> Tables:
+    """A block is an Arrow table or a pandas frame. Ray would need a task, and so a free CPU, to convert one."""
+    return (frame_as_tables(block, config) or ()) if len(block) else ()
+
+
+def _summarise(block: Any, config: Config) -> _Summary:
     summary = _Summary()
-    for piece in table_pieces([table], config):
+    for piece in table_pieces(_tables(block, config), config):
         checksum = zlib.crc32(piece.chunk.to_stream(), summary.checksum)
-        summary = _Summary(len(table), summary.weight + piece.weight, piece.key_type, piece.id_type, checksum)
+        summary = _Summary(len(block), summary.weight + piece.weight, piece.key_type, piece.id_type, checksum)
     return summary
 
 
@@ -47,6 +52,7 @@ class BlockSource(Source):
         self.weight = summary.weight
         self.key_type = summary.key_type
         self.id_type = summary.id_type
+        self.settled = config.settled_columns
         self.has_events = bool(config.group_by)
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
@@ -68,7 +74,7 @@ class BlockSource(Source):
                 "A block of the Ray Dataset was lost with its node, and Ray could not make the same rows again. "
                 "Write the dataset to Parquet, and train on that."
             )
-        return (piece.chunk for piece in table_pieces([table], self._config, self._first_row))
+        return (piece.chunk for piece in table_pieces(_tables(table, self._config), self._config, self._first_row))
 
 
 def _computed(dataset: Any, config: Config) -> Any:
@@ -85,13 +91,18 @@ def _computed(dataset: Any, config: Config) -> Any:
 
 def block_sources(dataset: Any, config: Config) -> list[Source]:
     """The dataset is computed now: once the workers hold every CPU, its tasks would wait for ever."""
-    config = Config(**{name: getattr(config, name) for name in ColumnChoice.names()})
-    if held := holding():  # the caller's CPUs may be the only ones, and Ray cannot run a task on those
-        blocks = _computed(dataset, config).to_arrow_refs()
+    config = Config(**{name: getattr(config, name) for name in (*ColumnChoice.names(), "objective", "settled_columns")})
+    held = holding()
+    computed = _computed(dataset, config) if held else with_needed_columns(dataset, config).materialize()
+    blocks = [block for bundle in computed.iter_internal_ref_bundles() for block in bundle.block_refs]
+    # The first rows settle the columns for all the blocks.
+    firsts = (piece for block in blocks for piece in table_pieces(_tables(ray.get(block), config), config))
+    if first := next(firsts, None):
+        config = config.replacing(settled_columns=first.settled)
+    if held:  # the caller's CPUs may be the only ones, and Ray cannot run a task on those
         summarised = map_on_threads(lambda block: _summarise(ray.get(block), config), blocks, max(held.cpus, 1))
         summaries = [summary for _, summary in summarised]
     else:
-        blocks = with_needed_columns(dataset, config).materialize().to_arrow_refs()
         summarise = ray.remote(_summarise)
         try:
             summaries = ray.get([summarise.remote(block, config) for block in blocks])

@@ -83,8 +83,8 @@ class Report(RunFigures):
         lines.append("Time     " + ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in self.seconds.items()))
         if self.events_tied > self.tokens_read / 2:
             lines.append(
-                f"Advice   {self.events_tied:,} events share their time with the one before, and so are ordered by "
-                "item. If the rows are stored in their true order, leave order_by out."
+                f"Advice   {self.events_tied:,} events share their time with the one before, and so keep the order of "
+                "their rows. If that is not their true order, add a column that tells it to order_by."
             )
         if self.paired_share() < 0.5:
             lines.append(f"Warning  {self.lack_of_pairs()}")

@@ -9,6 +9,7 @@ import pyarrow.dataset as ds
 import pytest
 from gensim.models.doc2vec import TaggedDocument
 
+import raysgns
 from raysgns.data.memory import read_memory
 from raysgns.errors import InputError
 from raysgns.options.config import Config
@@ -75,6 +76,29 @@ def test_a_ray_dataset(local_ray, parquet):
 
     assert counts(train(ray.data.from_arrow([TABLE[:25], TABLE[25:]]))) == counts(train(parquet))
     assert values(ray.data.from_numpy(np.array([[1, 2], [3, 4]])), incremental=True) == [[1, 2], [3, 4]]
+
+
+def test_a_ray_dataset_of_ragged_arrays_or_of_pandas_blocks(local_ray):
+    import ray.data
+
+    rows = [np.array([1, 2, 3]), np.array([2, 4])]
+    ragged = ray.data.range(2).map(lambda row: {"text": rows[row["id"]]})
+    batched = ray.data.range(2, override_num_blocks=1).map_batches(lambda batch: {"text": rows})
+    for dataset in (ragged, batched, ray.data.from_pandas(pd.DataFrame({"text": rows}))):
+        assert counts(train(dataset, epochs=1)) == {1: 1, 2: 2, 3: 1, 4: 1}
+
+    @ray.remote(num_cpus=ray.cluster_resources()["CPU"])
+    class Trial:
+        def counts(self, dataset):
+            options = {"min_count": 1, "sample": 0, "epochs": 1, "vector_size": 8, "threads": 1}
+            return raysgns.train(dataset, **options).wv.counts.tolist()
+
+    dataset = ray.data.from_pandas(pd.DataFrame({"text": ["a b", "b c"]}))
+    trial = Trial.remote()
+    try:
+        assert ray.get(trial.counts.remote(dataset), timeout=120) == [2, 1, 1]
+    finally:
+        ray.kill(trial)
 
 
 def test_a_hugging_face_dataset(parquet, documents):

@@ -105,7 +105,7 @@ def test_lists_repeated_keys_and_plain_text(tmp_path):
     ("features", "message"),
     [
         (pa.table({"item": [1], "price": [9.5]}), "'price' .* holds double.* Bin"),
-        (pd.DataFrame({"item": [1, 2], "size": [3, None]}), "Int64"),
+        (pd.DataFrame({"item": [1, 2], "size": [3.5, None]}), "'size' .* holds double"),
         (pa.table({"item": [1, None], "a": ["x", "y"]}), "1 are missing"),
         (pa.table({"price": [1.5], "item": [1]}), "must hold the keys"),
         (pa.table({"brand": ["acme"], "item": [1]}), "keys are integers.*'acme'"),

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +10,28 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.data.columns import INTEGER, STRING
-from raysgns.data.events.columns import BILLIONTHS, ITEM, WHOLE, group_fields, id_fields
+from raysgns.data.events.columns import (
+    BILLIONTHS,
+    ITEM,
+    WHOLE,
+    clock_and_gap,
+    events_of,
+    group_field,
+    group_fields,
+    id_places,
+)
 from raysgns.data.events.robots import GroupSizes, opens_group, without_robots
-from raysgns.data.events.times import BILLION, SECONDS, as_floats
+from raysgns.data.fields.times import BILLION
 from raysgns.data.source import MemorySource
 from raysgns.errors import InputError
 from raysgns.options.config import Config
-from raysgns.options.reading import read_gap
 
 # A group's hash is one of these. Whatever takes a range of them gets whole groups.
 HASHES = range(2**32)
 _EVENTS_A_STEP = 1 << 18
 _PLACE = "place"
-# As seconds since 1970 this is the year 5138, and as milliseconds 1973.
-_MOST_SECONDS = 10**11
-_KINDS = {INTEGER: "numbers", STRING: "strings", SECONDS: "times"}
+_BYTES_A_STEP = 1 << 24
+_KINDS = {INTEGER: "numbers", STRING: "strings"}
 
 
 class Sequences:
@@ -38,13 +46,13 @@ class Sequences:
         self._hashes = hashes
         self._with_times = with_times
         self._groups = group_fields(config)
-        self._gap, self._gap_has_unit = read_gap(config.session_gap or "0")
         self._first: tuple[str, pa.Schema] | None = None
         self.tallies: Counter[str] = Counter()  # by the name of a field of Report
 
-    @property
-    def are_times_numbers(self) -> bool:
-        return bool(self._first and self._config.order_by and self._first[1].field(WHOLE).type != SECONDS)
+    def moment(self, value: Any) -> float:
+        """A user's time, on the scale of `times`. It can be asked once the first batch has come."""
+        assert self._first
+        return clock_and_gap(self._first[1])[0].moment(value)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         from raysgns.data.events.sorting import open_sorter  # only a run on events pays for importing DuckDB
@@ -57,12 +65,10 @@ class Sequences:
                 sizes.count(hashes)
                 places = np.arange(first_place, first_place + len(events))
                 first_place += len(events)
-                placed = events if self._config.order_by else events.append_column(_PLACE, [places])
-                sorter.add(self._own(placed, hashes >> np.uint64(32)))
-            # Ties go by the item, so that it does not matter how a job has shuffled the rows.
-            batches = sorter.sorted_by(
-                [*self._groups, *([WHOLE, BILLIONTHS, ITEM] if self._config.order_by else [_PLACE])]
-            )
+                sorter.add(self._own(events.append_column(_PLACE, [places]), hashes >> np.uint64(32)))
+            # The groups, the times and what breaks their ties, and last of all the order of the rows.
+            order = [field for field in self._first[1].names if field != ITEM] if self._first else []
+            batches = sorter.sorted_by([*order, _PLACE])
             yield from map(self._sequences, without_robots(batches, self._groups, sizes.limit(), self.tallies))
 
     def _own(self, events: pa.Table, hashes: Array) -> pa.Table:
@@ -73,16 +79,17 @@ class Sequences:
     def _steps(self) -> Iterator[pa.Table]:
         """The events that lack nothing, in tables that are worth a query."""
         step = []
-        rows = 0
+        rows = size = 0
         for piece in self._pieces:
-            if len(events := self._complete(pa.Table.from_struct_array(piece.chunk.texts))):
+            if len(events := self._complete(events_of(piece.chunk.texts))):
                 self._check(events, piece.name)
                 step.append(events)
                 rows += len(events)
-            if rows >= _EVENTS_A_STEP:
+                size += events.nbytes
+            if rows >= _EVENTS_A_STEP or size >= _BYTES_A_STEP:
                 yield pa.concat_tables(step)
                 step = []
-                rows = 0
+                rows = size = 0
         if step:
             yield pa.concat_tables(step)
 
@@ -100,38 +107,35 @@ class Sequences:
         config = self._config
         (witness, schema) = self._first or (name, events.schema)
         self._first = witness, schema
-        columns = [config.column or "the items", *(config.group_by or ()), config.order_by]
+        columns = [config.column or "the items", *(config.group_by or ())]
         for column, kind, first_kind in zip(columns, events.schema.types, schema.types, strict=False):
             if kind != first_kind:
                 raise InputError(
                     f"Column {column!r} has {_KINDS[kind]} in {name}, but {_KINDS[first_kind]} in {witness}. "
                     "Give it one type everywhere."
                 )
-        if self._gap_has_unit and self.are_times_numbers and (most := pc.max(events[WHOLE]).as_py()) >= _MOST_SECONDS:
-            raise InputError(
-                f"Column {config.order_by!r} of {name} holds numbers such as {most}, which are not seconds. Give "
-                f"session_gap as a plain number in their units: for milliseconds, {self._gap * 1000:.0f}."
-            )
 
     def _sequences(self, events: pa.Table) -> pa.RecordBatch:
         """Of whole groups."""
         opens = opens_group(events, self._groups)
         (batch,) = events.combine_chunks().to_batches()
         if self._config.order_by:
-            whole = np.diff(batch[WHOLE].cast(INTEGER).to_numpy())
+            whole = np.diff(batch[WHOLE].to_numpy())
             billionths = np.diff(batch[BILLIONTHS].to_numpy())
             pauses = whole * float(BILLION) + billionths
-            if tied := int(np.count_nonzero((pauses == 0) & ~opens[1:])):
+            is_tied = ~opens_group(events, [field for field in batch.schema.names if field not in (ITEM, _PLACE)])
+            if tied := int(np.count_nonzero(is_tied)):
                 self.tallies["events_tied"] += tied
-            if self._config.session_gap:
-                opens[1:] |= pauses > np.rint(self._gap * BILLION)
+            assert self._first
+            if (gap := clock_and_gap(self._first[1])[1]) is not None:
+                opens[1:] |= pauses > np.rint(gap * BILLION)
         starts = np.flatnonzero(opens)
         lists = {"items": batch[ITEM]}
         if self._with_times and self._config.order_by:
-            lists["times"] = pa.array(as_floats(batch[WHOLE], batch[BILLIONTHS]))
+            lists["times"] = pa.array(batch[WHOLE].to_numpy() + batch[BILLIONTHS].to_numpy() / BILLION)
         offsets = np.append(starts, len(batch))
         return pa.record_batch(
-            {"id": _ids([batch[field].take(starts) for field in id_fields(self._config)])}
+            {"id": _ids([batch[group_field(place)].take(starts) for place in id_places(self._config)])}
             | {name: pa.LargeListArray.from_arrays(offsets, values) for name, values in lists.items()}
         )
 

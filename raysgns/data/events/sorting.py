@@ -13,21 +13,26 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.data.fields.duck import connect
 from raysgns.errors import TrainingError
 
 ROWS_A_BATCH = 1 << 17
 _FOLDER = "raysgns-sort-"
 _LOCK = "lock"
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _MOST_THREADS = 8
 _BYTES_A_THREAD = 128 << 20
+# DuckDB spills by its row groups, so a thread must have room for about this many events, however long they are.
+_EVENTS_A_THREAD = 1 << 18
+_BYTES_A_BATCH = 1 << 24
 
 
 class Sorter:
     """Takes batches of events, and then gives them back in order. The names of fields are ours, never a user's."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, threads: int) -> None:
         self._connection = connection
+        self._threads = threads
+        self._event_bytes = 1  # on average, in the step that had the longest
         self._schema: pa.Schema | None = None
 
     def hashes(self, events: pa.Table, fields: Sequence[str]) -> Array:
@@ -38,6 +43,9 @@ class Sorter:
 
     def add(self, events: pa.Table) -> None:
         with _explained():
+            if len(events) and (event_bytes := events.nbytes // len(events)) > self._event_bytes:
+                self._event_bytes = event_bytes
+                self._connection.execute(f"SET memory_limit = '{_memory(self._threads, event_bytes)}'")
             if self._schema is None:
                 self._connection.from_arrow(events).create("events")
             else:
@@ -47,21 +55,24 @@ class Sorter:
     def sorted_by(self, fields: Sequence[str]) -> Iterator[pa.Table]:
         if self._schema is not None:
             with _explained():
-                reader = self._connection.sql(f"FROM events ORDER BY {', '.join(fields)}").to_arrow_reader(ROWS_A_BATCH)
+                rows = max(1, min(ROWS_A_BATCH, _BYTES_A_BATCH // self._event_bytes))
+                reader = self._connection.sql(f"FROM events ORDER BY {', '.join(fields)}").to_arrow_reader(rows)
                 yield from (pa.table(batch).cast(self._schema) for batch in reader if len(batch))
 
 
 @contextmanager
 def open_sorter(threads: int) -> Iterator[Sorter]:
     threads = min(threads, _MOST_THREADS)
-    limits: dict[str, Any] = {"threads": threads, "memory_limit": f"{_BYTES_A_THREAD * max(threads, 2)}B"}
+    limits: dict[str, Any] = {"threads": threads, "memory_limit": _memory(threads, 0)}
     with ExitStack() as stack:
         with _explained():
             limits["temp_directory"] = stack.enter_context(_spill_folder())
-            connection = stack.enter_context(duckdb.connect(config=_OFFLINE | limits))
-        with suppress(duckdb.Error):  # in a notebook that could not show one anyway
-            connection.execute("SET enable_progress_bar = false")
-        yield Sorter(connection)
+            connection = stack.enter_context(connect(**limits))
+        yield Sorter(connection, threads)
+
+
+def _memory(threads: int, event_bytes: int) -> str:
+    return f"{max(_BYTES_A_THREAD, _EVENTS_A_THREAD * event_bytes) * max(threads, 2)}B"
 
 
 @contextmanager
@@ -72,7 +83,13 @@ def _explained() -> Iterator[None]:
         reason = str(error).partition("\n")[0]
         if "interrupted" in reason.lower():  # DuckDB drops what a signal's handler has raised
             raise KeyboardInterrupt from None
-        raise TrainingError(f"Cannot sort the events (TMPDIR says where their scratch files go): {reason}") from None
+        is_memory = isinstance(error, duckdb.OutOfMemoryException) and "allocate" in reason
+        advice = (
+            "fewer threads or more workers need less memory"
+            if is_memory
+            else "TMPDIR says where their scratch files go"
+        )
+        raise TrainingError(f"Cannot sort the events ({advice}): {reason}") from None
 
 
 @contextmanager

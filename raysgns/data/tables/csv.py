@@ -1,4 +1,4 @@
-"""CSV with a header. Every field is text.
+"""CSV with a header, or with the option `columns` in its place. Every field is text.
 
 Arrow cuts the fields, but it lets a stray quote swallow the rows after it, so the records are first checked against a
 grammar. DuckDB's strict reader catches such a quote, but it drops the backslash of an escaped "C:\\dir" and an
@@ -14,55 +14,81 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from raysgns.data.columns import STRING
+from raysgns.data.columns import STRING, plain_name, shown
 from raysgns.data.tables.lines import LineTable, is_blank
-from raysgns.data.tables.table import Choose, Selection
+from raysgns.data.tables.table import Projection
 from raysgns.errors import InputError
 from raysgns.files.file import File
-from raysgns.files.text_file import HEAD_BYTES
+from raysgns.files.text_file import HEAD_BYTES, MOST_ROW_BYTES
 from raysgns.options.reading import Reading
 
-OPEN_QUOTE = '"[^"]*(?:""[^"]*)*'
+# The repeats are possessive, or Python would keep a way back for each quote and field of a huge line.
+_OPEN_QUOTE = '"[^"]*+(?:""[^"]*+)*+'
 ESCAPING_ADVICE = 'If quotes inside a field are written as \\", as by Spark, set escape_character to a backslash.'
-# Past this many characters, a quote is taken to be unclosed, so that it cannot pull a whole file into memory.
-_LONGEST_QUOTE = 1 << 27
-_LAYOUT = "The first line must be the header, with no title above it. For another separator than {!r}, set delimiter."
+_LONGEST_HEADER = 1 << 20
+# Arrow cuts at one byte, so this control character, the unit separator, takes the place of any longer delimiter.
+_STAND_IN = "\x1f"
+# A spreadsheet may be told the delimiter in a line above the header.
+_HINT = re.compile(r'"?sep=(.)"?\n')
+_DATABASE_NULL = "\\N"
 
 
 class Reader(LineTable):
     extensions: ClassVar[tuple[str, ...]] = (".csv",)
-    options = LineTable.options | {"delimiter", "escape_character"}
+    options = LineTable.options | {"delimiter", "escape_character", "columns"}
     has_header = True
     has_a_row_a_line = False
     default_delimiter = ","
     quoting_advice = "A field that holds the separator or a line break must be in quotes."
 
-    def __init__(self, file: File, reading: Reading, choose: Choose | None = None) -> None:
-        super().__init__(file, reading, choose)
-        self._delimiter = reading.delimiter or self.default_delimiter
+    def __init__(self, file: File, reading: Reading) -> None:
+        super().__init__(file, reading)
+        head = next((block for block in self.text.blocks(HEAD_BYTES) if not block.isspace()), "")
+        hint = _HINT.match(head)
+        self._hint = hint[0] if hint else ""
+        self._written = reading.delimiter or (hint[1] if hint else self.default_delimiter)
+        self._delimiter = self._written if len(self._written.encode()) == 1 else _STAND_IN
         self._escape = reading.escape_character
         if self._escape == self._delimiter:
             raise InputError(f"The separator of {self.name} is {self._escape!r}. Set another escape_character.")
-        self._open_quote = OPEN_QUOTE
+        self._open_quote = _OPEN_QUOTE
         if self._escape:
             escape = re.escape(self._escape)
-            self._open_quote = rf'"[^"{escape}]*(?:(?:""|{escape}[\s\S])[^"{escape}]*)*'
+            self._open_quote = rf'"[^"{escape}]*+(?:(?:""|{escape}[\s\S])[^"{escape}]*+)*+'
         self._has_quoting = True  # in the header, always
+        self._given = reading.columns
         self._names = self._header()
+        self.has_header = self._given is None or self._is_header(self._names)
+        if self._names and not self.has_header:
+            self._names = list(self._given or ())
         self._has_quoting = self._may_quote_separators()
         self.schema = pa.schema((name, STRING) for name in self._names)
-        if choose and self._names:
-            self._selection = self._chosen(choose)
-            self._places = [self._names.index(name) for name in self._selection.names]
-        else:
-            self._selection = Selection([name.strip() for name in self._names], are_keys=True)
+        if not self._names:
+            self.row_count = 0
+
+    def select(self, projection: Projection | None) -> None:
+        if projection is None:
+            self._projection = Projection.of((name.strip() for name in self._names), are_keys=True)
             self._places = list(range(len(self._names)))
+        else:
+            self._projection = projection
+            self._places = [self._names.index(name) for name, *_ in projection.paths]
+
+    def explained(self, error: InputError) -> InputError:
+        """A column that is missing is often there, under a title or between other separators."""
+        if len(self._names) == 1 and (other := re.search("::|[,;|\t]", self._names[0])):
+            return InputError(
+                f"The header of {self.name}, {shown(self._names[0])}, has no {self._written!r} in it. "
+                f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it, "
+                "and a file with none needs the option columns."
+            )
+        return InputError(f"{error} {self._layout()}")
 
     def parse(self, blocks: Iterable[str]) -> Iterator[pa.RecordBatch]:
         if not self._names:
             return
-        is_before_header = True
-        for records in self._whole_records(blocks):
+        is_before_header = self.has_header
+        for records in self._whole_records(self._prepared(blocks)):
             fields = [self._unquoted(column.combine_chunks()) for column in self._read(records, self._names).columns]
             filled = pc.invert(reduce(pc.and_, map(is_blank, fields)))
             fields = [field.filter(filled) for field in fields]
@@ -71,9 +97,27 @@ class Reader(LineTable):
                 is_before_header = False
             self._check_no_header_among(fields)
             wanted = [fields[place] for place in self._places]
-            if self._selection.are_keys:
+            if self._written != self._delimiter:
+                wanted = [pc.replace_substring(field, self._delimiter, self._written) for field in wanted]
+            if self._projection.are_keys:
                 wanted = [pc.ascii_trim_whitespace(field) for field in wanted]
-            yield pa.record_batch(wanted, self._selection.names)
+            yield pa.record_batch(wanted, [path[0] for path in self._projection.paths])
+
+    def _prepared(self, blocks: Iterable[str]) -> Iterator[str]:
+        for number, block in enumerate(blocks):
+            text = "\n" + block.removeprefix(self._hint) if self._hint and not number else block
+            yield text if self._written == self._delimiter else text.replace(self._written, self._delimiter)
+
+    def _is_header(self, fields: list[str]) -> bool:
+        """An update inherits `columns`, and its file may have a header after all."""
+        given = {plain_name(name) for name in self._given or () if name}
+        return len(given & set(map(plain_name, fields))) >= min(2, len(given))
+
+    def _layout(self) -> str:
+        other = f"For another separator than {self._written!r}, set delimiter."
+        if self._given:
+            return f"The option columns must have a name or a gap for each field. {other}"
+        return f"The first line must be the header, with no title above it, or else set columns to the names. {other}"
 
     def _may_quote_separators(self) -> bool:
         return True
@@ -83,7 +127,7 @@ class Reader(LineTable):
 
     def _blank_pattern(self) -> str:
         """Spreadsheets save an empty row as its separators, and some quote each empty field."""
-        return rf'(?:[^\S\n]|{re.escape(self._delimiter)}|"")*\n'
+        return rf'(?:[^\S\n]|{re.escape(self._delimiter)}|"")*+\n'
 
     def _field_pattern(self) -> str:
         delimiter = re.escape(self._delimiter)
@@ -97,30 +141,22 @@ class Reader(LineTable):
     def _header(self) -> list[str]:
         """The names in the first line that is not blank. A file with no such line has none."""
         blank = re.compile(f"(?:{self._blank_pattern()})*")
-        for block in self.text.blocks(HEAD_BYTES):
+        for block in self._prepared(self.text.blocks(HEAD_BYTES)):
             if rest := block[_reach(blank, block) :]:
+                if self._given:  # this is a row, which may be long, or have quotes that a header could not
+                    return [field.strip('"') for field in rest[:HEAD_BYTES].partition("\n")[0].split(self._delimiter)]
+                if rest.index("\n") > _LONGEST_HEADER:
+                    raise InputError(f"The header of {self.name} is longer than 1 MiB. {self._layout()}")
                 if not (record := re.match(self._record_pattern("*"), rest)):
-                    raise InputError(f"The header of {self.name} has a stray quote. {_LAYOUT.format(self._delimiter)}")
+                    raise InputError(f"The header of {self.name} has a stray quote. {self._layout()}")
                 return list(self._read(record[0]).column_names)
         return []
-
-    def _chosen(self, choose: Choose) -> Selection:
-        """A column that is missing is often there, under a title or between other separators."""
-        try:
-            return choose(self.schema)
-        except InputError as error:
-            if len(self._names) == 1 and (other := re.search("[,;|\t]", self._names[0])):
-                raise InputError(
-                    f"The header of {self.name}, {self._names[0][:80]!r}, has no {self._delimiter!r} in it. "
-                    f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it."
-                ) from None
-            raise InputError(f"{error} {_LAYOUT.format(self._delimiter)}") from None
 
     def _whole_records(self, blocks: Iterable[str]) -> Iterator[str]:
         """The blocks, cut again so that no quoted field is divided, and checked."""
         record = self._record_pattern(f"{{{len(self._names) - 1}}}")
-        records = re.compile(f"(?:{record}|{self._blank_pattern()})*")
-        unfinished = re.compile(rf"(?:{self._field_pattern()}{re.escape(self._delimiter)})*{self._open_quote}")
+        records = re.compile(f"(?:{record}|{self._blank_pattern()})*+")
+        unfinished = re.compile(rf"(?:{self._field_pattern()}{re.escape(self._delimiter)})*+{self._open_quote}")
         rest = ""
         line = 1
         for block in blocks:
@@ -135,7 +171,7 @@ class Reader(LineTable):
                     raise self._malformed(rest, line)
                 if whole:
                     yield whole
-            if len(rest) > _LONGEST_QUOTE:
+            if len(rest) > MOST_ROW_BYTES:  # an unclosed quote must not pull a whole file into memory
                 break
         if rest:
             raise self._malformed(rest, line)
@@ -155,7 +191,7 @@ class Reader(LineTable):
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(numbers, STRING),
-                null_values=[""] if self._has_quoting else ["", '""'],
+                null_values=["", _DATABASE_NULL] if self._has_quoting else ["", _DATABASE_NULL, '""'],
                 strings_can_be_null=True,
             ),
         )
@@ -176,17 +212,22 @@ class Reader(LineTable):
 
     def _malformed(self, rest: str, line: int) -> InputError:
         escaping = "" if self._escape else f" {ESCAPING_ADVICE}"
-        if record := re.match(self._record_pattern("*"), rest):
+        if record := re.match(self._record_pattern("*+"), rest):
             if '\\"' not in record[0]:
                 escaping = ""
-            width = self._read(record[0]).num_columns
+            unquoted = re.sub(f'{self._open_quote}"', "", record[0]) if self._has_quoting else record[0]
+            width = unquoted.count(self._delimiter) + 1
+            expected = "the header has" if self.has_header else "columns names"
             return InputError(
-                f"{self.name}, line {line} has {width} field(s), but the header has {len(self._names)}. "
-                f"{self.quoting_advice}{escaping} {_LAYOUT.format(self._delimiter)}"
+                f"{self.name}, line {line} has {width} field(s), but {expected} {len(self._names)}: "
+                f"{shown(record[0][:100].replace(self._delimiter, self._written).rstrip())}. "
+                f"{self.quoting_advice}{escaping} {self._layout()} "
+                "If each line is a list of keys, set input_format to text and list_separator to what parts them."
             )
         return InputError(
-            f"{self.name}, line {line} has a stray or unclosed quote. A quoted field must start and end at a "
-            f"separator, with each quote inside it doubled.{escaping} For a document a line, set input_format to text."
+            f"{self.name}, line {line} has a stray or unclosed quote: {shown(rest[:100].splitlines()[0])}. "
+            f"A quoted field must start and end at a separator, with each quote inside it doubled.{escaping} "
+            "For a document a line, set input_format to text."
         )
 
 

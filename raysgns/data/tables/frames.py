@@ -3,15 +3,16 @@
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 
-from raysgns.data.columns import DEFAULT_COLUMN, needed_columns
+from raysgns.data.columns import DEFAULT_COLUMN, leaves_of, needed_columns
+from raysgns.data.tables.values import CONVERSION_ERRORS, as_array, pruned
 from raysgns.errors import InputError
-from raysgns.options.reading import ColumnChoice
+from raysgns.options.config import Config
 
-CONVERSION_ERRORS = (pa.ArrowException, OverflowError, UnicodeError, TypeError)
 Tables = Iterable[pa.Table | pa.RecordBatch]
 _ROWS_A_PART = 4_096
 _RECORDS_A_TABLE = 16_384
@@ -30,7 +31,7 @@ def column_as_table(data: Any) -> pa.Table | None:
     return pa.table({DEFAULT_COLUMN: data}) if isinstance(data, pa.Array | pa.ChunkedArray) else None
 
 
-def frame_as_tables(data: Any, config: ColumnChoice | None) -> Tables | None:
+def frame_as_tables(data: Any, config: Config | None) -> Tables | None:
     """At least the columns that `config` needs, and with no `config` all of them. None if `data` has no columns."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return [data]
@@ -71,31 +72,29 @@ def is_ray_dataset(data: Any) -> bool:
     return _is_a(data, "ray", "Dataset")
 
 
-def with_needed_columns(dataset: Any, config: ColumnChoice | None) -> Any:
+def with_needed_columns(dataset: Any, config: Config | None) -> Any:
     names = dataset.columns() or []
     return dataset if (needed := needed_columns(names, config)) == names else dataset.select_columns(needed)
 
 
-def _from_pandas(series: Any) -> pa.Array | pa.ChunkedArray:
+def _from_pandas(series: Any, config: Config | None = None) -> pa.Array | pa.ChunkedArray:
     try:
-        if series.dtype == object:
-            kinds = set(map(type, series.dropna()))
-            # Arrow would take a text among lists for a list of letters.
-            if len({issubclass(kind, str | bytes) for kind in kinds}) > 1:
-                raise TypeError("it mixes " + " and ".join(sorted(kind.__name__ for kind in kinds)))
-            # Cells that `groupby` has made, such as categoricals, are lists to pandas but not to Arrow.
-            if any(kind.__module__.startswith("pandas") for kind in kinds):
-                series = series.map(list, na_action="ignore")
-        return pa.array(series, from_pandas=True)
+        if series.dtype != object:
+            return pa.array(series, from_pandas=True)
+        values = [None if is_missing else value for value, is_missing in zip(series, series.isna(), strict=True)]
+        # Cells that `groupby` has made, such as categoricals, are lists to pandas but not to Arrow.
+        if any(kind.__module__.startswith("pandas") and issubclass(kind, Iterable) for kind in set(map(type, values))):
+            values = [None if value is None else list(value) for value in values]
+        return _column(values, str(series.name), config)
     except CONVERSION_ERRORS as error:
         raise InputError(
-            f"Cannot read column {series.name!r}: {error}. Give its values one type, or set column to another."
+            f"Cannot read column {series.name!r}: {error!s:.200}. Give its values one type, or set column to another."
         ) from None
 
 
-def _pandas_table(frame: Any, config: ColumnChoice | None) -> pa.Table:
+def _pandas_table(frame: Any, config: Config | None) -> pa.Table:
     columns = [(str(name), series) for name, series in frame.items()]
-    in_index = {config.id_column, *(config.group_by or ()), config.order_by} - {None} if config else set()
+    in_index = config.named_columns if config else ()
     columns += [
         (name, frame.index.get_level_values(name))
         for name in frame.index.names
@@ -103,16 +102,16 @@ def _pandas_table(frame: Any, config: ColumnChoice | None) -> pa.Table:
     ]
     needed = needed_columns([name for name, _ in columns], config)
     columns = [(name, series) for name, series in columns if name in needed]
-    return pa.table([_from_pandas(series) for _, series in columns], [name for name, _ in columns])
+    return pa.table([_from_pandas(series, config) for _, series in columns], [name for name, _ in columns])
 
 
-def records_as_tables(records: Iterator[Any], config: ColumnChoice) -> Iterator[pa.Table]:
+def records_as_tables(records: Iterator[Any], config: Config) -> Iterator[pa.Table]:
     """A record that lacks a field has a null there."""
     names: dict[Any, None] = {}
     while batch := [_fields(record) for record in itertools.islice(records, _RECORDS_A_TABLE)]:
         names |= dict.fromkeys(itertools.chain.from_iterable(batch))
         needed = needed_columns([name for name in names if isinstance(name, str)], config)
-        yield pa.table({name: _column([record.get(name) for record in batch], name) for name in needed})
+        yield pa.table({name: _field([record.get(name) for record in batch], name, config) for name in needed})
 
 
 def _fields(record: Any) -> dict[Any, Any]:
@@ -129,8 +128,23 @@ def _fields(record: Any) -> dict[Any, Any]:
     )
 
 
-def _column(values: list[Any], name: str) -> pa.Array:
+def _field(values: list[Any], name: str, config: Config) -> pa.Array:
     try:
-        return pa.array(values, from_pandas=True)
+        return _column(values, name, config)
     except CONVERSION_ERRORS as error:
-        raise InputError(f"Cannot read the field {name!r}: {error}. Give its values one type.") from None
+        raise InputError(f"Cannot read the field {name!r}: {error!s:.200}. Give its values one type.") from None
+
+
+def _column(values: list[Any], name: str, config: Config | None) -> pa.Array:
+    """Of records, only the fields that the options lead to, since the others may be of any type."""
+    wanted = (config.column or "", *config.named_columns) if config else ()
+    if paths := [path[len(name) + 1 :].split(".") for path in wanted if path.startswith(f"{name}.")]:
+        inner = as_array([pruned(value, paths) for value in values])
+        with suppress(*CONVERSION_ERRORS):  # where the path is spelt otherwise, the whole record shows how
+            return inner if _has_values(inner) else as_array(values)
+        return inner
+    return as_array(values)
+
+
+def _has_values(values: pa.Array) -> bool:
+    return all(leaf.type != pa.null() for leaf in leaves_of(values))

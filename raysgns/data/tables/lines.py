@@ -1,6 +1,7 @@
 """What the formats that are made of lines share."""
 
 import math
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from raysgns.data.columns import STRING
 from raysgns.data.source import CHUNK_BYTES, TO_THE_END, Span, even_ranges
-from raysgns.data.tables.table import Choose, Part, Table
+from raysgns.data.tables.table import Part, Table
 from raysgns.files.file import File
 from raysgns.files.text_file import HEAD_BYTES, TextFile
 from raysgns.options.reading import Reading
@@ -36,14 +37,19 @@ class LineTable(Table):
     options = frozenset({"encoding"})
     has_a_row_a_line = True
 
-    def __init__(self, file: File, reading: Reading, choose: Choose | None = None) -> None:
-        super().__init__(file, reading, choose)
+    def __init__(self, file: File, reading: Reading) -> None:
+        super().__init__(file, reading)
         self.text = TextFile(file, reading.encoding)
         self.weight = self.text.weight
 
     @abstractmethod
     def parse(self, blocks: Iterable[str]) -> Iterator[pa.RecordBatch]:
         """The rows in consecutive blocks of lines."""
+
+    def place_of(self, text: str) -> str:
+        # The text may be the start of a long field, so only a short one must end where its field does.
+        end = r"(?![\w.])" if len(text) < 40 else ""
+        return self.text.place_of(re.compile(rf"(?<![\w.]){re.escape(text)}{end}").search)
 
     def peek(self) -> pa.RecordBatch | None:
         first = next(filter(len, self.parse(self.text.blocks(HEAD_BYTES))), None)

@@ -1,26 +1,35 @@
 """What the reader of every format offers: a file with a schema, which can be cut and scanned."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
 
+from raysgns.data.columns import FieldError
 from raysgns.data.source import Span
+from raysgns.data.tables.values import as_array
+from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.options.reading import Reading
 
 
-class Selection(NamedTuple):
-    """The columns that a caller wants. The size of the first stands for the table's, in a format that records it."""
+class Projection(NamedTuple):
+    """What a caller wants. The size of the first stands for the table's, in a format that records it."""
 
-    names: Sequence[str]
-    are_keys: bool = False  # each field is one key, so the space after a comma is no part of it
-    measure: str | None = None  # a column whose numbers may have fractions, even if the first ones have none
+    paths: Sequence[tuple[str, ...]]  # each a column, and then any fields within its records
+    are_keys: bool = False  # each field is one key or time, so spaces around it and the type of its value may vary
+    ids: Sequence[str] = ()  # columns whose type may vary although the others are no keys
 
+    @classmethod
+    def of(cls, names: Iterable[str], are_keys: bool = False) -> "Projection":
+        return cls([(name,) for name in names], are_keys)
 
-# It raises an InputError for a schema that will not do. A format that learns its schema from the rows may ask again.
-Choose = Callable[[pa.Schema], Selection]
+    @property
+    def names(self) -> list[str]:
+        """The columns of the batches. A record has at least the fields that are wanted."""
+        return list(dict.fromkeys(path[0] for path in self.paths))
 
 
 class Part(NamedTuple):
@@ -33,22 +42,36 @@ class Part(NamedTuple):
 
 
 class Table(ABC):
-    """One file, opened for some of its columns. It holds no rows, so it is small enough to send to a worker."""
+    """One file. It holds no rows, so it is small enough to send to a worker. `select` comes before any reading."""
 
     extensions: ClassVar[tuple[str, ...]]
     magic: ClassVar[bytes | None] = None  # how a file of this format starts, whatever its name
     options: ClassVar[frozenset[str]] = frozenset()  # those of Reading that the format uses
     has_columns: ClassVar[bool] = True  # if not, each line is a row of the one column `text`
-    has_header: ClassVar[bool] = False  # if so, the columns' names are a line that only its place tells from a row
+    has_header = False  # if so, the columns' names are a line that only its place tells from a row
 
     weight: float  # roughly the bytes of its content, unpacked
 
-    def __init__(self, file: File, reading: Reading, choose: Choose | None = None) -> None:
-        """With no `choose`, every column is read, as keys. It is not called for a file that names no columns."""
+    def __init__(self, file: File, reading: Reading) -> None:
         self.file = file
         self.name = str(file.location)
         self.schema = pa.schema([])  # of all its columns
         self.row_count: int | None = None  # where it is known without reading
+        self.oversized: frozenset[str] = frozenset()  # the selected paths that are known to go beyond int64
+
+    def select(self, projection: Projection | None) -> None:  # noqa: B027
+        """With None, every column is read, as keys. A format that learns its schema from the rows may add to it."""
+
+    def look_for(self, names: Sequence[str], most_bytes: float) -> None:  # noqa: B027
+        """Adds these columns or dotted paths to the schema, in a format whose first rows need not show them all."""
+
+    def explained(self, error: InputError) -> InputError:
+        """An error about its schema, with what may be the cause in this format."""
+        return error
+
+    def place_of(self, text: str) -> str:
+        """Where a field with this text stands, for a message."""
+        return self.name
 
     @abstractmethod
     def cut(self, number: int, target: float, workers: int) -> list[Part]:
@@ -68,4 +91,20 @@ class Table(ABC):
     def read(self) -> pa.Table:
         """All the rows at once."""
         batches = list(self.batches())
-        return pa.Table.from_batches(batches) if batches else pa.table({})
+        if len({batch.schema for batch in batches}) <= 1:
+            return pa.Table.from_batches(batches) if batches else pa.table({})
+        parts = zip(*(batch.columns for batch in batches), strict=True)
+        values = [as_array([value for part in column for value in part.to_pylist()]) for column in parts]
+        return pa.table(values, batches[0].schema.names)
+
+
+@contextmanager
+def placing_errors(tables: Iterable[Table]) -> Iterator[None]:
+    """Adds its line to an error about a value of one of the tables."""
+    try:
+        yield
+    except FieldError as error:
+        for table in tables:
+            if error.column.endswith(f" {table.name}") and (place := table.place_of(error.text)) != table.name:
+                raise InputError(str(error).replace(table.name, f"{place},", 1)) from None
+        raise

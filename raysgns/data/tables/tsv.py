@@ -1,4 +1,4 @@
-"""TSV with a header. Some writers quote fields and others do not, so a quote never hides a tab or a line break."""
+"""TSV. Some writers quote fields and others do not, so a quote never hides a tab or a line break."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from raysgns.data.tables import csv
 from raysgns.errors import InputError
 
-_QUOTED = f'^{csv.OPEN_QUOTE}"$'
+_QUOTED = '^"[^"]*(""[^"]*)*"$'
 # Quoted as Spark does it, and in no other way.
 _BACKSLASHED = r'^"([^"\\]|\\[^"])*\\"([^"\\]|\\.)*"$'
 

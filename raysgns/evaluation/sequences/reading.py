@@ -16,11 +16,10 @@ from raysgns.data.events.grouping import Sequences
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.inputs import as_paths
 from raysgns.data.memory import read_memory
-from raysgns.data.opening import as_it_was_read, open_sources
+from raysgns.data.opening import as_it_was_read, open_paths, open_sources
 from raysgns.data.source import Chunk, MemorySource, Span
 from raysgns.data.splits import stream
 from raysgns.errors import InputError
-from raysgns.files.listing import list_files
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.storage.history import History
@@ -57,9 +56,11 @@ class Reader:
     def rows(self, data: Any, config: Config) -> Iterator[ItemLists]:
         return self._rows(_pieces(data, config), config)
 
-    def around(self, data: Any, config: Config, time: float) -> Iterator[tuple[ItemLists, ItemLists]]:
-        """The events before `time`, and the whole sequences that end at it or later."""
-        for batch in self._grouped(_pieces(data, config), config):
+    def around(self, data: Any, config: Config, split_time: Any) -> Iterator[tuple[ItemLists, ItemLists]]:
+        """The events before `split_time`, and the whole sequences that end at it or later."""
+        sequences = Sequences(_pieces(data, config), config)
+        for batch in self._counted(sequences):
+            time = sequences.moment(split_time)
             items = batch["items"]
             times = batch["times"]
             is_before = times.flatten().to_numpy() < time
@@ -88,11 +89,11 @@ class Reader:
         if not config.group_by:
             yield from (self._of_piece(piece, config) for piece in pieces)
             return
-        for batch in self._grouped(pieces, config):
+        for batch in self._counted(Sequences(pieces, config)):
             yield self._of_events(batch["items"], batch["times"] if config.order_by else None, config)
 
-    def _grouped(self, pieces: Iterable[MemorySource], config: Config) -> Iterator[pa.RecordBatch]:
-        yield from (sequences := Sequences(pieces, config))
+    def _counted(self, sequences: Sequences) -> Iterator[pa.RecordBatch]:
+        yield from sequences
         self.tallies += sequences.tallies
 
     def _of_events(self, items: pa.Array, times: pa.Array | None, config: Config) -> ItemLists:
@@ -107,7 +108,7 @@ class Reader:
 def as_it_comes(data: Any, config: Config, column: str | None) -> Config:
     """A model that was trained on events may be given lists all the same. An iterator is not looked into."""
     if config.group_by and not isinstance(data, Iterator):
-        plain = config.replacing(group_by=None, column=column)
+        plain = config.replacing(group_by=None, column=column, list_separator=None)
         with suppress(InputError):
             if (first := next(_pieces(data, plain), None)) and is_list(first.chunk.texts.type):
                 return plain
@@ -121,5 +122,4 @@ def _last_of_each(lists: pa.Array) -> Array:
 def _pieces(data: Any, config: Config) -> Iterator[MemorySource]:
     if (paths := as_paths(data)) is None:
         return read_memory(data, config)
-    groups = list_files(paths, config.storage_options, None).groups
-    return stream([source for group in groups if group for source in open_sources(group, config)])
+    return stream(open_paths(paths, config))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from raysgns.data.events.times import as_time
 from raysgns.errors import ConfigError, InputError
 from raysgns.evaluation.figures import Scores
 from raysgns.evaluation.sequences.baselines import Counts
@@ -69,7 +68,7 @@ class SequenceTest:
         elif self.only_held_out or not (config.group_by and config.order_by):
             raise ConfigError("split_time needs events with group_by and order_by, and cannot go with only_held_out.")
         else:
-            pairs = reader.around(self.sequences, config, as_time(self.split_time))
+            pairs = reader.around(self.sequences, config, self.split_time)
         for earlier, later in pairs:
             tested.append(later)
             if self.trained_on is None and (self.only_held_out or self.split_time is not None):

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pytest
 
 from raysgns import Config, ConfigError, InputError
 from raysgns.data.events import grouping, sorting
-from raysgns.data.events.times import as_time
 from tests.data.events.logs import EVENTS, START, grouped, plainly_grouped, planted_log, read_sequences, write_parts
 from tests.support import write_parquet
 
@@ -91,12 +91,13 @@ def test_times_order_events_and_end_sessions(kind):
 
 def test_a_split_time_is_on_the_scale_of_the_sequences():
     log = pa.table({"user": [1], "time": pa.array([START * 1_000 + 20], pa.timestamp("ms")), "item": [5]})
-    (batch,) = read_sequences(log, Config(**EVENTS))
+    sequences = read_sequences(log, Config(**EVENTS))
+    (batch,) = sequences
     moment = datetime.datetime.fromtimestamp(START + 0.02, datetime.timezone(datetime.timedelta(hours=2)))
     for value in (moment, pd.Timestamp(moment), "2023-11-14T22:13:20.02", START + 0.02):
-        assert batch["times"].to_pylist() == [[as_time(value)]]
+        assert batch["times"].to_pylist() == [[sequences.moment(value)]]
     with pytest.raises(InputError, match="ISO 8601"):
-        as_time("yesterday")
+        sequences.moment("yesterday")
 
 
 def test_json_times_may_mix_integers_and_fractions(tmp_path):
@@ -106,9 +107,11 @@ def test_json_times_may_mix_integers_and_fractions(tmp_path):
         assert grouped(tmp_path)[0] == [(1, [1, 0, 3])]
 
 
-def test_ties_go_by_the_item_in_any_order_of_rows():
-    log = pa.table({"user": np.repeat([1, 2], 50), "time": [7] * 100, "item": np.tile(np.arange(50), 2)})
-    assert grouped(log.take(np.random.default_rng(0).permutation(100)))[0] == [(1, [*range(50)]), (2, [*range(50)])]
+def test_ties_keep_the_order_of_files_and_rows(tmp_path):
+    write_parquet(tmp_path / "a.parquet", {"user": [1, 1, 1], "time": [7, 7, 6], "item": ["phone", "case", "z"]})
+    write_parquet(tmp_path / "b.parquet", {"user": [1], "time": [7], "item": ["bag"]})
+    rows, tallies = grouped(tmp_path)
+    assert (rows, tallies["events_tied"]) == ([(1, ["z", "phone", "case", "bag"])], 2)
 
 
 def test_without_order_by_events_keep_the_order_of_files_and_rows(tmp_path):
@@ -154,6 +157,18 @@ def test_large_groups_are_no_robots_where_all_are_large():
     assert [len(items) for _, items in rows] == [15_000] * 3
 
 
+def test_long_items_are_sorted_in_little_memory(monkeypatch):
+    monkeypatch.setattr(sorting, "_BYTES_A_THREAD", 48 << 20)
+    steps = np.random.default_rng(0).permutation(150_000)
+    items = pa.array([f"{number:01000}" for number in range(100)]).take(steps % 100)
+    log = pa.table({"user": steps // 10, "time": steps, "item": items})
+    batches = read_sequences(log, Config(**EVENTS, threads=2))
+    found = np.concatenate(
+        [pc.utf8_slice_codeunits(batch["items"].flatten(), 990).cast(pa.int64()) for batch in batches]
+    )
+    assert np.array_equal(found, np.arange(len(steps)) % 100)
+
+
 def test_a_sort_spills_and_clears_what_a_killed_one_left(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.setattr(sorting, "_BYTES_A_THREAD", 24 << 20)
@@ -183,8 +198,7 @@ def test_a_sort_spills_and_clears_what_a_killed_one_left(tmp_path, monkeypatch):
         ({"item": [[1, 2]]}, {}, InputError, "not one item a row"),
         ({"item": [1.5]}, {}, InputError, "1.5, which is no exact integer"),
         ({"user": [2.0**60]}, {}, InputError, "no exact integer"),
-        ({"time": ["01/02/2024"]}, {}, InputError, "'time' .* ISO 8601 .*01/02/2024"),
-        ({"time": [START * 1_000]}, {"session_gap": "30m"}, InputError, "for milliseconds, 1800000"),
+        ({"time": ["01/02/2024"]}, {}, InputError, "'time' .*'01/02/2024'.* '%m/%d/%Y' or '%d/%m/%Y'"),
     ],
 )
 def test_what_cannot_be_grouped_is_refused(columns, options, error, message):
@@ -193,7 +207,7 @@ def test_what_cannot_be_grouped_is_refused(columns, options, error, message):
 
 
 def test_files_must_agree_on_what_their_times_are(tmp_path):
-    write_parquet(tmp_path / "a.parquet", {"user": [1], "time": [START * 1_000], "item": [1]})
+    write_parquet(tmp_path / "a.parquet", {"user": [1], "time": [17], "item": [1]})
     write_parquet(tmp_path / "b.parquet", {"user": [1], "time": ["2024-01-01"], "item": [1]})
-    with pytest.raises(InputError, match=r"'time' has times in .*b.parquet, but numbers in .*a.parquet"):
+    with pytest.raises(InputError, match=r"'time' of .*a.parquet holds 17, but there are times in .*b.parquet"):
         grouped(tmp_path)

@@ -29,11 +29,13 @@ class ArrowReader(Table):
 
     extensions = (".feather",)
 
-    def __init__(self, file, reading, choose=None):
-        super().__init__(file, reading, choose)
+    def __init__(self, file, reading):
+        super().__init__(file, reading)
         self.schema = self._batch().schema
-        self.names = choose(self.schema).names if choose else self.schema.names
         self.weight = file.size
+
+    def select(self, projection):
+        self.names = projection.names if projection else self.schema.names
 
     def cut(self, number, target, workers):
         return [Part(Span(number), self.weight)]
@@ -85,7 +87,7 @@ def file_at(path):
 def test_input_features_and_keys(save):
     path = save({"id": ["a", "b"], "text": ["x y", "z"], "size": [3, None]})
     assert rows_of(path, id_column="id") == [("a", "x y"), ("b", "z")]
-    facts = facts_of_files([file_at(path)], Reading(), "items").drop_null().to_pylist()
+    facts = facts_of_files([file_at(path)], Config(), "items").drop_null().to_pylist()
     assert {tuple(fact.values()) for fact in facts} == {("a", "text", "x y"), ("b", "text", "z"), ("a", "size", "3")}
     assert read_keys(str(save({"item": [7, 5], "price": [1, 2.5]})), pa.int64(), Config()).to_pylist() == [7, 5]
 

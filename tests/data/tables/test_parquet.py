@@ -116,8 +116,7 @@ def test_whole_decimals_are_integers(tmp_path):
         model = train(data, objective="spherical", id_column="id")
         assert (counts(model), model.dv.index_to_key) == ({large: 1, -1: 1}, [large])
     write_parquet(path, {"id": pa.array([Decimal(2**70)], kind), "text": items})
-    with pytest.raises(InputError, match="Store larger integers as strings"):
-        train(path, objective="spherical", id_column="id")
+    assert train(path, objective="spherical", id_column="id").dv.index_to_key == [str(2**70)]
 
 
 def test_missing_and_empty_row_groups(tmp_path):
@@ -148,7 +147,7 @@ def test_one_large_row_group_is_streamed_and_shared(tmp_path):
         ({"column": "bdy"}, "no column 'bdy'. Did you mean 'body'.*would do: 'title', 'body'"),
         ({}, "no column 'text'.*would do: 'title', 'body'"),
         ({"column": "score"}, "holds double.*would do: 'title', 'body'"),
-        ({"column": "body", "id_column": "score"}, r"holds double.*would do: 'title'\."),
+        ({"column": "body", "id_column": "score"}, "'score' .* holds 0.5, which is no exact integer"),
     ],
 )
 def test_an_unusable_column_lists_the_usable(tmp_path, options, message):

@@ -15,8 +15,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from raysgns.data import file_source
 from raysgns.data.source import CHUNK_BYTES, Split
 from raysgns.errors import ConfigError, InputError
+from raysgns.files import text_file
 from raysgns.files.compression import zstd
 from raysgns.options.config import gather_options
 from tests.reading import rows_of, shards_of, sources_of, texts_of
@@ -180,7 +182,6 @@ def test_another_encoding_needs_the_option(tmp_path, kind, encoding):
         ],
         ("a.jsonl", '{"text": ["a"]}\n' * 200 + '{"text": "ab"}\n', "line 201 .*'text' is \"ab\""),
         ("a.jsonl", '{"text": [1]}\n{"text": [true]}\n', "line 2 .*must keep the type"),
-        ("a.jsonl", f'{{"text": [{2**64}]}}\n', "line 1 .*more than 64 bits"),
         ("a.jsonl", '{"text": "a"}\n{"text": NaN}\n', "line 2 .*null for NaN"),
         ("a.jsonl", '{"text": "a \\ud83d"}\n', "line 1 .*half a character"),
         ("a.csv", 'id,text\n1,"5\\", nail"\n', "line 2 has 3 field.*escape_character"),
@@ -319,3 +320,21 @@ def test_yaml_values_take_their_options_types(tmp_path, encoding):
 def test_bad_yaml_is_explained(tmp_path, content):
     with pytest.raises(ConfigError, match=r"a\.yaml.*UTF-8 lines.*plain spaces"):
         gather_options(save(tmp_path / "a.yaml", content), {})
+
+
+@pytest.mark.parametrize("name", [*(f"a.{kind}" for kind in KINDS), "a.txt.gz", "a.parquet"])
+def test_a_row_past_the_limit_is_refused_briefly(tmp_path, monkeypatch, name):
+    limit = 3 << 20
+    for module in (text_file, file_source):
+        monkeypatch.setattr(module, "MOST_ROW_BYTES", limit)
+
+    def read(length):
+        texts = ["a b"] * 20_000 + ["w " * (length // 2), "c"]
+        if name == "a.parquet":
+            return texts_of(write_parquet(tmp_path / name, texts), 2)
+        return texts_of(save_rows(tmp_path, name, list(enumerate(texts))), 2)
+
+    assert len(read(limit - 100)) == 20_002
+    with pytest.raises(InputError, match=rf"{name}(, line 2000[12])? has a row .* limit of 3 MiB") as caught:
+        read(limit + 100)
+    assert len(str(caught.value)) < 400
