@@ -21,7 +21,7 @@ from s3fs import S3FileSystem
 import raysgns
 from raysgns.data.opening import open_sources
 from raysgns.data.source import Span, Split, read_splits
-from raysgns.data.tables.parquet import ParquetSource
+from raysgns.data.tables.parquet import Reader as ParquetReader
 from raysgns.driver import starting
 from raysgns.errors import InputError, ModelError
 from raysgns.files.listing import list_files
@@ -181,7 +181,7 @@ def test_on_ray_a_stream_and_published_vectors_do_not_pass_through_the_driver(
     settings = {"num_workers": 2, "incremental": True, "batch_tokens": 5_000}
     expected = fingerprint(train(corpus, initial_vectors=tmp_path / "first.bin", **settings))
     monkeypatch.setattr(starting, "read_published", no_reading)
-    monkeypatch.setattr(ParquetSource, "scan", no_reading)
+    monkeypatch.setattr(ParquetReader, "scan", no_reading)
 
     machines = {"use_ray": True, "num_servers": 2, "storage_options": options}
     assert fingerprint(train(text, initial_vectors=f"{root}/first.bin", **settings, **machines)) == expected
