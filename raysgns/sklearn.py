@@ -1,10 +1,11 @@
 """A scikit-learn transformer from texts to vectors."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from raysgns.api import train
 from raysgns.arrays import Array
 from raysgns.data.source import MemorySource
+from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.errors import ConfigError, InputError
 from raysgns.model.inference import vectors_of_texts
 
@@ -71,8 +73,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
-        """An iterator can be read only once, so its texts are kept for the second pass."""
-        texts = [_kept(row) for row in X] if isinstance(X, Iterator) else X
+        texts = _readable_twice(X)
         return self.fit(texts, y, **fit_params).transform(texts)
 
     def transform(self, X: Any) -> Array:
@@ -86,7 +87,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
     def _means(self, piece: MemorySource) -> tuple[Array, Array]:
         """Each row's mean, and the number of its tokens that have vectors."""
         model = self.model_.pinned("words")
-        tokens = model.analyzer.tokens_of(piece)
+        tokens = model.speller.tokens_of(piece)
         encoded = tokens.values.dictionary_encode()
         vectors, known = model.table("words").vectors_of(encoded.dictionary)
         columns = encoded.indices.to_numpy()
@@ -96,9 +97,13 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return members @ vectors / np.maximum(counts, 1)[:, None], counts
 
 
-def _kept(row: Any) -> Any:
-    """A row may be an iterator too, or a list that its generator fills again."""
-    return list(row) if isinstance(row, Iterator) else copy.copy(row)
+def _readable_twice(texts: Any) -> Any:
+    """A generator, or whatever wraps one, is spent after `fit`."""
+    if isinstance(texts, pa.RecordBatchReader):
+        return texts.read_all()
+    if not isinstance(texts, Iterable) or hasattr(texts, "__getitem__") or is_ray_dataset(texts):
+        return texts
+    return [list(row) if isinstance(row, list | Iterator) else row for row in texts]
 
 
 def _rows(texts: Any) -> Any:

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
+from tqdm import tqdm
 
 from raysgns import ConfigError, InputError
 from raysgns.sklearn import TextVectorizer
@@ -31,6 +32,13 @@ def test_a_text_gets_the_mean_of_its_known_words(caplog):
     assert not vectors[1:].any()
     assert "3 of the texts had no known token" in caplog.text
     assert vectorizer.transform([]).shape == (0, 8)
+
+
+def test_texts_that_can_be_read_only_once_get_a_row_each():
+    expected = fitted().transform(TEXTS)
+    once = [(text for text in TEXTS), map(str.split, TEXTS), tqdm(iter(TEXTS), disable=True), TABLE.to_reader()]
+    for texts in once:
+        np.testing.assert_array_equal(clone(SMALL).fit_transform(texts), expected)
 
 
 def test_phrases_are_joined():

@@ -12,7 +12,7 @@ import raysgns
 from benchmarks.harness import REPEATABLE
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING
-from raysgns.data.text.tokenize import tokenize
+from raysgns.data.text.tokenize import Tokenizer, tokenize
 
 
 def corpus_argument(description: str | None) -> str:
@@ -24,7 +24,7 @@ def corpus_argument(description: str | None) -> str:
 def read_tokens(path: str) -> Array:
     """Every token in order. Words are numbered as they first occur."""
     chunks = pq.read_table(path, columns=["text"])["text"].chunks
-    tokens = pa.chunked_array([tokenize(chunk, "whitespace", STRING, path).values for chunk in chunks])
+    tokens = pa.chunked_array([tokenize(chunk, Tokenizer("whitespace"), STRING, path).values for chunk in chunks])
     return np.concatenate([chunk.indices.to_numpy() for chunk in pc.dictionary_encode(tokens).chunks])
 
 

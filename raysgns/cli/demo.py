@@ -49,7 +49,7 @@ def demo(output: str | None, **flags: Any) -> None:
         "\nTry next\n"
         f"  raysgns similar {folder} dictionary\n"
         f"  raysgns report {folder} -o report.html\n"
-        "  raysgns train YOUR_FILES -o model --tokenizer words"
+        "  raysgns train YOUR_FILES -o model"
     )
 
 

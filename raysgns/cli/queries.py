@@ -92,7 +92,7 @@ def recommend(model: str, keys: tuple[str, ...], **flags: Any) -> None:
     loaded = raysgns.load(model, storage_options=flags["storage_options"])
     candidates = loaded.table("candidates")
     history = _keys_of(candidates, keys)
-    if unknown := [key for key in history if key not in candidates]:
+    if unknown := [key for key in history if candidates.spell(key) not in candidates]:
         click.echo(f"Skipped, as they are not in the model: {unknown!r}", err=True)
     choice = _choice(candidates, **flags)
     _print(loaded.recommend(history, **choice), choice)

@@ -67,5 +67,5 @@ class FileSource(Source):
     def _check_first_rows(self, texts: pa.Array) -> None:
         if self._table.has_columns:
             check_not_printed(texts, self._tokenizer, f"Column {self.column!r} of {self.name}")
-        elif not is_list(texts.type):
-            check_lines_not_printed(texts, self._tokenizer, self.name)
+        elif not (is_list(texts.type) or self._table.id_column):
+            check_lines_not_printed(texts.drop_null(), self._tokenizer, self.name)

@@ -22,6 +22,7 @@ from raysgns.data.source import MemorySource, Source
 from raysgns.data.splits import stream
 from raysgns.data.tables.formats import format_of, readers
 from raysgns.data.tables.table import Table, placing_errors
+from raysgns.data.tables.text import NumberedLines
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.listing import list_files
@@ -43,10 +44,16 @@ def open_sources(files: Sequence[File], config: Config, groups: Sequence[int] | 
         formats = list(pool.map(lambda file: format_of(file, config), files))
         for _, together in itertools.groupby(zip(groups, files, formats, strict=True), lambda entry: entry[0]):
             _check_alike([(file, kind) for _, file, kind in together])
-        tables = list(pool.map(lambda file, kind: readers()[kind](file, config), files, formats))
+        tables = list(pool.map(lambda file, kind: _reader(kind, config)(file, config), files, formats))
         with placing_errors(tables):
             layouts = _layouts(tables, groups, config, pool)
         return list(pool.map(lambda table: FileSource(table, layouts.get(table), config), tables))
+
+
+def _reader(format: str, config: Config) -> type[Table]:
+    return (
+        NumberedLines if format == "text" and config.has_documents and config.count_blank_lines else readers()[format]
+    )
 
 
 def _layouts(tables: Sequence[Table], groups: Sequence[int], config: Config, pool: Executor) -> dict[Table, Layout]:
@@ -60,8 +67,9 @@ def _layouts(tables: Sequence[Table], groups: Sequence[int], config: Config, poo
     inputs = list(pool.map(lambda pair: InputTable(pair[0], pair[1], config), named))
     chosen, settled = choose_for_all(inputs, config)
     found = {one.table: (one.fields, columns) for one, columns in zip(inputs, chosen, strict=True)}
-    plain = Columns(DEFAULT_COLUMN, None)
-    found |= {table: (Fields(table.schema, table.name), plain) for table in tables if not table.has_columns}
+    for table in tables:
+        if not table.has_columns:
+            found[table] = Fields(table.schema, table.name), Columns(DEFAULT_COLUMN, table.id_column)
     worth = [table for table, used in found.items() if table.row_count != 0 and needs_sample(*used, config)]
     drawn = (
         [worth[place] for place in np.unique(np.linspace(0, len(worth) - 1, _SAMPLED_FILES).astype(int))]
@@ -102,6 +110,8 @@ def read_pieces(data: Any, config: Config) -> Iterator[MemorySource]:
 
 
 def _check_asks_for_no_column(config: Config, name: str) -> None:
+    if config.input_format == "document" and config.id_columns:
+        raise InputError(f"{name} is read as one document, whose id is its path. Leave id_column and group_by out.")
     as_table = "set input_format to jsonl, csv or tsv. A file with no header needs columns, and perhaps delimiter."
     if config.group_by:
         raise InputError(

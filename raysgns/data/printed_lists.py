@@ -21,13 +21,13 @@ _LIST = rf"(?s)^\s*({'|'.join(_FORMS)})\s*$"
 _TELLS_NOTHING = r"^\s*([\[{][^\s,'\"]*[\]}])?\s*$"
 
 
-def check_lines_not_printed(lines: pa.Array, tokenizer: str, name: str) -> None:
+def check_lines_not_printed(lines: pa.Array, tokenizer: str | None, name: str) -> None:
     """For plain text. NumPy wraps a long list, and indents the rest of it."""
     unwrapped = "\n".join(lines.to_pylist()).replace("\n ", " ")
     check_not_printed(pa.array(unwrapped.split("\n"), STRING), tokenizer, name)
 
 
-def check_not_printed(column: pa.Array, tokenizer: str, name: str) -> None:
+def check_not_printed(column: pa.Array, tokenizer: str | None, name: str) -> None:
     """Looks at the first rows of an input. Prose has such a row now and then, so most of them must be lists."""
     if tokenizer == "words" or scalar_key_type(column.type) != STRING:  # `words` drops the punctuation
         return

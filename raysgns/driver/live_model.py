@@ -12,6 +12,7 @@ from raysgns.data.text.subwords import bags_of
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, explaining
 from raysgns.model.composed import piece_shares
+from raysgns.model.version import TOKENIZER, stored_definition
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol import shares
@@ -39,12 +40,14 @@ class LiveModel:
         self.servers = runtime.hosts.servers
         self._catalogues = list(zip(self.hosts.catalogues, self._settings.parts_by_catalogue, strict=True))
         self._rows = dict.fromkeys(make_objective(self._settings).tables, 0)
+        self.tokenizer_definition: bytes | None = None  # a tokenizer.json, which every version gets a copy of
         self.hosts.ask_catalogues(Catalogue.start, key_type, id_type)
 
     @classmethod
     def load(cls, runtime: Runtime, snapshot: Snapshot, with_frozen: bool = False) -> Self:
         version, folder, settings = snapshot.version, snapshot.folder, runtime.settings
         model = cls(runtime, arrow_type(version.key_type), arrow_type(version.id_type) if version.id_type else None)
+        model.tokenizer_definition = stored_definition(snapshot)
         model._reserve(version.rows)
         replies = [
             _within_reach(folder, catalogue, shares.read_catalogue, held, settings.catalogue_parts, snapshot)
@@ -102,6 +105,8 @@ class LiveModel:
             for written in [*gather(replies), *(written for written, _ in listings)]:
                 files |= written
             files |= {name: write_table(folder / name, table) for name, table in tables.items()}
+            if self.tokenizer_definition is not None:
+                files[TOKENIZER] = write_bytes(folder / TOKENIZER, self.tokenizer_definition)
             files[STATE] = write_bytes(folder / STATE, state().model_dump_json().encode())
         return Version(
             folder=folder.name,

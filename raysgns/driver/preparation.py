@@ -13,10 +13,12 @@ from raysgns.data.events.log import grouped
 from raysgns.data.inputs import Batch, Input, SourceInput
 from raysgns.data.source import Source, common_type
 from raysgns.data.splits import cut, deal, number_rows
+from raysgns.data.text.tokenize import Tokenizer
 from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.phrases import PhraseFinder
 from raysgns.driver.run_state import RunState
+from raysgns.driver.starting import settle_tokenizer
 from raysgns.driver.upkeep import Origins, Upkeep
 from raysgns.protocol.actors import Catalogue, Reader, Worker
 from raysgns.protocol.client import Ref
@@ -61,10 +63,15 @@ class BatchPreparer:
         self._settings = self.state.settings
         self._hosts = self.model.hosts
         self._phrases: Ref[pa.Table] | None = None
+        self._tokenizer: Ref[Tokenizer] | None = None
 
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
         state = self.state
+        # A stream may begin with rows that show nothing. Other input is sampled from all over, and so only once.
+        if self._tokenizer is None or (state.run.settled["tokenizer"] is None and not self.sources):
+            tokenizer = settle_tokenizer(state, self.model, self.sources or batch.sources or ())
+            self._tokenizer = self._hosts.reader.ask(Reader.share, tokenizer)
         if self._settings.phrases and self._phrases is None:
             finder = PhraseFinder(self._settings, self.dispatcher, self._hosts.reader)
             phrases = state.settle_phrases(lambda: finder.find(self._deal(batch)))
@@ -114,7 +121,11 @@ class BatchPreparer:
         else:
             inputs = deal_hands(grouped(batch.sources, self._settings), workers, self._seed(_DEALING))
         validation = deal(cut(grouped(self.validation, self._settings), workers), workers, self._settings.seed)
-        return [ShardPlan(model.key_type, model.id_type, *dealt) for dealt in zip(inputs, validation, strict=True)]
+        assert self._tokenizer
+        return [
+            ShardPlan(model.key_type, model.id_type, self._tokenizer, *dealt)
+            for dealt in zip(inputs, validation, strict=True)
+        ]
 
     def _with_replay(self, plans: list[ShardPlan], origins: Origins, tokens: int) -> list[ShardPlan]:
         if not self.upkeep.files.replays or not tokens:

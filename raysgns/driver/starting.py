@@ -1,4 +1,4 @@
-"""Filling the servers before the first batch: with nothing, with published vectors, or with a stored model."""
+"""What comes before the first batch: filling the servers, and settling the tokenizer."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,11 @@ import pyarrow as pa
 from raysgns.arrays import derive_seed
 from raysgns.data.columns import INTEGER, STRING
 from raysgns.data.source import Source, common_type
+from raysgns.data.text.sample import check_are_tokens, choose_tokenizer, draw_sample
+from raysgns.data.text.tokenize import Tokenizer, read_definition
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.run_state import RunState
-from raysgns.errors import ConfigError
+from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location
 from raysgns.model.formats.published import read_published
 from raysgns.objectives import make_objective
@@ -25,7 +27,7 @@ log = logging.getLogger("raysgns")
 
 
 def start_model(runtime: Runtime, state: RunState, sources: Sequence[Source]) -> LiveModel:
-    """A new model takes the types of its keys and ids from `sources`."""
+    """With nothing, with published vectors, or with a stored model. A new one takes its types from `sources`."""
     settings = runtime.settings
     if state.snapshot is None:
         id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if settings.has_documents else None
@@ -45,6 +47,40 @@ def start_model(runtime: Runtime, state: RunState, sources: Sequence[Source]) ->
         if settings.freeze:
             model.hosts.ask_servers(Server.freeze, make_objective(settings).tables)
     return model
+
+
+def settle_tokenizer(state: RunState, model: LiveModel, sources: Sequence[Source]) -> Tokenizer:
+    """The one that was given, or the model's own, or else the one that a sample of `sources` calls for."""
+    settings = state.settings
+    if settings.tokenizer_file:
+        _take_definition(Location.of(settings.tokenizer_file, settings.storage_options), state, model)
+    elif (
+        state.run.settled["tokenizer"] is None and not settings.group_by and not (state.is_resumed and state.run.files)
+    ):
+        sample = draw_sample(sources)
+        if not (state.snapshot or state.position.batch):
+            check_are_tokens(sample.lists)
+        name = choose_tokenizer(sample.texts)
+        if name == "words" and state.run.is_update:
+            raise InputError(
+                "The model was trained on lists of tokens, and this input is raw prose. Give lists again, or if the "
+                "model's keys are lower-cased words, set tokenizer to words."
+            )
+        if name:
+            finding = "is raw prose" if name == "words" else "looks tokenised already"
+            log.info("The text %s, so the tokenizer is %s. The model keeps it.", finding, name)
+            state.run.settled["tokenizer"] = state.report.options["tokenizer"] = name
+    return Tokenizer(state.run.settled["tokenizer"], settings.word_boundaries, model.tokenizer_definition)
+
+
+def _take_definition(location: Location, state: RunState, model: LiveModel) -> None:
+    """A model has its own copy. The file is read again only if an update names another."""
+    if state.snapshot is None or model.tokenizer_definition is None:
+        model.tokenizer_definition = read_definition(location)
+        return
+    is_another = state.run.settled["tokenizer"] != state.snapshot.state().settled["tokenizer"]
+    if is_another and read_definition(location) != model.tokenizer_definition:
+        raise ConfigError(f"An update cannot change tokenizer: {location} is not the model's. Leave it out.")
 
 
 def _check_key_type(settings: Settings, key_type: pa.DataType) -> None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from raysgns.data.tables.document import PATH_COLUMN
 from raysgns.errors import ConfigError
 from raysgns.evaluation.documents import score_documents
 from raysgns.evaluation.figures import Scores
@@ -86,17 +87,17 @@ def evaluate(
     scores: Scores = {"table": table, "finished": version.finished}
     if rated or asked:
         tested = keyed.vectors[:restrict_vocab], Spellings(keyed.index_to_key[:restrict_vocab], case_sensitive)
-        if keyed.pieces:
-            questions: list[Sequence[str]] = [words for _, test in rated for words in test.words]
-            questions += [analogy.words for _, test in asked for analogy in test]
-            tested[1].admit((word for words in questions for word in words), keyed)
+        questions: list[Sequence[str]] = [words for _, test in rated for words in test.words]
+        questions += [analogy.words for _, test in asked for analogy in test]
+        tested[1].admit((word for words in questions for word in words), keyed)
         scores["pairs"] = [{"file": str(file)} | score_pairs(*tested, test) for file, test in rated]
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:
         documents = version.table("documents")
         groups = list_files(_listed(labels), storage_options, None).groups
         as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character", "columns")}
-        as_trained["id_column"] = "/".join(trained.id_columns) or None
+        ids = [PATH_COLUMN] if trained.input_format == "document" else trained.id_columns
+        as_trained["id_column"] = "/".join(ids) or None
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained | layout))
         scores["documents"] = score_documents(documents.vectors, found)
     if has_sequences:

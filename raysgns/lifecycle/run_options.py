@@ -8,11 +8,13 @@ from raysgns.data.columns import is_list
 from raysgns.data.inputs import as_paths
 from raysgns.data.source import Source
 from raysgns.data.splits import read_whole
+from raysgns.data.text.tokenize import read_definition
 from raysgns.errors import ConfigError
 from raysgns.files.location import Location, without_credentials
 from raysgns.lifecycle.features import AS_STORED, IN_MEMORY
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime, traits_of
+from raysgns.options.learning import NAMED_TOKENIZERS
 from raysgns.options.reading import Reading
 from raysgns.options.settings import with_defaults
 from raysgns.storage.manifest import State
@@ -25,6 +27,9 @@ def inherit(state: State, config: Config) -> Config:
         raise ConfigError("initial_vectors starts a new model: give it to train, not to update.")
     before = Config(**state.settled)  # with the defaults of options that are newer than the model
     for_life = sorted(Config.names(lambda option: option.lifetime is Lifetime.MODEL))
+    # A model that has read only lists has no tokenizer yet. A file is told by its content, when the run starts.
+    if before.tokenizer is None or (before.tokenizer_file and config.tokenizer_file):
+        for_life.remove("tokenizer")
     for name in for_life:
         if config.given().get(name) not in (None, getattr(before, name)):
             raise ConfigError(
@@ -49,6 +54,8 @@ def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
     for name in Config.names(lambda option: option.is_location):
         if kept.get(name) and kept[name] not in (IN_MEMORY, AS_STORED):
             kept[name] = str(Location.of(kept[name], config.storage_options))
+    if kept.get("tokenizer") not in (None, *NAMED_TOKENIZERS):
+        kept["tokenizer"] = str(Location.of(kept["tokenizer"], config.storage_options))
     if tests := kept.get("score_tests"):
         kept["score_tests"] = tests | {
             name: [str(Location.of(path, config.storage_options)) for path in paths]
@@ -60,7 +67,8 @@ def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
 
 def asked_for(given: Config, config: Config, is_update: bool) -> set[str]:
     """The options that this call sets to something other than their defaults. Inherited ones were for earlier input."""
-    plain = with_defaults(Config(objective=config.objective, negative=config.negative), is_update)
+    plain = Config(objective=config.objective, negative=config.negative, tokenizer="whitespace")  # it suits any input
+    plain = with_defaults(plain, is_update)
     return {name for name, value in given.given().items() if value not in (None, getattr(plain, name))}
 
 
@@ -86,6 +94,8 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
             "incremental trains rows as they come, and group_by must see them all first. "
             "Turn incremental off, and give each day's events to update."
         )
+    if config.tokenizer_file and not is_update:  # now, before any row is taken from a stream
+        read_definition(Location.of(config.tokenizer_file, config.storage_options))
     if "id_column" in asked and not config.has_documents:
         log.warning("id_column only keeps its column from being taken as the text. Document vectors need spherical.")
     for option in sorted(asked):

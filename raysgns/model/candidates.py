@@ -68,7 +68,7 @@ def scoring_tables(words: KeyedVectors, context: KeyedVectors, config: Config) -
         "queries": _WidenedRows(words.stored, new.words, np.ones(len(keys), np.float32), scale),
         "candidates": _WidenedRows(context.stored, new.context, popularity, 1),
     }
-    return {name: KeyedVectors(keys, counts, stored) for name, stored in rows.items()}
+    return {name: KeyedVectors(keys, counts, stored, speller=words.speller) for name, stored in rows.items()}
 
 
 class _NewItems(NamedTuple):

@@ -11,10 +11,9 @@ import pyarrow as pa
 from raysgns.arrays import Array, sums_between
 from raysgns.data.documents import read_documents
 from raysgns.data.source import MemorySource
-from raysgns.data.text.analyzer import Analyzer
-from raysgns.errors import InputError
 from raysgns.kernels import spherical
 from raysgns.kernels.rows import Rows, randomise
+from raysgns.model.spelling import Speller, check_not_one_text
 from raysgns.options.config import Config
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import UnigramTable, keep_thresholds
@@ -47,9 +46,9 @@ class _Tables(NamedTuple):
 class Inferrer:
     """Trains a new document's row alone. An inferrer pickles as its arguments, and builds the rest where it is used."""
 
-    def __init__(self, analyzer: Analyzer, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
-        self.key_type = analyzer.key_type
-        self._analyzer = analyzer
+    def __init__(self, speller: Speller, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
+        self.key_type = speller.analyzer.key_type
+        self._speller = speller
         self._keys = keys
         self._counts = counts
         self._vectors = vectors
@@ -58,7 +57,7 @@ class Inferrer:
         self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inferrer, (self._analyzer, self._keys, self._counts, np.asarray(self._vectors), self._rate)
+        return Inferrer, (self._speller, self._keys, self._counts, np.asarray(self._vectors), self._rate)
 
     def _tables_for(self, config: Config) -> _Tables:
         """Built once, by the first thread that asks. They follow only options that are the model's own."""
@@ -73,14 +72,13 @@ class Inferrer:
             return self._tables
 
     def infer_all(self, texts: Any, config: Config) -> Array:
-        if isinstance(texts, str):
-            raise InputError("infer takes a list of texts or of token lists. Put a single text in a list.")
+        check_not_one_text(texts)
         return vectors_of_texts(texts, config, lambda piece: self.infer(piece, config))
 
     def infer(self, piece: MemorySource, config: Config) -> tuple[Array, Array]:
         """Each row's vector, and how many of its tokens are known."""
         tables = self._tables_for(config)
-        tokens = self._analyzer.tokens_of(piece)
+        tokens = self._speller.tokens_of(piece)
         rows = tables.keys.find(tokens.values)
         offsets = np.searchsorted(np.flatnonzero(rows >= 0), np.concatenate([[0], np.cumsum(tokens.lengths)]))
         rows = rows[rows >= 0]

@@ -1,7 +1,7 @@
 """Finding a key's place in a table, and what to say when it has none."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -28,9 +28,10 @@ log = logging.getLogger("raysgns")
 class Keys:
     """The keys of a table, in its order. The first few lookups scan them, so that a short script starts at once."""
 
-    def __init__(self, array: pa.Array) -> None:
+    def __init__(self, array: pa.Array, normalise: Callable[[str], str] | None = None) -> None:
         self.array = array
         self._are_integers = pa.types.is_integer(array.type)
+        self._normalise = None if self._are_integers else normalise
         self._scans_left = _SCANS_BEFORE_DICTIONARY
 
     @cached_property
@@ -56,8 +57,20 @@ class Keys:
         place: int = pc.index(self.array, sought[0]).as_py()
         return place if place >= 0 else None
 
+    def spell(self, key: Any) -> Any:
+        """The key itself if the table has it, and otherwise as training would have spelt it."""
+        if self._normalise is None or not isinstance(key, str) or self.find(key) is not None:
+            return key
+        return self._normalise(key)
+
+    def seek(self, key: Any) -> int | None:
+        """The place of the key's `spell`. `find` takes it only as it is."""
+        if (place := self.find(key)) is not None or self._normalise is None or not isinstance(key, str):
+            return place
+        return self.find(self._normalise(key))
+
     def place(self, key: Any) -> int:
-        if (place := self.find(key)) is None:
+        if (place := self.seek(key)) is None:
             raise self.unknown(key)
         return place
 
@@ -66,7 +79,7 @@ class Keys:
         if isinstance(given, pa.Array | pa.ChunkedArray):
             given = given.to_pylist()
         listed = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
-        places = [place for place in map(self.find, listed) if place is not None]
+        places = [place for place in map(self.seek, listed) if place is not None]
         # No such key can ever be known, so this is a mistake and not a new item.
         if not places and listed and listed[0] is not None and self.as_array(listed[0]) is None:
             log.warning("Skipped keys of the wrong type: %s", self.unknown(listed[0]))

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
 
 from raysgns.arrays import Array
+from raysgns.data.memory import read_memory
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
 from raysgns.model.formats.export import export, export_changes
@@ -104,10 +105,10 @@ class Model:
         return current
 
     def pinned(self, *tables: str) -> ModelVersion:
-        """The model's version, which never changes, with its options, its phrases and those tables read."""
+        """The model's version, which never changes, with its options, its analyzer and those tables read."""
 
         def read(opened: ModelVersion) -> ModelVersion:
-            _ = opened.config, opened.phrases
+            _ = opened.config, opened.analyzer
             for name in tables:
                 opened.table(name)
             return opened
@@ -158,7 +159,9 @@ class Model:
 
     def tokenize(self, text: Any) -> list[Any]:
         """The tokens that training would make of one text or token list, with the model's phrases joined."""
-        return self._read(lambda opened: opened.analyzer).keys_of(text)
+        (piece,) = read_memory([text], Config())
+        speller = self._read(lambda opened: opened.speller)
+        return list(speller.tokens_of(piece, respell=False).values.to_pylist())
 
     def export(
         self,

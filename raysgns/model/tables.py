@@ -5,7 +5,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
+from raysgns.data.text.analyzer import Analyzer
 from raysgns.model.composed import ComposedRows, Pieces
+from raysgns.model.spelling import Speller
 from raysgns.model.stored import StoredRows, SummedRows, VectorSource
 from raysgns.model.vectors import KeyedVectors
 from raysgns.options.config import Config
@@ -13,7 +15,7 @@ from raysgns.storage.features import stored_lines
 from raysgns.storage.snapshot import Snapshot, part_name
 
 
-def read_table(snapshot: Snapshot, name: str) -> KeyedVectors:
+def read_table(snapshot: Snapshot, name: str, analyzer: Analyzer) -> KeyedVectors:
     if name == "documents":
         listed = snapshot.listing("documents.parquet", ["key", "count", "row", "position"])
         listed = listed.filter(pc.greater(listed["count"], 0))
@@ -32,7 +34,8 @@ def read_table(snapshot: Snapshot, name: str) -> KeyedVectors:
         stored = ComposedRows(stored, keys, pieces)
     if name == "sum":
         stored = SummedRows(stored, _read_rows(snapshot, "context", rows))
-    return KeyedVectors(keys, _integers(listed["count"]), stored, pieces)
+    speller = None if name == "documents" else Speller(analyzer, keys, pieces.described_keys if pieces else None)
+    return KeyedVectors(keys, _integers(listed["count"]), stored, pieces, speller)
 
 
 def _read_rows(snapshot: Snapshot, table: str, rows: Array) -> StoredRows:

@@ -16,6 +16,7 @@ from raysgns.model.composed import Pieces
 from raysgns.model.formats.export import Exported, arrow_table, export
 from raysgns.model.keys import Key, Keys, Neighbours
 from raysgns.model.search.index import ExactIndex, best_places
+from raysgns.model.spelling import Speller
 from raysgns.model.stored import VectorSource
 
 __all__ = ["Key", "KeyedVectors"]
@@ -43,15 +44,23 @@ def _as_list(terms: Any) -> list[Any]:
 class KeyedVectors:
     """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key.
 
-    The rest of the package works on whole arrays, through `key_array`, `lookup`, `stored`, `pieces`, `vectors_of`,
-    `cosine_index` and `exported`.
+    The rest of the package works on whole arrays, through `key_array`, `lookup`, `stored`, `pieces`, `speller`,
+    `vectors_of`, `cosine_index` and `exported`.
     """
 
-    def __init__(self, keys: pa.Array, counts: Array, stored: VectorSource, pieces: Pieces | None = None) -> None:
+    def __init__(
+        self,
+        keys: pa.Array,
+        counts: Array,
+        stored: VectorSource,
+        pieces: Pieces | None = None,
+        speller: Speller | None = None,
+    ) -> None:
         self.key_array = keys
         self.stored = stored
         self.pieces = pieces
-        self.lookup = Keys(keys)
+        self.speller = speller
+        self.lookup = Keys(keys, speller.normalise if speller else None)
         self.counts = counts
         self.vector_size = stored.vector_size
 
@@ -87,8 +96,12 @@ class KeyedVectors:
         return iter(self.index_to_key)
 
     def __contains__(self, key: object) -> bool:
-        """Whether the key was trained. With subwords or features, others may have vectors too."""
+        """Whether the key was trained, in just this spelling. Others may have vectors too."""
         return self.lookup.find(key) is not None
+
+    def spell(self, key: Key) -> Key:
+        """The key that a query takes it for: itself if the model has it, and otherwise as training would spell it."""
+        return self.lookup.spell(key)  # type: ignore[no-any-return]
 
     def __getitem__(self, key: Key | Iterable[Key]) -> Array:
         """A copy of a key's vector, or a row for each of several keys."""
@@ -97,7 +110,7 @@ class KeyedVectors:
         if self.pieces is None:
             return self.stored.take(np.array([self.lookup.place(one) for one in key], np.int64))
         keys = list(key)
-        arrays = [self.lookup.as_array(one) for one in keys]
+        arrays = [self._as_composable(one) for one in keys]
         if None in arrays:
             raise self.lookup.unknown(keys[arrays.index(None)])
         vectors, known = self.vectors_of(pa.concat_arrays([self.key_array[:0], *arrays]))
@@ -129,6 +142,8 @@ class KeyedVectors:
         ignore_missing: bool = True,
     ) -> Array:
         """The weighted mean of keys' vectors. A vector may stand in for a key, and is taken as it is."""
+        if isinstance(keys, str) and ignore_missing and not self._has_vector(keys):
+            raise InputError(f"get_mean_vector takes a list of keys, not {keys!r:.60}. Give it model.tokenize(text).")
         terms = _as_list(keys)
         if not terms:
             raise InputError("At least one key or vector is needed.")
@@ -260,20 +275,27 @@ class KeyedVectors:
         export(self.exported, Location.of(fname, storage_options), format, escape)
 
     def _row(self, key: Any) -> Array:
-        if (place := self.lookup.find(key)) is not None:
+        if (place := self.lookup.seek(key)) is not None:
             return self.stored.take(np.array([place])).reshape(-1)
         if (vector := self._from_pieces(key)) is None:
             raise self.lookup.unknown(key)
         return vector
 
     def _has_vector(self, key: Any) -> bool:
-        return key in self or self._from_pieces(key) is not None
+        return self.lookup.seek(key) is not None or self._from_pieces(key) is not None
 
     def _from_pieces(self, key: Any) -> Array | None:
-        if self.pieces is None or (keys := self.lookup.as_array(key)) is None:
+        if self.pieces is None or (keys := self._as_composable(key)) is None:
             return None
         vectors, known = self.pieces.shares(keys, own_rows=0)
         return vectors[0] if known[0] else None
+
+    def _as_composable(self, key: Any) -> pa.Array | None:
+        """The n-grams of a whole text would make a vector that no word of it has."""
+        spelt = self.spell(key)
+        if self.speller and isinstance(spelt, str) and self.speller.is_text(spelt) and spelt not in self:
+            return None
+        return self.lookup.as_array(spelt)
 
     def _vector_of(self, term: Any, norm: bool) -> Array:
         if not _is_vector(term):
@@ -284,7 +306,7 @@ class KeyedVectors:
 
     def _query(self, positive: Any, negative: Any) -> tuple[Array, set[int]]:
         """A unit vector, and the places of the keys that it was made from."""
-        place = self.lookup.find(positive) if negative is None else None
+        place = self.lookup.seek(positive) if negative is None else None
         if place is not None:  # on a small table, the rest would double the time
             return self.cosine_index.rows(place), {place}
         weighted = [
@@ -297,4 +319,4 @@ class KeyedVectors:
         if not all(isinstance(weight, int | float | np.number) for weight in weights):
             raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
         vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
-        return vector, {place for place in map(self.lookup.find, terms) if place is not None}
+        return vector, {place for place in map(self.lookup.seek, terms) if place is not None}

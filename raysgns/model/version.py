@@ -6,8 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from raysgns.data.text.analyzer import Analyzer
+from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
 from raysgns.model.candidates import scoring_tables
+from raysgns.model.keys import Key
+from raysgns.model.spelling import Speller
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import KeyedVectors
 from raysgns.options.config import Config
@@ -16,10 +20,15 @@ from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, Snapshot
 
 if TYPE_CHECKING:
-    from raysgns.data.text.analyzer import Analyzer
     from raysgns.model.inference import Inferrer
 
 TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
+TOKENIZER = "tokenizer.json"
+
+
+def stored_definition(snapshot: Snapshot) -> bytes | None:
+    """The version's copy of a Hugging Face tokenizer, if it has one."""
+    return snapshot.content(TOKENIZER).tobytes() if TOKENIZER in snapshot.version.files else None
 
 
 class ModelVersion:
@@ -66,14 +75,20 @@ class ModelVersion:
         return self.snapshot.reports()
 
     @cached_property
-    def phrases(self) -> pa.Table | None:
-        return self.snapshot.phrases()
+    def analyzer(self) -> Analyzer:
+        return Analyzer(
+            Tokenizer.of(self.config, stored_definition(self.snapshot)), self.key_type, self.snapshot.phrases()
+        )
 
-    @cached_property
-    def analyzer(self) -> "Analyzer":
-        from raysgns.data.text.analyzer import Analyzer  # imports Numba
+    @property
+    def speller(self) -> Speller:
+        speller = self.table("words").speller
+        assert speller
+        return speller
 
-        return Analyzer(self.config.tokenizer, self.key_type, self.phrases)
+    def spell(self, key: Key) -> Key:
+        """The key itself if the model has it, and otherwise as training would have spelt it."""
+        return self.table("words").spell(key)
 
     @cached_property
     def inferrer(self) -> "Inferrer":
@@ -81,7 +96,7 @@ class ModelVersion:
 
         self._require_documents()
         words = self.table("words")
-        return Inferrer(self.analyzer, words.key_array, words.counts, words.vectors, self.state.document_rate)
+        return Inferrer(self.speller, words.key_array, words.counts, words.vectors, self.state.document_rate)
 
     def table(self, name: str) -> KeyedVectors:
         if name not in TABLES:
@@ -105,7 +120,7 @@ class ModelVersion:
             return scoring_tables(self.table("words"), self.table("context"), self.config)
         if name == "documents":
             self._require_documents()
-        return {name: read_table(self.snapshot, name)}
+        return {name: read_table(self.snapshot, name, self.analyzer)}
 
     def _require_documents(self) -> None:
         if not self.has_documents:

@@ -20,6 +20,8 @@ def _by_objective(name: str, description: str, **traits: Any) -> Any:
     return option(lambda above: defaults[above.get("objective", "sgns")], description, shown_default=shown, **traits)
 
 
+NAMED_TOKENIZERS = ("whitespace", "words")
+
 _NEGATIVE_SAMPLING = _objective("sgns", "cbow")
 _SUBWORDS = Need("subwords, which max_n turns on", lambda config: config.max_n)
 
@@ -108,6 +110,11 @@ class Learning(Options):
         le=100,
         needs=_objective("spherical"),
     )
+    count_blank_lines: bool = option(
+        False,
+        "Spherical: a blank line of a text file takes up a position, so that ids are line numbers.",
+        lifetime=Lifetime.MODEL,
+    )
     incremental: bool = option(False, "One pass in file order: count a mini-batch, train on it, go on.", in_report=True)
     batch_tokens: int = option(
         1_000_000,
@@ -133,10 +140,17 @@ class Vocabulary(Options):
 class Analysis(Options):
     """From a text to its keys."""
 
-    tokenizer: Literal["whitespace", "words"] = option(
-        "whitespace",
-        "Split text at white space, or into lower-cased runs of letters, marks and digits.",
+    tokenizer: Path | None = option(
+        None,
+        "How texts are split: whitespace, words, or the path of a Hugging Face tokenizer.json.",
+        shown_default="by the text",
+        lifetime=Lifetime.MODEL,
         needs=Need("a run without group_by, whose rows are texts", lambda config: not config.group_by),
+    )
+    word_boundaries: Literal["unicode", "letters"] = option(
+        "letters",
+        "Where the tokenizer words cuts: by Unicode's rules, or at everything but letters, marks and digits.",
+        lifetime=Lifetime.MODEL,
     )
     phrases: int = option(
         0, "Passes that join pairs of words into phrases, with _ between them.", ge=0, le=8, lifetime=Lifetime.MODEL
@@ -149,6 +163,17 @@ class Analysis(Options):
         lifetime=Lifetime.MODEL,
         needs=Need("a run with phrases", lambda config: config.phrases),
     )
+
+    @field_validator("tokenizer")
+    @classmethod
+    def _is_a_tokenizer(cls, name: str | None) -> str | None:
+        if name not in (None, *NAMED_TOKENIZERS) and ".json" not in str(name).lower():
+            raise ValueError("'whitespace', 'words' or the path of a .json file")
+        return name
+
+    @property
+    def tokenizer_file(self) -> str | None:
+        return None if self.tokenizer in NAMED_TOKENIZERS else self.tokenizer
 
 
 class Bags(Options):

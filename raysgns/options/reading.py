@@ -11,7 +11,7 @@ from pydantic import field_validator
 from raysgns.options.declaration import Need, Options, option
 
 # Each is the name of a module in data/tables/.
-Format = Literal["parquet", "text", "jsonl", "csv", "tsv"]
+Format = Literal["parquet", "text", "jsonl", "csv", "tsv", "document"]
 
 _UNIT_SECONDS = {
     "ms millisecond": 0.001,
@@ -127,7 +127,9 @@ class ColumnChoice(Options):
 class Reading(ColumnChoice):
     """How a file is read. A model keeps these for each file, to replay it by."""
 
-    input_format: Format | None = option(None, "The format of the input files.", shown_default="by file name")
+    input_format: Format | None = option(
+        None, "The format of the input files. With document, each file is one row.", shown_default="by file name"
+    )
     encoding: str = option("utf-8", "Encoding of text, JSON Lines, CSV and TSV files.")
     delimiter: str | None = option(
         None, "What stands between the fields of CSV and TSV files.", shown_default="comma; tab for TSV"

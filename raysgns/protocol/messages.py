@@ -11,6 +11,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.source import Source, Span, Split
 from raysgns.data.splits import cut, deal
+from raysgns.data.text.tokenize import Tokenizer
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
 
@@ -40,6 +41,7 @@ class ShardPlan:
 
     key_type: pa.DataType
     id_type: pa.DataType | None  # None if documents get no vectors
+    tokenizer: Ref[Tokenizer]
     hand: Hand
     validation: list[Split]
     phrases: Ref[pa.Table] | None = None

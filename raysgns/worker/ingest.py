@@ -36,7 +36,7 @@ class Ingest:
         self.plan, self._settings = plan, settings
         self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
         self._held_writer = ShardWriter(plan.key_type, None)
-        self._analyzer = Analyzer(settings.tokenizer, plan.key_type, plan.phrases.fetch() if plan.phrases else None)
+        self._analyzer = Analyzer(plan.tokenizer.fetch(), plan.key_type, plan.phrases and plan.phrases.fetch())
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
         self.held_out: Shard | None = None

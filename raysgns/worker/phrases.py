@@ -69,7 +69,7 @@ class Survey:
     @cached_property
     def _writer(self) -> ShardWriter:
         plan, settings = self.plan, self._settings
-        analyzer = Analyzer(settings.tokenizer, plan.key_type, plan.phrases.fetch() if plan.phrases else None)
+        analyzer = Analyzer(plan.tokenizer.fetch(), plan.key_type, plan.phrases and plan.phrases.fetch())
 
         def split_text(read: tuple[Source, Chunk]) -> tuple[pa.Array, Array]:
             source, chunk = read

@@ -47,7 +47,8 @@ class Table(ABC):
     extensions: ClassVar[tuple[str, ...]]
     magic: ClassVar[bytes | None] = None  # how a file of this format starts, whatever its name
     options: ClassVar[frozenset[str]] = frozenset()  # those of Reading that the format uses
-    has_columns: ClassVar[bool] = True  # if not, each line is a row of the one column `text`
+    has_columns: ClassVar[bool] = True  # if not, its rows are in a column `text`
+    id_column: ClassVar[str | None] = None  # in a format with no columns to choose: the one of its rows' ids
     has_header = False  # if so, the columns' names are a line that only its place tells from a row
 
     weight: float  # roughly the bytes of its content, unpacked

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.data.columns import DEFAULT_COLUMN, STRING
-from raysgns.data.tables.lines import LineTable, lines_of
+from raysgns.data.tables.lines import LineTable, is_blank, lines_of
 from raysgns.errors import InputError
 from raysgns.files.compression import extensions_of
 from raysgns.files.file import File
@@ -54,3 +55,13 @@ class Reader(LineTable):
                     f"to {name}, and if it has no header, set columns to their names. To take the lines as they "
                     "are, set input_format to text."
                 )
+
+
+class NumberedLines(Reader):
+    """A blank line is a null row, so that each row's position is its line's number."""
+
+    def parse(self, blocks: Iterable[str]) -> Iterator[pa.RecordBatch]:
+        for block in blocks:
+            lines = pc.split_pattern(pa.array([block], STRING), "\n").flatten()[:-1]
+            places = pa.array(np.arange(len(lines)), mask=np.asarray(is_blank(lines)))
+            yield pa.record_batch([lines.take(places)], schema=self.schema)

@@ -1,7 +1,10 @@
-"""From a column of texts or lists to tokens."""
+"""From a column of texts or lists to tokens. Importing this does not import Numba, so queries and the driver may."""
 
-import unicodedata
-from dataclasses import dataclass
+import functools
+import itertools
+import json
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +12,13 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING, as_keys, is_list
-from raysgns.kernels.hash_table import Strings
-from raysgns.kernels.splitting import split_at_spaces
-from raysgns.vocab.index import as_strings
+from raysgns.data.text.words import INSTALL_EXTRA, runs_of_letters, spaced_words, unicode_words
+from raysgns.errors import ConfigError, InputError
+from raysgns.files.location import Location, explaining
+from raysgns.options.learning import Analysis
 
-# The zero-width non-joiner and joiner are part of a word's spelling in Persian and in Indic scripts.
-_JOINERS = r"\x{200C}\x{200D}"
-# Soft hyphens, direction marks and variation selectors neither end a word nor change it. A zero-width space ends one.
-_INVISIBLE = rf"[^\P{{Cf}}\x{{200B}}{_JOINERS}]|[\x{{FE00}}-\x{{FE0F}}]"
+MOST_TOKEN_BYTES = 100_000
+_MOST_DEFINITION_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -25,49 +27,132 @@ class Tokens:
     lengths: Array  # int64 for each row
     null_rows: int
     null_tokens: int
-    unjoined: "Tokens | None" = None  # as they were before phrases were joined
+    unjoined: "Tokens | None" = None  # as they were read, before any were respelt or joined into phrases
 
 
-def _composed(texts: pa.Array) -> pa.Array:
-    """Unicode's form NFC, which Arrow gets wrong before version 26. Python takes all the rows as one string."""
-    lines = pa.LargeListArray.from_arrays([0, len(texts)], pc.replace_substring(texts.fill_null(""), "\n", " "))
-    whole = pc.binary_join(lines, pa.scalar("\n", STRING))[0].as_py()
-    return pc.split_pattern(pa.scalar(unicodedata.normalize("NFC", whole), STRING), "\n").values
+@dataclass(frozen=True)
+class Tokenizer:
+    """How a model splits texts. A model that has only been given lists has no `name`, and splits at white space."""
+
+    name: str | None = None  # the option `tokenizer`
+    word_boundaries: str = "unicode"
+    definition: bytes | None = field(default=None, repr=False)  # the content of a tokenizer.json
+
+    @classmethod
+    def of(cls, options: Analysis, definition: bytes | None) -> Self:
+        return cls(options.tokenizer, options.word_boundaries, definition)
+
+    @property
+    def splits_at_spaces(self) -> bool:
+        return self.name in (None, "whitespace")
+
+    @property
+    def unknown_token(self) -> str | None:
+        """One such as [UNK], which stands for every word that a tokenizer.json cannot spell."""
+        return None if self.definition is None else _compiled(self.definition).unknown_token
+
+    def split(self, texts: pa.Array) -> tuple[pa.Array, Array]:
+        """Returns the tokens, and their number in each text."""
+        if self.definition is not None:
+            return _split_by_definition(texts, self.definition)
+        if self.name == "words":
+            texts = unicode_words(texts) if self.word_boundaries == "unicode" else runs_of_letters(texts)
+        return _split_at_spaces(texts)
+
+    def split_one(self, text: str) -> list[str]:
+        """The same tokens for one short text, such as a query, without waiting for Numba."""
+        if self.definition is not None:
+            return list(self.split(pa.array([text], STRING))[0].to_pylist())
+        if self.name == "words" and self.word_boundaries == "unicode":
+            text = spaced_words(text)
+        elif self.name == "words":
+            text = runs_of_letters(pa.array([text], STRING))[0].as_py()
+        return text.split()
 
 
-def _only_words(texts: pa.Array) -> pa.Array:
-    """Lower-cased, composed words with nothing but spaces between them."""
-    replace = pc.replace_substring_regex
-    if not pc.string_is_ascii(texts).false_count:
-        return replace(pc.ascii_lower(texts), "[^a-z0-9 ]+", " ")
-    texts = _composed(replace(texts, _INVISIBLE, ""))
-    # Arrow lowers letter by letter, so it does not know that a sigma has another form at the end of a word.
-    texts = pc.utf8_lower(replace(texts, r"(\pL\pM*)Σ($|[^\pL\pM])", r"\1ς\2"))
-    # Arrow lowers İ to i, where other programs leave a second dot. Some letters compose only in lower case.
-    texts = _composed(pc.replace_substring(texts, "i\u0307", "i"))
-    texts = replace(texts, rf"[^\pL\pM\pN{_JOINERS} ]+", " ")
-    # No word starts with a mark or a joiner: those belonged to a symbol. A non-joiner at its end does nothing.
-    return replace(replace(texts, rf"(^| )[\pM{_JOINERS}]+", " "), r"\x{200C}+( |$)", " ")
+def tokenize(column: pa.Array, tokenizer: Tokenizer, key_type: pa.DataType, name: str) -> Tokens:
+    """Splits text into tokens. Lists are taken as they are."""
+    if not is_list(column.type):
+        values, lengths = tokenizer.split(as_keys(column, STRING, name))
+        _check_lengths(values, name)
+        return Tokens(values.cast(key_type), lengths, column.null_count, 0)
+    values = as_keys(column.flatten(), key_type, name)
+    _check_lengths(values, name)
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
+    if values.null_count:
+        nulls = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
+        lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), nulls, "right"), minlength=len(lengths))
+    return Tokens(values.drop_null(), lengths, column.null_count, values.null_count)
 
 
-def _split(texts: pa.Array) -> tuple[pa.Array, Array]:
-    """Returns the tokens, and their number in each text."""
-    strings, lengths = as_strings(texts.fill_null("")), np.empty(len(texts), np.int64)
+def _check_lengths(tokens: pa.Array, name: str) -> None:
+    if pa.types.is_integer(tokens.type):
+        return
+    sizes = pc.binary_length(tokens)
+    if (longest := pc.max(sizes).as_py() or 0) > MOST_TOKEN_BYTES:
+        start = pc.utf8_slice_codeunits(tokens[pc.index(sizes, longest).as_py()], 0, 20).as_py()
+        raise InputError(
+            f"{name} has a token of {longest:,} bytes, which starts with {start!r}. A token may have up to "
+            f"{MOST_TOKEN_BYTES:,}. Take it out, or choose a tokenizer that splits it."
+        )
+
+
+def _split_at_spaces(texts: pa.Array) -> tuple[pa.Array, Array]:
+    from raysgns.kernels.hash_table import Strings  # these import Numba
+    from raysgns.kernels.splitting import split_at_spaces
+    from raysgns.vocab.index import as_strings
+
+    strings = as_strings(texts.fill_null(""))
+    lengths = np.empty(len(texts), np.int64)
     size = int(strings.offsets[-1] - strings.offsets[0])
     tokens = Strings(np.empty(size + 1, np.uint8), np.empty((size + len(texts)) // 2 + 1, np.int64))
     count = split_at_spaces(strings, tokens, lengths)
     return pa.Array.from_buffers(STRING, count, [None, *map(pa.py_buffer, (tokens.offsets, tokens.data))]), lengths
 
 
-def tokenize(column: pa.Array, tokenizer: str, key_type: pa.DataType, name: str) -> Tokens:
-    """Splits text into tokens. Lists are taken as they are."""
-    if not is_list(column.type):
-        texts = as_keys(column, STRING, name)
-        values, lengths = _split(_only_words(texts) if tokenizer == "words" else texts)
-        return Tokens(values.cast(key_type), lengths, column.null_count, 0)
-    values = as_keys(column.flatten(), key_type, name)
-    lengths = pc.list_value_length(column).fill_null(0).to_numpy().astype(np.int64)
-    if values.null_count:
-        nulls = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
-        lengths -= np.bincount(np.searchsorted(np.cumsum(lengths), nulls, "right"), minlength=len(lengths))
-    return Tokens(values.drop_null(), lengths, column.null_count, values.null_count)
+def read_definition(location: Location) -> bytes:
+    """The content of a Hugging Face tokenizer.json, which is checked."""
+    with explaining(ConfigError, f"read the tokenizer {location}"), location.fs.open(location.path, "rb") as file:
+        definition: bytes = file.read(_MOST_DEFINITION_BYTES + 1)
+    if len(definition) > _MOST_DEFINITION_BYTES:
+        raise ConfigError(f"The tokenizer {location} is too large: the limit is {_MOST_DEFINITION_BYTES >> 20} MB.")
+    try:
+        _compiled(definition)
+    except ConfigError:
+        raise
+    except Exception as error:  # the library raises no narrower kind
+        raise ConfigError(f"{location} is not a Hugging Face tokenizer.json: {error!r:.200}") from None
+    return definition
+
+
+class _Compiled(NamedTuple):
+    encoder: Any
+    vocabulary: pa.Array  # in the order of the ids
+    unknown_token: str | None
+
+
+@functools.lru_cache(2)  # a large one takes seconds
+def _compiled(definition: bytes) -> _Compiled:
+    try:
+        import tokenizers
+    except ImportError:
+        raise ConfigError(f"A tokenizer.json needs the library tokenizers. Install it {INSTALL_EXTRA}") from None
+    content = json.loads(definition)
+    model = content["model"]
+    model.pop("dropout", None)  # or a text would be cut differently at each reading
+    encoder = tokenizers.Tokenizer.from_str(json.dumps(content)).compile()
+    tokens = list(map(encoder.id_to_token, range(max(encoder.get_vocab().values(), default=-1) + 1)))
+    unknown_token = model.get("unk_token") if model.get("unk_id") is None else tokens[model["unk_id"]]
+    return _Compiled(encoder, pa.array(tokens, STRING), unknown_token)
+
+
+def _split_by_definition(texts: pa.Array, definition: bytes) -> tuple[pa.Array, Array]:
+    """What the file says of padding, truncation and tokens such as [CLS] is meant for a transformer's input."""
+    encoder, vocabulary, _ = _compiled(definition)
+    rows = texts.fill_null("").to_pylist()
+    try:
+        encodings = encoder.encode_batch(rows, add_special_tokens=False, padding=None, truncation=None)
+    except Exception as error:
+        raise InputError(f"The tokenizer cannot split the text: {str(error)[:200]}") from None
+    ids = np.fromiter(itertools.chain.from_iterable(encoding.ids for encoding in encodings), np.int64)
+    return vocabulary.take(ids), np.fromiter(map(len, encodings), np.int64)

@@ -101,7 +101,7 @@ class Reader:
         return self._of_piece(piece, config)._replace(ends=None if times is None else _last_of_each(times))
 
     def _of_piece(self, piece: MemorySource, config: Config) -> ItemLists:
-        tokens = self._model.analyzer.tokens_of(piece)
+        tokens = self._model.speller.tokens_of(piece)
         return ItemLists(tokens.values, tokens.lengths, held_out_rows(tokens, config.holdout), None)
 
 

@@ -16,7 +16,8 @@ class Spellings:
     """Keys by their text. Of keys that differ only in letter case, the first stands for all, as in gensim."""
 
     def __init__(self, keys: Sequence[Key], case_sensitive: bool) -> None:
-        self._keys, self._case_sensitive = keys, case_sensitive
+        self._keys = keys
+        self._case_sensitive = case_sensitive
         self._further: Array | None = None  # the vectors of the rows after those of the keys
         self._rows: dict[str, int] = {}
         # For each key, the row that stands for it.
@@ -25,23 +26,27 @@ class Spellings:
         )
 
     def admit(self, words: Iterable[str], table: KeyedVectors) -> None:
-        """Gives further rows to the words that are not among the keys, but whose pieces give them vectors."""
+        """Finds the words that are not among the keys: by the model's spelling of them, or else by their pieces."""
         missing = {self._folded(word): word for word in words if self._folded(word) not in self._rows}
-        keys: list[Key]
+        keys: dict[str, Key]
         if pa.types.is_integer(table.key_array.type):
-            missing = {name: word for name, word in missing.items() if re.fullmatch("-?[0-9]{1,18}", word)}
-            keys = list(map(int, missing.values()))
-        elif self._case_sensitive or any(key != key.lower() for key in map(str, self._keys)):
-            keys = list(missing.values())
-        else:  # capitals would make n-grams that the model has never seen
-            keys = [unicodedata.normalize("NFC", word.lower()) for word in missing.values()]
-        vectors, known = table.vectors_of(pa.array(keys, table.key_array.type))
-        self._rows |= {name: row for row, name in enumerate(itertools.compress(missing, known), len(self._keys))}
-        self._further = vectors[known]
+            keys = {name: int(word) for name, word in missing.items() if re.fullmatch("-?[0-9]{1,18}", word)}
+        elif self._case_sensitive:
+            keys = dict(missing)
+        else:
+            keys = {name: table.spell(word) for name, word in missing.items()}
+        rows = {name: self._rows.get(self._folded(str(key))) for name, key in keys.items()}
+        self._rows |= {name: row for name, row in rows.items() if row is not None}
+        if table.pieces:
+            others = [name for name, row in rows.items() if row is None]
+            vectors, known = table.vectors_of(pa.array([keys[name] for name in others], table.key_array.type))
+            self._rows |= {name: row for row, name in enumerate(itertools.compress(others, known), len(self._keys))}
+            self._further = vectors[known]
 
     def take(self, vectors: Array, rows: Array) -> Array:
         """The vectors of some rows, where `vectors` are those of the keys."""
-        taken, is_further = np.asarray(vectors).take(rows, axis=0, mode="clip"), rows >= len(self._keys)
+        taken = np.asarray(vectors).take(rows, axis=0, mode="clip")
+        is_further = rows >= len(self._keys)
         if self._further is not None:
             taken[is_further] = self._further[rows[is_further] - len(self._keys)]
         return taken

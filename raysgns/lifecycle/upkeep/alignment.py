@@ -10,7 +10,7 @@ from raysgns.driver.live_model import LiveModel
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
 from raysgns.files.location import Location
-from raysgns.model.tables import read_table
+from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.messages import Lexicon
@@ -55,7 +55,7 @@ class Aligner:
     def __init__(self, config: Config, model: LiveModel) -> None:
         self._model, self._size = model, config.vector_size
         self._folder = check_target(config, model.key_type)
-        self._target = read_table(open_snapshot(self._folder)[1], "words")
+        self._target = ModelVersion(open_snapshot(self._folder)[1]).table("words")
 
     def check_shared(self) -> None:
         """For when the run's keys are all known, and none has been trained."""
