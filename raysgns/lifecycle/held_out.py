@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.data.events.log import grouped
+from raysgns.data.events.log import Log, grouped
 from raysgns.data.source import Source, Split, read_splits
 from raysgns.data.splits import cut
 from raysgns.evaluation.figures import batches
@@ -100,20 +100,31 @@ def sampled_tokens(
     Of a large input it reads the beginnings of many places, and far more than it keeps: a compressed file is one place.
     """
     random = np.random.default_rng(config.seed)
-    splits = cut(grouped(sources, config), 2)
-    places = random.permutation(len(splits))[: min(max(tokens // _TOKENS_A_PLACE, 1), _PLACES)]
-    pieces = []
-    for place in places:
-        room = min(tokens * _READ_FOR_EACH_KEPT, _MOST_TOKENS_READ) // len(places)
-        for values, lengths in _tokenized(model, [splits[place]], holdout):
-            pieces.append((values, lengths))
-            if (room := room - len(values)) <= 0:
-                break
+    most_read = min(tokens * _READ_FOR_EACH_KEPT, _MOST_TOKENS_READ)
+    share = min(most_read / max(_most_tokens_in(sources), 1), 1)
+    sources = [each.sample(share, 0) if isinstance(each, Log) else each for each in grouped(sources, config)]
+    if _most_tokens_in(sources) <= most_read + 1:
+        pieces = list(_tokenized(model, cut(sources, 1), holdout))
+    else:
+        splits = cut(sources, 2)
+        places = random.permutation(len(splits))[: min(max(tokens // _TOKENS_A_PLACE, 1), _PLACES)]
+        pieces = []
+        for place in places:
+            room = most_read // len(places)
+            for values, lengths in _tokenized(model, [splits[place]], holdout):
+                pieces.append((values, lengths))
+                if (room := room - len(values)) <= 0:
+                    break
     values, lengths = _joined(model, pieces)
     order = random.permutation(len(lengths))
     is_kept = np.zeros(len(lengths), bool)
     is_kept[order[: np.cumsum(lengths[order]).searchsorted(tokens) + 1]] = True
     return values.filter(np.repeat(is_kept, lengths)), lengths[is_kept]
+
+
+def _most_tokens_in(sources: Sequence[Source]) -> float:
+    """A token takes at least four units of weight."""
+    return sum(source.weight for source in sources) / 4
 
 
 def _tokenized(model: ModelVersion, splits: Sequence[Split], holdout: float) -> Iterator[TokenLists]:

@@ -1,5 +1,6 @@
 """The gate on new rows: which nights and files it takes for ordinary, and how a rejection reaches a scheduler."""
 
+import gzip
 import shutil
 
 import numpy as np
@@ -119,6 +120,14 @@ def test_good_files_are_trained_beside_a_bad_one(lives, tmp_path, kind):
     assert counts(raysgns.load(nights.model)) == tokens_of(*set(nights.logs.iterdir()) - {bad})
 
 
+@pytest.mark.parametrize("name", ["day.txt", "day.txt.gz"])
+def test_a_large_file_is_not_judged_by_its_beginning(nights, monkeypatch, name):
+    monkeypatch.setattr("raysgns.lifecycle.surprise._TOKENS_A_NIGHT", 2_000)
+    text = "\n".join(ordinary(200) + gibberish(4_000)).encode()
+    (nights.logs / name).write_bytes(gzip.compress(text) if name.endswith(".gz") else text)
+    assert "share of known tokens" in str(rejected(nights))
+
+
 def test_a_bad_night_cannot_hide_in_small_files(nights):
     for row in shuffled(ordinary(60)):
         nights.add([row])
@@ -208,11 +217,11 @@ def test_news_passes_in_parts_after_a_lost_night_and_after_an_outage(tmp_path):
 @pytest.mark.parametrize("holdout", [0, 0.2])
 def test_sequences_are_scored_on_the_newest_events_and_not_on_a_file_that_ages(tmp_path, holdout):
     nights = Nights(tmp_path)
-    test = write_parquet(tmp_path / "test.parquet", news(0, sessions=300))
+    test = write_parquet(tmp_path / "test.parquet", news(0, sessions=100))
     options = EVENTS | {"score_tests": {"sequences": test}, "holdout": holdout, "replay": 0, "expire_after": 2}
     hit_rates = []
     for day in range(4):
-        nights.add(news(day))
+        nights.add(news(day, sessions=300))
         model = nights.refresh(**options)
         hit_rates.append(raysgns.evaluate(model, sequences=test)["sequences"]["hit_rate"])
     assert hit_rates[-1] < hit_rates[0] - 0.1
@@ -243,3 +252,16 @@ def test_the_fit_is_the_share_of_swaps_that_score_lower(corpus):
             wins.append(0 if {a, c} & {b, d} or a == c or b == d else np.sign(gain))
     pairs = np.array([[keys.index(key) for key in row] for row in rows])
     assert _fit(model.pinned(), pa.array(keys), pairs) == pytest.approx(np.mean(wins))
+
+
+@pytest.mark.parametrize(
+    "options", [{"objective": "cbow"}, {"objective": "spherical"}, {"max_n": 4}, {"incremental": True}], ids=str
+)
+def test_every_kind_of_model_tells_a_shuffled_file_from_a_good_one(tmp_path, options):
+    nights = Nights(tmp_path)
+    nights.add(rows=400)
+    nights.refresh(epochs=5, max_surprise=0.1, **options)
+    bad = nights.add(BAD["shuffled"])
+    nights.add()
+    assert rejected(nights).files == [str(bad)]
+    assert counts(raysgns.load(nights.model)) == tokens_of(*set(nights.logs.iterdir()) - {bad})
