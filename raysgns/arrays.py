@@ -3,6 +3,8 @@
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
@@ -52,3 +54,7 @@ def empty(dtype: DTypeLike) -> Array:
 def derive_seed(*parts: int) -> int:
     """An independent 63-bit seed for each tuple of non-negative integers."""
     return int(np.random.SeedSequence([len(parts), *parts]).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+
+def other_than(keys: pa.Array, unwanted: pa.Array) -> pa.Array:
+    return keys.filter(pc.invert(pc.is_in(keys, unwanted.cast(keys.type))))

@@ -2,16 +2,22 @@
 
 import logging
 
+import numpy as np
+
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.run_state import RunState
-from raysgns.errors import InputError, TrainingError
+from raysgns.errors import DIVERGED, InputError, TrainingError
 from raysgns.objectives import make_objective
+from raysgns.objectives.base import KEY_TABLES
 from raysgns.options.objective_defaults import DEFAULTS
 from raysgns.storage.report import Report
 
 log = logging.getLogger("raysgns")
 
 _LEAST_PAIRED_SHARE = 0.01
+_MOST_SURPRISE = 20  # times an untrained model's loss: what no input gives a sound model
+_HIGHEST_SCORE = 1_000  # in log odds
+_LONGEST_ROWS = 256
 
 
 def check_first_batch(state: RunState) -> None:
@@ -58,18 +64,37 @@ def check_trained(state: RunState, model: LiveModel) -> None:
     raise InputError(message)
 
 
-def check_not_diverged(state: RunState) -> None:
+def check_closing_loss(state: RunState) -> None:
+    """For a run that has trained all that it will."""
     settings = state.settings
+    report = state.report
     untrained_loss = make_objective(settings).untrained_loss
-    if (loss := state.report.closing_loss()) is None or loss <= untrained_loss:
+    if (loss := report.closing_loss()) is None or loss <= untrained_loss:
         return
     finding = f"loss ended at {loss:.4g}, and an untrained model's is under {untrained_loss:.4g}"
-    # A trained model can be sure and wrong about new input, and a safe rate has not made it any worse.
-    safe_rate = DEFAULTS[settings.objective].by_kind["train"].learning_rate
-    if state.run.is_update and settings.learning_rate <= safe_rate:
-        log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
-    else:
-        raise TrainingError(f"Training diverged: its {finding}. The result was not saved. Lower learning_rate.")
+    # A trained model can be sure and wrong about new input. That shows in the first round, or in any mini-batch.
+    was_wrong_before = state.run.is_update and (settings.incremental or loss <= 2 * report.curve[0].loss)
+    is_rate_safe = settings.learning_rate <= DEFAULTS[settings.objective].by_kind["train"].learning_rate
+    if not (was_wrong_before and is_rate_safe and loss <= _MOST_SURPRISE * untrained_loss):
+        raise _diverged(f"its {finding}")
+    log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
+
+
+def check_not_ruined(state: RunState, model: LiveModel) -> None:
+    """Before any save, since a checkpoint can be loaded, and can become the model."""
+    untrained_loss = make_objective(state.settings).untrained_loss
+    if (loss := state.report.closing_loss()) is not None and loss > _MOST_SURPRISE * untrained_loss:
+        raise _diverged(f"its loss reached {loss:.4g}, and an untrained model's is under {untrained_loss:.4g}")
+    # A few keys can run away while the mean loss of all stays low.
+    words, context = (model.longest(table, _LONGEST_ROWS).astype(np.float64) for table in KEY_TABLES)
+    if not (np.isfinite(words).all() and np.isfinite(context).all()):
+        raise TrainingError(DIVERGED)
+    if (score := np.abs(words @ context.T).max(initial=0)) > _HIGHEST_SCORE:
+        raise _diverged(f"some vectors have grown until a score reached {score:,.0f}")
+
+
+def _diverged(finding: str) -> TrainingError:
+    return TrainingError(f"Training diverged: {finding}. The result was not saved. Lower learning_rate.")
 
 
 def check_has_whole_events(report: Report) -> None:

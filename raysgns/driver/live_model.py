@@ -17,9 +17,8 @@ from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.protocol import shares
 from raysgns.protocol.actors import Catalogue, Server
-from raysgns.protocol.client import Actor, Arguments, Client, Finished, Reply, Result, gather
+from raysgns.protocol.client import Actor, Arguments, Client, Finished, Ref, Reply, Result, gather
 from raysgns.protocol.messages import Growth, Lexicon, Sizes
-from raysgns.protocol.placement import held_by
 from raysgns.protocol.runtime import Runtime
 from raysgns.protocol.spaces import TABLES, Space
 from raysgns.storage.manifest import State, Version, arrow_type, type_name
@@ -27,6 +26,7 @@ from raysgns.storage.snapshot import STATE, Snapshot, write_bytes, write_table
 from raysgns.storage.writer import Writer
 
 _MOST_ROWS = 2**31 - 2  # their numbers are int32
+_FEWEST_ROWS_TO_GIVE_UP = 100
 
 
 class LiveModel:
@@ -72,6 +72,34 @@ class LiveModel:
     def sizes(self) -> Sizes:
         keys, documents, errors, highest = zip(*self.hosts.ask_parts(Catalogue.sizes), strict=True)
         return Sizes(sum(keys), sum(documents), max(errors), max(highest))
+
+    def shrink(self, space: Space) -> None:
+        """Gives up a space's free rows, if they are most of it. For the end of a run, since it renumbers the others."""
+        tables = TABLES[space]
+        used = np.sort(np.concatenate(self.hosts.ask_parts(Catalogue.used_rows, space)))
+        if self._rows[tables[0]] - len(used) < max(len(used), _FEWEST_ROWS_TO_GIVE_UP):
+            return
+        # No row moves up, so none is overwritten before it has moved.
+        for table, content in itertools.product(tables, ("vectors", "sums")):
+            for piece in shares.pieces_of(used, self._settings):
+                values = shares.read_column(self.servers, table, content, used[piece])
+                shares.write_column(self.servers, table, content, np.arange(piece.start, piece.stop), values)
+        self._rows |= dict.fromkeys(tables, len(used))
+        self.hosts.ask_servers(Server.resize, self._rows)
+        self.hosts.ask_catalogues(Catalogue.close_gaps, space, used)
+
+    def keep_used_pieces(self, features: Ref[pa.Table] | None) -> None:
+        """Erases the pieces that no key with a row has."""
+        used = np.unique(np.concatenate(self.hosts.ask_parts(Catalogue.used_pieces, features)))
+        self.grow("pieces", self.hosts.ask_parts(Catalogue.keep_only, "pieces", pa.array(used)))
+
+    def longest(self, table: str, count: int) -> Array:
+        """So many of a table's longest vectors, whatever the number of servers."""
+        vectors = np.concatenate(self.hosts.ask_servers(Server.longest, table, count))
+        return vectors[np.argsort(np.linalg.norm(vectors.astype(np.float64), axis=1))[-count:]]
+
+    def having_rows(self, keys: pa.Array) -> pa.Array:
+        return pa.concat_arrays([part.keys for part in self.hosts.ask_parts(Catalogue.lexicon, keys, None)])
 
     def word_vectors(self, keys: pa.Array | None, limit: int, features: pa.Table | None) -> tuple[pa.Array, Array]:
         """The `limit` most frequent of `keys`, or of all keys, and their vectors."""
@@ -128,11 +156,7 @@ class LiveModel:
         return rows >= 0, self._pull("pieces", rows[rows >= 0])
 
     def _pull(self, table: str, rows: Array) -> Array:
-        vectors = np.empty((len(rows), self._settings.vector_size), np.float32)
-        for number, server in enumerate(self.servers):
-            places, numbers = held_by(rows, number, len(self.servers))
-            vectors[places] = server.ask(Server.pull, {table: numbers})[table].vectors
-        return vectors
+        return shares.read_column(self.servers, table, "vectors", rows)
 
     def _reserve(self, rows: Mapping[str, int]) -> None:
         """Refuses a model that cannot fit, before any of it is allocated."""

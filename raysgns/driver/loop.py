@@ -18,7 +18,7 @@ from raysgns.driver.rounds import Rounds
 from raysgns.driver.run_state import RunState
 from raysgns.driver.starting import start_model
 from raysgns.driver.stopping import stopping_for
-from raysgns.driver.upkeep import OpenUpkeep
+from raysgns.driver.upkeep import NotReadyError, OpenUpkeep
 from raysgns.errors import TrainingError
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
@@ -109,9 +109,14 @@ class Loop:
         if not state.position.stopped_early:
             self._upkeep.files.note_reached(Mark(source=len(self._input.sources)))  # the last may have had no rows
         checks.check_trained(state, self._model)
-        checks.check_not_diverged(state)
+        checks.check_closing_loss(state)
         with state.changing_model():  # a resume would make the last changes again
-            self._upkeep.finish()
+            try:
+                self._upkeep.finish()
+            except NotReadyError:
+                self._save(is_final=False)
+                state.hold_back()
+                raise
             self._save(is_final=True)
 
     @property
@@ -133,13 +138,19 @@ class Loop:
             checks.check_first_batch(state)
         while state.position.batch == number and self._goes_on:
             if rounds.are_done:
-                state.end_batch(batch.end)
+                self._end_batch(rounds)
             elif self._upkeep.files.replays and state.position.epoch != prepared_epoch:
                 # The same sample in every epoch would be fitted at the cost of the rest.
                 rounds = self._prepare(batch)
                 prepared_epoch = state.position.epoch
             else:
                 self._train_round(rounds)
+        if state.position.batch == number:  # the run has stopped early
+            rounds.infer_held_out()
+
+    def _end_batch(self, rounds: Rounds) -> None:
+        rounds.infer_held_out()
+        self._state.end_batch(rounds.batch.end)
 
     def _train_round(self, rounds: Rounds) -> None:
         state = self._state
@@ -147,7 +158,7 @@ class Loop:
         with nullcontext() if self._settings.patience is None else state.changing_model():
             progress = rounds.train_one()
         if rounds.are_done:  # before any checkpoint, so that a resume does not need the batch again
-            state.end_batch(rounds.batch.end)
+            self._end_batch(rounds)
         if not state.position.stopped_early and self._stopping.wants_to_stop(lambda: self._notify(progress)):
             state.stop_early()
         is_due = time.monotonic() - self._saved_at >= self._settings.checkpoint_seconds
@@ -175,6 +186,7 @@ class Loop:
                 log.warning("A server was lost, and with it the work since the last checkpoint.")
 
     def _save(self, is_final: bool) -> None:
+        checks.check_not_ruined(self._state, self._model)
         self._state.report.add(**self._dispatcher.events)
         self._state.save(self._model, self._upkeep.tables_to_save, is_final)
         self._dispatcher.events.clear()

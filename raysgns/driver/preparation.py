@@ -76,9 +76,8 @@ class BatchPreparer:
             finder = PhraseFinder(self._settings, self.dispatcher, self._hosts.reader)
             phrases = state.settle_phrases(lambda: finder.find(self._deal(batch)))
             self._phrases = self._hosts.reader.ask(Reader.share, phrases)
-        features = self.upkeep.shared_features()
         with state.timing("read"):
-            plans = [replace(plan, phrases=self._phrases, features=features) for plan in self._deal(batch)]
+            plans = [replace(plan, phrases=self._phrases) for plan in self._deal(batch)]
             self.dispatcher.begin_batch(plans)
             reports = self.dispatcher.run(Worker.read, _jobs(plans))
         with state.timing("count"), nullcontext() if state.position.counted else state.changing_model():
@@ -87,13 +86,14 @@ class BatchPreparer:
     def _count(self, batch: Batch, plans: list[ShardPlan], reports: list[ShardReport]) -> list[int]:
         state = self.state
         is_new = not state.position.counted
-        has_tokens = any(report.tallies["tokens_read"] for report in reports)
+        tokens_read = sum(report.tallies["tokens_read"] for report in reports)
+        has_tokens = tokens_read > 0
         spans = [entry for report in reports for entry in report.spans]
         rows = sum(span.rows for span, _ in spans)
         first_row = state.rows_read_in_life if is_new else state.rows_read_in_life - rows
         origins = number_rows((span for span, _ in spans), first_row)
         if is_new:
-            self._admit_keys(plans, has_tokens)
+            self._admit_keys(plans, tokens_read)
         bound = self._bind(self._with_replay(plans, origins, sum(tokens for _, tokens in spans)), is_new)
         shard_tokens = [report.tokens for report in bound]
         self.upkeep.files.note_reached(batch.end)
@@ -139,19 +139,20 @@ class BatchPreparer:
 
     def _bind(self, plans: list[ShardPlan], is_new: bool) -> list[ShardReport]:
         weights = self._hosts.ask_parts(Catalogue.weights)
-        self.dispatcher.revise([replace(plan, weights=weights) for plan in plans])
+        features = self.upkeep.shared_features()
+        self.dispatcher.revise([replace(plan, weights=weights, features=features) for plan in plans])
         jobs = {shard: Job((is_new,), plan.hand.weight) for shard, plan in enumerate(plans)}
         return self.dispatcher.run(Worker.bind, jobs)
 
-    def _admit_keys(self, plans: list[ShardPlan], has_tokens: bool) -> None:
+    def _admit_keys(self, plans: list[ShardPlan], tokens_read: int) -> None:
         cap = self._settings.max_vocab_size
         jobs = _jobs(plans)
-        if has_tokens:
-            self.upkeep.before_counting()
+        if tokens_read:
+            self.upkeep.before_counting(tokens_read)
         # Counts add up in any order, but a bounded summary depends on it.
         for together in [{shard: job} for shard, job in jobs.items()] if cap else [jobs]:
             self.dispatcher.run(Worker.count, together)
-        if has_tokens:
+        if tokens_read:
             self.upkeep.before_keys_get_rows()
         rooms = share_rooms(self._hosts.ask_parts(Catalogue.rivals), cap) if cap else None
         growth = self.model.grow("keys", self._hosts.ask_parts(Catalogue.admit_keys, self._seed(_ADMITTING), rooms))

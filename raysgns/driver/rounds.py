@@ -13,6 +13,7 @@ from raysgns.driver.schedule import learning_rate, next_fraction
 from raysgns.protocol.actors import Server, Worker
 from raysgns.protocol.messages import Block, BlockResult
 from raysgns.protocol.runtime import Metrics, Runtime
+from raysgns.protocol.shares import read_column, write_column
 from raysgns.storage.figures import Point
 
 
@@ -25,7 +26,8 @@ class Rounds:
     shard_tokens: list[int]
 
     def __post_init__(self) -> None:
-        self._settings, self._hosts = self.runtime.settings, self.runtime.hosts
+        self._settings = self.runtime.settings
+        self._hosts = self.runtime.hosts
 
     @property
     def are_done(self) -> bool:
@@ -56,6 +58,18 @@ class Rounds:
             self._evaluate()
         self.state.report.thin()
         return self._progress(before.epoch, tokens / seconds, rates[1])
+
+    def infer_held_out(self) -> None:
+        """Gives held-out documents their vectors. An id that has had other rows trained keeps what those gave it."""
+        if not (self._settings.holdout and self._settings.has_documents):
+            return
+        servers = self._hosts.servers
+        with self.state.timing("evaluate"):
+            jobs = dict.fromkeys(range(len(self.shard_tokens)), Job((self.state.document_rate,)))
+            for rows, vectors in self.dispatcher.run(Worker.infer, jobs):
+                is_untrained = read_column(servers, "documents", "sums", rows) == 0
+                is_untrained &= ~read_column(servers, "documents", "frozen", rows)
+                write_column(servers, "documents", "vectors", rows[is_untrained], vectors[is_untrained])
 
     def _next_fraction(self) -> float:
         start = self.state.position.fraction

@@ -65,6 +65,10 @@ class RunState:
         return self._life.tokens_trained
 
     @property
+    def document_rate(self) -> float:
+        return self._life.document_rate
+
+    @property
     def has_work_to_save(self) -> bool:
         """Whether a checkpoint would hold anything new, and could be resumed."""
         return self.position != self._saved_position and not self._is_changing_model
@@ -148,6 +152,12 @@ class RunState:
             overwriting.keep(self._writer, self.run, version)
             log.debug("Wrote a checkpoint after round %d.", self.position.rounds)
         self._saved_position = self.position
+
+    def hold_back(self) -> None:
+        """Makes the last checkpoint one that no run discards or resumes, and that `update` goes on from."""
+        manifest = self._writer.manifest
+        assert manifest.checkpoint
+        self._writer.commit(manifest.model, overwriting.as_stream(manifest.checkpoint, lambda version: version))
 
     def _complete_report(self, model: LiveModel) -> None:
         self.report.keys, self.report.documents, self.report.count_error, _ = model.sizes()

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from raysgns.arrays import derive_seed
 from raysgns.data.columns import INTEGER, STRING
 from raysgns.data.source import Source, common_type
 from raysgns.data.text.sample import check_are_tokens, choose_tokenizer, draw_sample
@@ -41,9 +40,6 @@ def start_model(runtime: Runtime, state: RunState, sources: Sequence[Source]) ->
         before = state.snapshot.state().settled
         if any(before[name] != getattr(settings, name) for name in Vocabulary.names()):
             model.hosts.ask_catalogues(Catalogue.reconsider)
-        if settings.decay < 1:
-            model.hosts.ask_catalogues(Catalogue.decay, settings.decay, derive_seed(settings.seed, state.run_number))
-            model.hosts.ask_servers(Server.decay, settings.decay)
         if settings.freeze:
             model.hosts.ask_servers(Server.freeze, make_objective(settings).tables)
     return model

@@ -9,10 +9,15 @@ from raysgns.data.inputs import Mark
 from raysgns.data.source import Span, Split
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.run_state import RunState
+from raysgns.errors import InputError
 from raysgns.protocol.client import Ref
 
 # By (source, range_start): the position, among all the rows that a model has read, of row 0 there.
 Origins = dict[tuple[int, int], int]
+
+
+class NotReadyError(InputError):
+    """A run's result is sound, but is not what was asked for. It is kept as a checkpoint."""
 
 
 class FileRecord(Protocol):
@@ -38,9 +43,9 @@ class Upkeep(Protocol):
     def files(self) -> FileRecord: ...
 
     def shared_features(self) -> Ref[pa.Table] | None:
-        """The features of keys, where workers can fetch them."""
+        """The features of keys, where workers can fetch them. They may change as keys get their rows."""
 
-    def before_counting(self) -> None: ...
+    def before_counting(self, tokens: int) -> None: ...
 
     def before_keys_get_rows(self) -> None: ...
 
@@ -49,7 +54,7 @@ class Upkeep(Protocol):
     def after_documents_get_rows(self) -> None: ...
 
     def finish(self) -> None:
-        """The last changes to a model that has been trained."""
+        """The last changes to a model that has been trained. It may raise NotReadyError."""
 
     def tables_to_save(self, is_final: bool) -> dict[str, pa.Table]:
         """By the name of their files."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from raysgns.arrays import other_than
 from raysgns.data.features import check_values_repeat, facts_of_files, facts_of_frame, reading_options, with_key_type
 from raysgns.driver.live_model import LiveModel
 from raysgns.errors import ConfigError, InputError, ModelError
@@ -27,12 +28,14 @@ class News(NamedTuple):
     features: str | None  # the option, as a resume must read it
     facts: pa.Table | None = None  # of the lines to take, if there are any
     options: frozenset[str] = frozenset()  # the reading options that had a say
+    all_facts: pa.Table | None = None  # from which a key that has expired gets its line again, if it returns
 
 
 def read_news(base: Snapshot | None, config: Config, frame: Any, is_inherited: bool) -> News:
     """`frame` is the table, if it was given in memory."""
     if frame is not None:
-        return News(IN_MEMORY, _to_take(facts_of_frame(frame, config), base, config), frozenset({"list_separator"}))
+        facts = facts_of_frame(frame, config)
+        return News(IN_MEMORY, _to_take(facts, base, config), frozenset({"list_separator"}), facts)
     if config.features is None:
         return News(None)
     if config.features in (IN_MEMORY, AS_STORED):
@@ -47,14 +50,14 @@ def read_news(base: Snapshot | None, config: Config, frame: Any, is_inherited: b
         log.warning("%s The model keeps the features that it has.", error)
         return News(AS_STORED)
     facts = facts_of_files(files, config, str(Location.of(config.features, config.storage_options)))
-    return News(config.features, _to_take(facts, base, config), frozenset(reading_options(files, config)))
+    return News(config.features, _to_take(facts, base, config), frozenset(reading_options(files, config)), facts)
 
 
-def read_again(base: Snapshot | None, config: Config) -> pa.Table | None:
+def read_again(base: Snapshot | None, config: Config) -> News:
     """For a resume that has no checkpoint to take the lines from."""
     if config.features == IN_MEMORY:
         raise ModelError("The run's features were in memory, and it stopped before it saved them. Run it again.")
-    return read_news(base, config, None, is_inherited=False).facts
+    return read_news(base, config, None, is_inherited=False)
 
 
 def warn_if_unused(model: LiveModel, features: Features) -> None:
@@ -76,9 +79,10 @@ def _to_take(facts: pa.Table, base: Snapshot | None, config: Config) -> pa.Table
     facts = with_key_type(facts, key_type)
 
     def not_in(listing: str, keys: pa.Array) -> pa.Array:
-        return keys.filter(pc.invert(pc.is_in(keys, base.listing(listing, ["key"])["key"].cast(key_type))))
+        return other_than(keys, base.listing(listing, ["key"])["key"].combine_chunks())
 
-    changed = not_in("removed.parquet", (Features.load(base) or Features.none(key_type)).changed_by(facts))
+    known = Features.load(base) or Features.none(key_type)
+    changed = other_than(not_in("removed.parquet", known.changed_by(facts)), not_in("keys.parquet", known.expired))
     taken = not_in("keys.parquet", changed) if config.freeze else changed
     if len(taken) < len(changed):
         log.warning(

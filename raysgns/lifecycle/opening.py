@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import pyarrow as pa
-
 from raysgns.data.inputs import Input, MemoryInput, SourceInput, as_paths
 from raysgns.data.opening import open_sources
 from raysgns.data.source import Source
@@ -14,6 +12,7 @@ from raysgns.driver.checks import check_has_whole_events
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location
 from raysgns.lifecycle import run_options
+from raysgns.lifecycle.features import News
 from raysgns.lifecycle.new_files import open_new_files, reopen_files
 from raysgns.options.config import Config
 from raysgns.storage.history import History
@@ -30,7 +29,7 @@ class RunInputs:
     base: Snapshot | None  # the model that it updates, unless it goes on from a checkpoint of its own
     rows: Input
     validation: Sequence[Source]
-    facts: pa.Table | None  # the new lines of the table of features
+    features: News
 
 
 @dataclass(frozen=True)

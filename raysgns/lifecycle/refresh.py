@@ -38,7 +38,10 @@ def refresh_folder(folder: Location, data: Any, given: Config, caller: runs.Call
         elif not (writer.manifest.model or overwriting.irreplaceable(writer.manifest, given.storage_options)):
             runner.train(data, _without(given, set() if given.initial_vectors else {"freeze"}))
             return Refreshed("trained")
-        idle_report = runner.update(folder, data, _without(given, _FIRST_RUN_OPTIONS))
+        # A run that could not be aligned is kept unpublished, and the update that goes on from it is to be aligned.
+        awaits_alignment = (kept := writer.manifest.checkpoint) and kept.run.settled.get("align_to")
+        done_with = _FIRST_RUN_OPTIONS - {"align_to"} if awaits_alignment else _FIRST_RUN_OPTIONS
+        idle_report = runner.update(folder, data, _without(given, done_with))
     if idle_report is None:
         return Refreshed("updated")
     return Refreshed("resumed") if resumes else Refreshed("idle", idle_report)

@@ -99,8 +99,8 @@ class Runner:
                 raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
             base = Snapshot(source, version)
         rows = opening.reopen_input(run, config)
-        facts = None if checkpoint.version else features.read_again(base, config)
-        self._finish(RunInputs(base, rows, opening.open_validation(config), facts), config, None)
+        news = features.News(config.features) if checkpoint.version else features.read_again(base, config)
+        self._finish(RunInputs(base, rows, opening.open_validation(config), news), config, None)
 
     def _displaced(self, config: Config) -> Checkpoint | None:
         """A checkpoint that a new model may replace, but only once it has something to show."""
@@ -141,7 +141,7 @@ class Runner:
         key_type = common_type([*rows.sources, *validation], "key_type", key_type, "key")
         if config.align_to:
             check_target(config, key_type)
-        if self._finish(RunInputs(base, rows, validation, news.facts), config, Checkpoint(run=run, earlier=earlier)):
+        if self._finish(RunInputs(base, rows, validation, news), config, Checkpoint(run=run, earlier=earlier)):
             self.update(self.writer.folder, data, given.replacing(retry_rejected=False))
         return None
 
@@ -154,6 +154,7 @@ class Runner:
             run.base = "." if str(base.model_folder) == str(self.writer.folder) else str(base.model_folder)
             run.base_version = base.version.folder
             run.rows_before = base.state().rows_read
+            run.keys_before = (read_manifest(base.model_folder).model or base.version).keys
         return run
 
     def _end_idle(self, run: Run, base: Snapshot) -> Report:
@@ -190,7 +191,10 @@ class Runner:
             if new:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
             finished = Loop(runtime, writer, training, interrupts).run(started)
-            return publishing.publish(writer, finished, gate, inputs.rows.sources, config)
+            replaced = None if finished.base == "." else writer.manifest.model
+            goes_on = publishing.publish(writer, finished, gate, inputs.rows.sources, config)
+        overwriting.note_replaced(writer, replaced)
+        return goes_on
 
     @contextmanager
     def _explaining_stop(self, is_new: bool) -> Iterator[None]:

@@ -21,7 +21,7 @@ from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 log = logging.getLogger("raysgns")
 
 # Not the model's own, which may be one incremental pass: a new row has no other chance to settle.
-_EPOCHS = 20
+INFERENCE_EPOCHS = 20
 
 
 def warn_of_empty(count: int) -> None:
@@ -34,6 +34,36 @@ def vectors_of_texts(texts: Any, config: Config, embed: Callable[[MemorySource],
     results = [embed(piece) for piece in read_documents(texts, config)]
     warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
     return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
+
+
+class Texts(NamedTuple):
+    """Text t is the words' rows tokens[offsets[t]:offsets[t + 1]]."""
+
+    tokens: Array
+    offsets: Array
+    seeds: Array
+
+
+def infer_rows(words: Rows, keep: Array, negatives: Array, texts: Texts, rate: float, config: Config) -> Array:
+    """A vector for each text, or zeros for one with no token. `keep` is by row, and `negatives` are rows."""
+    size = config.vector_size
+    documents = Rows.allocate(len(texts.seeds), size)
+    known = np.flatnonzero(np.diff(texts.offsets))
+    randomise(documents.vectors, known, texts.seeds[known], config.seed, size, 1.0, True)
+    spherical.infer_documents(
+        words,
+        documents,
+        *texts,
+        keep,
+        negatives,
+        config.epochs or INFERENCE_EPOCHS,
+        rate,
+        config.document_margin,
+        size,
+        config.negative,
+        spherical.Scratch.allocate(1, config.negative, size),
+    )
+    return np.ascontiguousarray(documents.vectors[:, :size])
 
 
 class _Tables(NamedTuple):
@@ -85,24 +115,5 @@ class Inferrer:
         counts = np.diff(offsets)
         # A text's seed is the sum of its keys' hashes, so nothing else in the batch has a say in it.
         seeds = sums_between(tables.keys.hashes[rows], offsets) + np.uint64(config.seed)
-
-        size = config.vector_size
-        documents = Rows.allocate(len(counts), size)
-        known = np.flatnonzero(counts)
-        randomise(documents.vectors, known, seeds[known], config.seed, size, 1.0, True)
-        spherical.infer_documents(
-            tables.words,
-            documents,
-            rows,
-            offsets,
-            seeds,
-            tables.keep,
-            tables.negatives,
-            config.epochs or _EPOCHS,
-            self._rate,
-            config.document_margin,
-            size,
-            config.negative,
-            spherical.Scratch.allocate(1, config.negative, size),
-        )
-        return np.ascontiguousarray(documents.vectors[:, :size]), counts
+        texts = Texts(rows, offsets, seeds)
+        return infer_rows(tables.words, tables.keep, tables.negatives, texts, self._rate, config), counts

@@ -18,7 +18,7 @@ from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.storage.manifest import Version, read_manifest
-from raysgns.storage.overwriting import check_replaceable
+from raysgns.storage.overwriting import check_replaceable, note_replaced
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 from raysgns.storage.writer import Writer
@@ -208,7 +208,9 @@ class Model:
             for name in version.files:
                 write_bytes(folder / name, opened.snapshot.content(name).data)
             keep_versions = writer.manifest.keep_versions if writer.manifest.model else opened.config.keep_versions
+            replaced = writer.manifest.model
             writer.publish(version.model_copy(update={"folder": folder.name}), keep_versions)
+            note_replaced(writer, replaced if replaced != version else None)
 
     def _open(self) -> None:
         if isinstance(self._wanted_version, Version):

@@ -42,14 +42,15 @@ class Updating(Options):
         is_location=True,
     )
     keep_versions: int = option(
-        1,
+        2,
         "Finished versions kept in the model's folder, the current one among them.",
         ge=1,
         on_resume=OnResume.TAKE_NEW,
     )
     overwrite: bool = option(
         False,
-        "Let a new model replace work that cannot be done again, such as updates or a stream.",
+        "Let a new model replace work that cannot be done again, such as updates or a stream, "
+        "and let an update lose nearly all keys.",
         lifetime=Lifetime.ONE_RUN,
         on_resume=OnResume.KEEP_OLD,
     )

@@ -54,6 +54,9 @@ class Worker(Protocol):
     def evaluate(self, assignment: Assignment) -> BlockResult:
         """The loss on the shard's held-out rows: the same windows and negatives every time, at a rate of 0."""
 
+    def infer(self, assignment: Assignment, rate: float) -> messages.Inferred:
+        """Vectors for the shard's held-out documents, from the words as they are now."""
+
 
 class Server(Protocol):
     """It holds a share of each table's rows. `numbers` are rows' numbers on this server: see placement.py."""
@@ -72,9 +75,12 @@ class Server(Protocol):
     def turn(self, matrix: Array) -> None:
         """Multiplies every row of every table by an orthogonal matrix."""
 
-    def read_piece(self, table: str, content: str, numbers: slice, is_final: bool) -> Array: ...
+    def read_piece(self, table: str, content: str, numbers: Array | slice, is_final: bool) -> Array: ...
 
     def write_piece(self, table: str, content: str, numbers: Array | slice, piece: Array) -> None: ...
+
+    def longest(self, table: str, count: int) -> Array:
+        """So many of a table's longest vectors, or all if there are fewer."""
 
     def pull(self, numbers: Mapping[str, Array]) -> dict[str, messages.RowValues]: ...
 
@@ -122,6 +128,15 @@ class Catalogue(Protocol):
 
     def expire(self, space: Space, after: int) -> list[Growth]:
         """Forgets what so many updates in a row have not seen, whether it has a row or not."""
+
+    def stale_keys(self, after: int) -> list[pa.Array]:
+        """The keys that `expire` would forget."""
+
+    def used_rows(self, space: Space) -> list[Array]:
+        """The rows that are not free."""
+
+    def close_gaps(self, space: Space, used: Array) -> None:
+        """Gives up the free rows. Each of the `used` ones, which are ascending, takes the number of its place."""
 
     def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
         """The ids of the pieces of the keys that have rows."""

@@ -146,6 +146,11 @@ class IdTally:
         return IdTally(ids, self.tokens[places], self.positions[places])
 
 
+class Inferred(NamedTuple):
+    rows: Array  # of the table of documents
+    vectors: Array
+
+
 @dataclass(frozen=True)
 class Lexicon:
     """Keys that have rows, most frequent first."""

@@ -6,7 +6,7 @@ in pieces. Either way no process holds more than its own share.
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from raysgns.files.location import Location, explaining
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue, Server
-from raysgns.protocol.client import Client
+from raysgns.protocol.client import Client, gather
 from raysgns.protocol.messages import StoredPart
 from raysgns.protocol.placement import held_by, overlapping, share_size
 from raysgns.storage.manifest import PartFigures
@@ -28,6 +28,26 @@ _FREE_ID_ROWS = "free.npy"
 
 def _piece_rows(settings: Settings) -> int:
     return PIECE_BYTES // (4 * settings.vector_size + 8)
+
+
+def pieces_of(rows: Array, settings: Settings) -> list[slice]:
+    """Ranges of places among `rows`, each of a size that one process can hold."""
+    step = _piece_rows(settings)
+    return [slice(start, min(start + step, len(rows))) for start in range(0, len(rows), step)]
+
+
+def read_column(servers: Sequence[Client[Server]], table: str, content: str, rows: Array) -> Array:
+    """The "vectors", "sums" or "frozen" flags of any of the model's rows."""
+    dealt = [held_by(rows, number, len(servers)) for number in range(len(servers))]
+    asked = zip(servers, dealt, strict=True)
+    pieces = gather(server.submit(Server.read_piece, table, content, numbers, False) for server, (_, numbers) in asked)
+    return np.concatenate(pieces)[np.argsort(np.concatenate([places for places, _ in dealt]))]
+
+
+def write_column(servers: Sequence[Client[Server]], table: str, content: str, rows: Array, values: Array) -> None:
+    for number, server in enumerate(servers):
+        places, numbers = held_by(rows, number, len(servers))
+        server.ask(Server.write_piece, table, content, numbers, values[places])
 
 
 def write_rows(

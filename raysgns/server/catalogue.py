@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -52,7 +53,8 @@ class KeyCatalogue(Catalogue):
         pass
 
     def start(self, key_type: pa.DataType, id_type: pa.DataType | None) -> None:
-        self._parts = {number: Part(self._settings, key_type, id_type or pa.int64()) for number in self._held}
+        self._new_part = partial(Part, self._settings, key_type, id_type or pa.int64())
+        self._parts = {number: self._new_part() for number in self._held}
 
     def load(self, stored: StoredPart, number: int, parts: int) -> None:
         own_parts = self._settings.catalogue_parts
@@ -96,6 +98,18 @@ class KeyCatalogue(Catalogue):
 
     def expire(self, space: Space, after: int) -> list[Growth]:
         return [part.note(space, part.registers[space].expire(after)) for part in self._parts.values()]
+
+    def stale_keys(self, after: int) -> list[pa.Array]:
+        return [part.keys.stale_keys(after) for part in self._parts.values()]
+
+    def used_rows(self, space: Space) -> list[Array]:
+        return [part.used_rows(space) for part in self._parts.values()]
+
+    def close_gaps(self, space: Space, used: Array) -> None:
+        for number in self._held:
+            stored = self._parts[number].state_without_gaps(space, used)
+            self._parts[number] = self._new_part()
+            self._parts[number].inherit([stored])
 
     def used_pieces(self, features: Ref[pa.Table] | None) -> list[Array]:
         lines = features.fetch() if features else None

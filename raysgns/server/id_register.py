@@ -30,6 +30,10 @@ class IdRegister:
     def __len__(self) -> int:
         return int(np.count_nonzero(self._column("count")))
 
+    @property
+    def free_rows(self) -> Array:
+        return self.pool.free
+
     def observe(self, tally: IdTally) -> None:
         self._observed.append(tally)
 

@@ -65,6 +65,16 @@ class Part:
         rows[rows >= 0] = self._owned[space].rows[rows[rows >= 0]]
         return rows
 
+    def used_rows(self, space: Space) -> Array:
+        return np.delete(self._owned[space].rows, self.registers[space].free_rows)
+
+    def state_without_gaps(self, space: Space, used: Array) -> StoredPart:
+        """Its unigram table no longer fits, so it is for `inherit`."""
+        stored = self.state()
+        rows = used.searchsorted(stored.tables[space]["row"].to_numpy()).astype(np.int32)
+        stored = replace(stored, tables=stored.tables | {space: _with_rows(stored.tables[space], rows)})
+        return replace(stored, rows=rows) if space == "keys" else replace(stored, free_id_rows=empty(np.int32))
+
     def draw_negatives(self, count: int, seed: int) -> Array:
         return self._owned["keys"].rows.take(self.keys.unigram.draw(count, seed)) if count else empty(np.int32)
 
@@ -76,7 +86,7 @@ class Part:
         for space, register in self.ids.items():
             ids = register.state()
             tables[space] = _with_rows(ids, self._owned[space].rows[ids["row"].to_numpy()])
-            free_id_rows = self._owned[space].rows[register.pool.free]
+            free_id_rows = self._owned[space].rows[register.free_rows]
         return StoredPart(tables, rows, free_id_rows, self.keys.unigram.slots, self.keys.unigram.z, self.keys.error)
 
     def load(self, stored: StoredPart) -> None:

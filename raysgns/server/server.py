@@ -59,7 +59,7 @@ class RowServer(Server):
         for table in self._tables.values():
             table.turn(matrix)
 
-    def read_piece(self, table: str, content: str, numbers: slice, is_final: bool) -> Array:
+    def read_piece(self, table: str, content: str, numbers: Array | slice, is_final: bool) -> Array:
         piece = np.ascontiguousarray(self._tables[table].column(content)[numbers])
         if not np.isfinite(piece).all():
             raise TrainingError(DIVERGED)
@@ -67,6 +67,12 @@ class RowServer(Server):
 
     def write_piece(self, table: str, content: str, numbers: Array | slice, piece: Array) -> None:
         self._tables[table].column(content)[numbers] = piece
+
+    def longest(self, table: str, count: int) -> Array:
+        vectors = self._tables[table].column("vectors")
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = np.einsum("ij,ij->i", vectors, vectors)
+        return vectors[np.argsort(squares)[-count:]]  # NaN sorts last
 
     def pull(self, numbers: Mapping[str, Array]) -> dict[str, RowValues]:
         return {name: self._tables[name].read(wanted) for name, wanted in numbers.items()}

@@ -74,10 +74,13 @@ class Vocabulary:
     def expire(self, after: int) -> RowChanges:
         """Forgets the keys, with their counts. One that is removed stays so."""
         rows, freed = self._key_rows(), empty(np.int32)
-        if (stale := (self._unseen[: len(rows)] >= after) & (rows != REMOVED)).any():
+        if (stale := self._are_stale(after)).any():
             freed = self._evict(np.flatnonzero(stale & (rows >= 0)), PENDING, self._random())
             self._forget(~stale)
         return RowChanges(empty(np.int32), empty(np.uint64), freed, self.row_count)
+
+    def stale_keys(self, after: int) -> pa.Array:
+        return self._counter.index.keys.filter(self._are_stale(after))
 
     def living_keys(self) -> pa.Array:
         return self._counter.index.keys.filter(self._key_rows() >= 0)
@@ -154,6 +157,10 @@ class Vocabulary:
         self._touched = [np.arange(len(self._counter.index))]
         self.unigram.rebuild(self._row_counts[: self.row_count])
 
+    @property
+    def free_rows(self) -> Array:
+        return self._pool.free
+
     def lexicon(self, keys: pa.Array | None, limit: int | None = None) -> Lexicon:
         numbers = np.arange(len(self._counter.index)) if keys is None else self._counter.index.find(keys)
         numbers = numbers[numbers != ABSENT]
@@ -181,6 +188,10 @@ class Vocabulary:
         self._counter.error, self._pool = error, RowPool(row_count, tables["keys"]["row"].to_numpy())
         self._derive_row_counts()
         self.unigram = UnigramTable(self._slots, self._config.ns_exponent, np.array(slots), z)
+
+    def _are_stale(self, after: int) -> Array:
+        rows = self._key_rows()
+        return np.asarray((self._unseen[: len(rows)] >= after) & (rows != REMOVED))
 
     def _key_rows(self) -> Array:
         return self._rows[: len(self._counter.index)]

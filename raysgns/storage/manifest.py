@@ -126,6 +126,7 @@ class Run(BaseModel):
     base: str | None = None  # the folder of the model that it updates
     base_version: str | None = None
     rows_before: int = 0
+    keys_before: int = 0  # of the finished model that it updates
     amended: dict[int, TrainedFile] = {}  # lines of that model's files.parquet
     position: Position = Position()
     report: Report
@@ -170,7 +171,7 @@ class Manifest(BaseModel):
     generation: int = 0
     model: Version | None = None
     kept: list[Version] = []  # the other finished versions, by number. A rollback leaves some above the model's
-    keep_versions: int = 1
+    keep_versions: int = 2
     checkpoint: Checkpoint | None = None
     rejection: Rejection | None = None
 

@@ -21,6 +21,8 @@ MALFORMED = (ValueError, KeyError, TypeError, AttributeError)
 
 
 def upgrade_manifest(manifest: Json) -> Json:
+    if manifest.get("format_version", 1) < 3 and manifest.get("keep_versions") == 1:
+        del manifest["keep_versions"]  # it was the default, and is stored whether it was chosen or not
     if model := manifest.get("model"):
         model["number"] = model.get("number") or 1  # format 1 has one finished version, with no number
         _upgrade_version(model)
@@ -64,14 +66,18 @@ def upgrade_files(files: list[Json], reports: Callable[[], Sequence[Report]]) ->
 
 def is_old_table(name: str, columns: Sequence[str]) -> bool:
     """If so, the file is to be read whole and given to `upgrade_table`."""
+    if name == "feature-names.parquet":
+        return "piece" not in columns
     return name in ("keys.parquet", "pending.parquet", "documents.parquet") and "unseen" not in columns
 
 
 def upgrade_table(name: str, table: pa.Table) -> pa.Table:
-    """In format 1 a document's line is its row. Its place in the input is lost, so it comes before all later ones."""
     lines = np.arange(len(table))
+    if name == "feature-names.parquet":  # in format 2 a name's line gives its piece
+        return table.append_column("piece", pa.array(-1 - lines))
     added: dict[str, Array] = {"unseen": np.zeros(len(lines), np.int32)}
     if name == "documents.parquet":
+        # In format 1 a document's line is its row. Its place in the input is lost, so it comes before all later ones.
         added |= {"row": lines.astype(np.int32), "position": lines - len(lines)}
     for column, values in added.items():
         table = table.append_column(column, pa.array(values))

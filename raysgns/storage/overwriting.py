@@ -1,9 +1,10 @@
-"""What each command may do to the work that a model's folder holds. docs/failures.md has this as a table.
+"""What each command may do to the work that a model's folder holds. docs/updates.md has this as a table.
 
 Work that cannot be done again is discarded only with `overwrite`. Nothing else decides that.
 """
 
 import logging
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -113,6 +114,22 @@ def note_discarded(writer: Writer, kept: Checkpoint | None) -> None:
     checkpoint = writer.manifest.checkpoint
     if checkpoint and checkpoint != kept:
         log.warning("Discarding the interrupted run at %s.", writer.folder)
+
+
+def note_replaced(writer: Writer, replaced: Version | None) -> None:
+    """After a model from elsewhere has been published over the folder's own."""
+    if replaced is None:
+        return
+    if replaced.number in writer.manifest.numbered():
+        log.warning(
+            "The model that was there stays as version %d, until later versions take its place. "
+            "To get it back, run: raysgns rollback %s --to %d",
+            replaced.number,
+            shlex.quote(str(writer.folder)),
+            replaced.number,
+        )
+    else:
+        log.warning("The model that was at %s has been replaced for good, since keep_versions is 1.", writer.folder)
 
 
 def _unfinished(folder: Location, manifest: Manifest) -> ModelError:

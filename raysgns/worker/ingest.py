@@ -41,6 +41,7 @@ class Ingest:
         self._shard: Shard | None = None
         self.held_out: Shard | None = None
         self._document_rows: Array | None = None
+        self._held_places = [empty(np.int64)]  # of the held-out rows, among all that were read
         spans = self._read(plan.hand.splits.fetch(), is_new=True)
         self.report = ShardReport(self._tallies, spans)
         self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
@@ -73,6 +74,9 @@ class Ingest:
         if self.plan.id_type is not None:
             ids, positions = self._writer.identify(self.plan.origins, self.plan.id_type)
             has_id = ids[: self._new_rows].is_valid().to_numpy(zero_copy_only=False)
+            if self.held_out:  # they get their vectors by inference
+                places = self.held_places()
+                known[places] = self.held_out.known_tokens()[: len(places)]
             tallies["documents_without_id"] = int(np.count_nonzero(known[~has_id]))
             wanted = np.flatnonzero(has_id & (known > 0))
             needed = IdTally(ids.take(wanted), known[wanted], positions[wanted])
@@ -80,6 +84,10 @@ class Ingest:
             pieces = pc.unique(pa.array(shard.bags.ids))  # they stand for their own positions, which order new rows
             needed = IdTally(pieces, np.ones(len(pieces), np.int64), pieces.to_numpy())
         return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), needed
+
+    def held_places(self) -> Array:
+        """Which of the shard's rows are held out. They are the first rows of `held_out`, before those of validation."""
+        return np.concatenate(self._held_places)
 
     def document_rows(self, catalogue: Catalogues) -> Array:
         """Each row's row in the table of documents, or -1. It is empty if there is no such table."""
@@ -120,6 +128,7 @@ class Ingest:
                 held_tokens = pa.array(np.repeat(held, lengths))
                 if is_new:
                     self._held_writer.append(values.filter(held_tokens), lengths[held])
+                    self._held_places.append(self._writer.row_count + np.flatnonzero(held))
                     self._tallies.update(rows_held_out=int(held.sum()), tokens_held_out=held_tokens.true_count)
                 values, lengths = values.filter(np.repeat(~held, lengths)), np.where(held, 0, lengths)
             self._writer.append(values, lengths)

@@ -17,11 +17,12 @@ from raysgns.objectives.base import Tables
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Server, Worker
 from raysgns.protocol.counts import Census, Counts
-from raysgns.protocol.messages import Assignment, Block, BlockResult, ShardReport, Ticket
+from raysgns.protocol.messages import Assignment, Block, BlockResult, Inferred, ShardReport, Ticket
 from raysgns.protocol.placement import private_slots
 from raysgns.worker.block import BlockCopy
 from raysgns.worker.catalogues import Catalogues
 from raysgns.worker.composed_keys import compose_for_good, train_in_laps
+from raysgns.worker.held_out_documents import infer_first_rows
 from raysgns.worker.ingest import Ingest
 from raysgns.worker.negatives import USES
 from raysgns.worker.phrases import Survey
@@ -121,6 +122,19 @@ class ShardWorker(Worker):
         pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
         itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
         return self._travel(itinerary, epoch, block, shard.chances, None)
+
+    def infer(self, assignment: Assignment, rate: float) -> Inferred:
+        ingest = self._ingest(assignment)
+        ingest.bind(self._catalogue)
+        rows = ingest.document_rows(self._catalogue)[ingest.held_places()]
+        if ingest.held_out is None or not len(rows):
+            return Inferred(empty(np.int32), np.zeros((0, self._settings.vector_size), np.float32))
+        seed = derive_seed(self._settings.seed, assignment.shard)
+        negatives = self._catalogue.draw_negatives(_FEWEST_NEGATIVES, seed, ingest.plan.weights)
+        seeds = np.random.default_rng(seed).integers(2**64, size=len(rows), dtype=np.uint64)
+        vectors = infer_first_rows(ingest.held_out, seeds, negatives, rate, self._servers, self._settings)
+        has_vector = (rows >= 0) & vectors.any(axis=1)
+        return Inferred(rows[has_vector], vectors[has_vector])
 
     def _begin(self, serial: int) -> None:
         if serial != self._serial:

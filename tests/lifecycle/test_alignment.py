@@ -125,11 +125,13 @@ def test_a_model_that_cannot_serve_is_refused_before_training(corpus, old, tmp_p
         train(corpus, align_to=tmp_path / "new")
 
 
-def test_too_few_shared_keys_cost_no_training(old, caplog):
+def test_too_few_shared_keys_cost_no_training(old, tmp_path):
     rows = [["t0w0", "t0w1", *(f"other{number}" for number in range(50))]] * 5
     with pytest.raises(InputError, match="at least 16 shared keys, and this model shares 2"):
         train(rows, align_to=old, on_round=crash)
-    streamed = train(iter(rows), align_to=old, incremental=True)
-    assert "NOT aligned" in caplog.text and streamed.report.alignment is None
+    with pytest.raises(InputError, match="Its work is kept"):
+        train(iter(rows), tmp_path / "kept", align_to=old, incremental=True)
+    streamed = update(tmp_path / "kept", [])
+    assert streamed.finished and streamed.report.alignment is None
     assert fingerprint(streamed) == fingerprint(train(iter(rows), incremental=True))
     assert train([["t0w0", "t0w1", "other"]] * 5, align_to=old).report.alignment.keys == 2

@@ -122,10 +122,10 @@ def test_published_keys_are_not_expired_by_train(tmp_path):
     assert "unused" not in update(tmp_path / "m", [["a", "b"]]).wv
 
 
-def test_a_dead_key_gives_up_its_place_at_once_and_a_model_may_empty(tmp_path):
+def test_a_dead_key_gives_up_its_place_at_once_and_a_model_may_be_told_to_empty(tmp_path):
     train([["a", "b"]] * 50, tmp_path, max_vocab_size=2, decay=0.9, expire_after=1, min_count=2)
     assert counts(update(tmp_path, [["c", "d"]] * 3)) == {"c": 3, "d": 3}
-    assert counts(update(tmp_path, [["e", "f"]])) == {}
+    assert counts(update(tmp_path, [["e", "f"]], overwrite=True)) == {}
     assert counts(update(tmp_path, [["a", "b"]] * 4)) == {"a": 4, "b": 4}
     assert snapshot(tmp_path).version.rows["words"] == 2
 

@@ -66,7 +66,7 @@ def test_each_gate_stops_shuffled_tokens_and_spam_and_passes_ordinary_days(night
         assert False in verdicts(raised.value.report)
         after = raysgns.load(nights.model)
         assert (after.version, fingerprint(after)) == (before.version, fingerprint(before))
-        assert len(list(nights.model.glob("v*"))) == 1
+        assert len(list(nights.model.glob("v*"))) == 2
     assert nights.live(1)[0].report.files_rejected == 2
 
 

@@ -16,7 +16,6 @@ import pytest
 
 import raysgns
 from raysgns import InputError, ModelError, TrainingError
-from raysgns.data.tables import text
 from raysgns.files import scratch
 from tests.simulation import SimulatedCluster
 from tests.support import Crash, counts, fingerprint, run_cli, train, update, write_parquet
@@ -244,7 +243,7 @@ def test_a_parquet_file_of_no_bytes_is_trained_once_it_is_filled(tmp_path):
 @pytest.mark.parametrize("name", ["day.txt", "day.txt.gz", "day.parquet"])
 @pytest.mark.parametrize("rest", [{"incremental": False, "num_workers": 3}, {}])
 def test_update_trains_the_rest_of_a_file_that_was_left_twice(tmp_path, monkeypatch, name, rest):
-    monkeypatch.setattr(text, "_RANGE_BYTES", 200)
+    monkeypatch.setattr("raysgns.data.tables.lines._RANGE_BYTES", 200)
     lines, path, model = rows(0, 100), tmp_path / name, tmp_path / "m"
     if name.endswith("parquet"):
         write_parquet(path, lines, row_group_size=7)

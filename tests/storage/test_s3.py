@@ -106,7 +106,7 @@ def test_train_and_update_give_the_same_model_as_on_disk(
     assert updated.report.rows_read == 100
     assert updated.report.tokens_replayed > 0
     assert fingerprint(updated) == fingerprint(update(tmp_path / "model", on_disk, replay=1))
-    assert [name[0] for name in names(other_client, f"{root}/model")] == ["m", "v"]  # the manifest and one version
+    assert [name[0] for name in names(other_client, f"{root}/model")] == ["m", "v", "v"]  # and the version before
 
 
 def test_a_run_resumes_from_its_checkpoint(options, root, text, corpus):
@@ -321,7 +321,7 @@ def test_an_update_sees_past_a_cached_listing(options, other_client, root, text,
 
 def test_a_loaded_model_answers_from_one_version_after_another_process_updates_it(options, other_client, root, text):
     url = f"{root}/model"
-    old = fingerprint(train(text, url, storage_options=options, num_servers=2))
+    old = fingerprint(train(text, url, storage_options=options, num_servers=2, keep_versions=1))
     unread, half_read = (raysgns.load(url, storage_options=options) for _ in range(2))
     words = half_read.wv
     upload(other_client, f"{text}/part-2.parquet", pa.table({"text": ["t0w0 added words"] * 7}))

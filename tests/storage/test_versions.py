@@ -72,7 +72,7 @@ def test_rollbacks_go_further_back_and_can_be_undone_until_the_next_version(nigh
     raysgns.rollback(nights.model, 2)
     assert nights.run("info").stdout.count("rolled back") == 2
     nights.live(2)
-    assert numbers(nights) == [2, 5, 6]  # though version 2 was trained with no keep_versions
+    assert numbers(nights) == [1, 2, 5, 6]  # though version 2 was trained with the default keep_versions
 
 
 def test_a_rollback_discards_an_unfinished_update_but_not_its_files(nights):
@@ -145,14 +145,14 @@ def test_a_model_of_format_one_is_version_one(nights):
 
 def test_every_report_is_kept_and_no_run_reads_the_earlier_ones(nights, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.delattr(Snapshot, "reports")
+        patch.setattr(Snapshot, "reports", lambda _: pytest.fail("it read them"))
         reports = [model.report for model in nights.live(3)]
         nights.add()
         nights.kill(2)
         reports += [nights.refresh().report, raysgns.remove(nights.model, "day0").report]
         assert nights.info()["runs"] == 5
     assert raysgns.load(nights.model).reports == reports
-    (state,) = nights.model.glob("v*/state.json")
+    state = nights.model / raysgns.load(nights.model).pinned().snapshot.version.folder / "state.json"
     assert state.read_text().count('"started"') == 1
 
 

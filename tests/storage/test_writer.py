@@ -78,7 +78,7 @@ def test_a_save_killed_at_any_point_leaves_a_whole_model(folder, tmp_path, monke
     assert new in found
     for copy in copies[::7]:  # the next writer is not held up, and clears what was left
         update(copy, [["a", "e"]])
-        assert len(list(copy.glob("v*"))) == 1
+        assert len(list(copy.glob("v*"))) == 2
         assert not list(copy.glob(".*"))
 
 
@@ -154,7 +154,7 @@ def test_a_model_trained_without_an_output_can_be_saved_and_updated(tmp_path):
 
 def test_a_model_that_is_not_local_moves_whole_to_a_newer_version(tmp_path):
     url = f"memory://{tmp_path.name}/m"
-    train(ROWS, url)
+    train(ROWS, url, keep_versions=1)
     loaded = raysgns.load(url)
     expected = fingerprint(update(url, [["a", "d"]]))
     assert fingerprint(loaded) == expected

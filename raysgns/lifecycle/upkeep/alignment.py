@@ -1,12 +1,12 @@
 """`align_to`: turning a finished model into the space of another."""
 
-import logging
 import math
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.driver.live_model import LiveModel
+from raysgns.driver.upkeep import NotReadyError
 from raysgns.errors import ConfigError, InputError, ModelError
 from raysgns.evaluation.spaces import frequent_in_both, orthogonal_map, paired_cosines, places_among
 from raysgns.files.location import Location
@@ -17,8 +17,6 @@ from raysgns.protocol.messages import Lexicon
 from raysgns.storage.figures import Alignment
 from raysgns.storage.manifest import read_manifest, type_name
 from raysgns.storage.snapshot import open_snapshot
-
-log = logging.getLogger("raysgns")
 
 # The map is fitted on so many keys, or on so many for each dimension if that is more.
 _ANCHORS, _ANCHORS_A_DIMENSION = 5_000, 5
@@ -62,15 +60,15 @@ class Aligner:
         if (keys := self._model.sizes().keys) and (shortage := self._shortage(len(self._anchors()), keys)):
             raise InputError(f"{shortage} Check that both have the same tokenizer, or leave align_to out.")
 
-    def align(self, features: pa.Table | None) -> Alignment | None:
+    def align(self, features: pa.Table | None) -> Alignment:
         model, anchors = self._model, self._anchors()
         if shortage := self._shortage(len(anchors), model.sizes().keys):
-            log.warning("%s The model is saved in a space of its own, NOT aligned.", shortage)
-            return None
+            raise NotReadyError(
+                f"{shortage} Its work is kept, and is not published. To go on, run update with more input and "
+                "align_to. Without align_to, update publishes it in a space of its own."
+            )
         keys, own = model.word_vectors(anchors, len(anchors), features)
         wanted = self._target.stored.take(places_among(keys, self._target.key_array))
-        if not np.isfinite(own).all():
-            return None  # saving says that the run has diverged
         matrix = orthogonal_map(own, wanted)
         model.hosts.ask_servers(Server.turn, matrix)
         cosines = paired_cosines(own @ matrix, wanted)
