@@ -179,4 +179,5 @@ def _take(config: Config | PathLike | None, options: dict[str, Any], caller: run
 
 
 def _caller(on_round: Callback | None, on_epoch: Callback | None) -> runs.Caller:
-    return runs.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, Observers(on_round, on_epoch))
+    observers = Observers(on_round, on_epoch)
+    return runs.Caller(needs_ray, runtime.open_for_training, runtime.open_dataset, runtime.map_in_order, observers)

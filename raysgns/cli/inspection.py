@@ -11,7 +11,7 @@ from raysgns.files.location import Location
 from raysgns.lifecycle.rejection import describe_rejected
 from raysgns.model.formats.export import FORMATS
 from raysgns.model.version import TABLES
-from raysgns.storage.history import History
+from raysgns.storage.history.history import History
 from raysgns.storage.manifest import read_manifest
 from raysgns.storage.snapshot import open_snapshot
 
@@ -27,7 +27,7 @@ def _describe(folder: Location) -> tuple[dict[str, Any], str]:
         manifest, snapshot = open_snapshot(folder)
         state, checkpoint = snapshot.state(), manifest.checkpoint
         options, reports, runs = state.settled, state.reports, state.runs
-        rejected = [file.url for file in History(snapshot).files if file.is_rejected]
+        rejected = History(snapshot).rejected_files()
         facts = snapshot.version.model_dump(include={"objective", "vector_size", "key_type", "keys", "documents"})
         facts |= {"tokens_trained": state.tokens_trained, "bytes": sum(snapshot.version.files.values())}
     facts |= {

@@ -17,7 +17,7 @@ from raysgns.data.feed import Feed, is_stream
 from raysgns.data.memory import NAME, read_memory
 from raysgns.data.source import Chunk, MemorySource, Source, Span, common_type
 from raysgns.data.splits import mini_batches, read_whole
-from raysgns.data.unread import UnreadRows, following
+from raysgns.data.subsets.unread import UnreadRows, following
 from raysgns.errors import ConfigError, TrainingError
 from raysgns.files.location import PathLike, explaining
 from raysgns.files.scratch import ScratchArray, ScratchList
@@ -161,7 +161,7 @@ class MemoryInput:
 
     def _keep(self, number: int, batch: Batch) -> None:
         try:
-            with _writing_scratch():
+            with writing_scratch():
                 self._kept.append((number, batch))
         except TrainingError as error:
             if not self.feed:
@@ -195,7 +195,7 @@ def _checked(pieces: Iterator[MemorySource], check: Callable[[Source], None]) ->
         yield piece
 
 
-def _writing_scratch() -> AbstractContextManager[None]:
+def writing_scratch() -> AbstractContextManager[None]:
     return explaining(TrainingError, "keep the input in a scratch file (TMPDIR says where it goes)")
 
 
@@ -215,9 +215,9 @@ def _spooled(pieces: Iterable[MemorySource]) -> list[MemorySource]:
     entries = []
     for piece in pieces:
         start = len(spool)
-        with _writing_scratch():
+        with writing_scratch():
             spool.append(np.frombuffer(piece.chunk.to_stream(), np.uint8))
         entries.append((piece.chunk.span, slice(start, len(spool)), (piece.name, piece.key_type, piece.id_type)))
-    with _writing_scratch():
+    with writing_scratch():
         mapped = spool.mapped()
     return [MemorySource(Chunk.from_stream(span, pa.py_buffer(mapped[place])), *rest) for span, place, rest in entries]

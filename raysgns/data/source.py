@@ -98,7 +98,7 @@ class Source(ABC):
     file: File | None = None
     options: frozenset[str] = ColumnChoice.names()  # the reading options that it uses
     settled: SettledColumns | None = None  # for its whole input
-    has_events = False  # if so, it is trained on only as a part of a Log
+    has_events: bool = False  # if so, it is trained on only as a part of a Log
 
     def is_visible(self) -> bool:
         """Whether this process sees what the run was planned on. A local file may be on one machine alone."""
@@ -133,6 +133,15 @@ class Source(ABC):
                 wanted.popleft()
             if not wanted:
                 return
+
+
+class PartOfSource(Source):
+    """Some of another source's rows. All that describes those describes these."""
+
+    def __init__(self, whole: Source) -> None:
+        self.whole = whole
+        for name in Source.__annotations__:
+            setattr(self, name, getattr(whole, name))
 
 
 class MemorySource(Source):

@@ -31,6 +31,7 @@ class RunState:
         assert writer.manifest.checkpoint is not None
         checkpoint = writer.manifest.checkpoint.model_copy(deep=True)
         self._writer = writer
+        self.folder = writer.folder
         self.settings = settings
         self.run = checkpoint.run
         self.report = checkpoint.run.report

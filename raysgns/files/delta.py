@@ -5,10 +5,10 @@ import posixpath
 import re
 import tempfile
 from bisect import bisect_left
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -18,47 +18,45 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import InputError
+from raysgns.files.file import File
 from raysgns.files.location import Location
 from raysgns.files.table_formats import DELTA_LOG
 
 SCAN = "in Python give raysgns deltalake.DeltaTable(path).scan() in place of the path"
+_WRITES = re.compile(r"WRITE|CREATE|REPLACE|STREAMING UPDATE|CLONE")  # how their operations' names begin
 _VECTOR_FILE = re.compile(r"deletion_vector_.*\.bin")
 
 
-@dataclass(frozen=True)
-class Commit:
-    added: dict[str, str]  # each file's path, and its partition
-    removed: dict[str, str]
-    only_moves: bool  # its new files hold exactly the rows of those that it removed
-    keeps_partitions: bool
-    may_insert: bool
+class Origin(Enum):
+    """What kind of commit added or removed a file."""
 
-    def flows(self) -> Iterator[tuple[list[str], list[str]]]:
-        """Files that it removed, and the files into which their rows may have gone."""
-        if not self.keeps_partitions:
-            yield list(self.removed), list(self.added)
-            return
-        sources, products = defaultdict(list), defaultdict(list)
-        for path, partition in self.added.items():
-            products[partition].append(path)
-        # Two writers may spell a partition differently, so a file that matches none may have gone into any.
-        for path, partition in self.removed.items():
-            sources[partition if partition in products else None].append(path)
-        yield from ((sources[partition] + sources[None], paths) for partition, paths in products.items())
+    APPEND = auto()  # all its rows are new
+    COPY = auto()  # it kept the rows that it did not delete or change, as OPTIMIZE, DELETE, UPDATE and MERGE do
+    OVERWRITE = auto()  # its rows came from outside, and may be anything
 
 
 @dataclass(frozen=True)
 class DeltaTable:
+    folder: Location
+    id: str  # a table that is dropped and made again gets another
     live: list[str]  # sorted
     deleted: dict[str, Array]  # the rows that a deletion vector hides, for each live file that has one
-    commits: list[Commit]  # as far back as the log goes, oldest first
+    added: dict[str, Origin]  # by path, as far back as the log goes
+    removed: dict[str, Origin]
+    stored: dict[str, dict[str, Any]]  # what the file system says of each file in the folder
 
-    def live_within(self, paths: Iterable[str]) -> list[str]:
+    def files_within(self, paths: Iterable[str]) -> list[File]:
         """The live files at or below some paths."""
         # "0" is the character after the slash.
         ranges = [ends for path in paths for ends in ((path, f"{path}\0"), (f"{path}/", f"{path}0"))]
         parts = (self.live[bisect_left(self.live, first) : bisect_left(self.live, last)] for first, last in ranges)
-        return sorted(set().union(*parts))
+        return [self._file(path) for path in sorted(set().union(*parts))]
+
+    def _file(self, path: str) -> File:
+        location = self.folder.at(path)
+        if path not in self.stored:
+            raise InputError(f"{location} is missing from its Delta table. Put it back, or run FSCK REPAIR TABLE.")
+        return replace(File.from_info(location, self.stored[path]), deleted=self.deleted.get(path))
 
 
 def read_delta(folder: Location) -> DeltaTable:
@@ -86,7 +84,9 @@ def read_delta(folder: Location) -> DeltaTable:
         if any(urlsplit(name).scheme or name.startswith("/") for name in names):
             raise _not_in_files(folder, "is a shallow clone, whose files lie elsewhere")
         live = [_path(folder, name) for name in names]
-        return DeltaTable(sorted(live), deleted, list(_commits(folder, copy, table.version()))[::-1])
+        added, removed = _origins(folder, copy, table.version())
+        stored = folder.fs.find(folder.path, detail=True)  # after the log, so that no live file is newer
+        return DeltaTable(folder, str(table.metadata().id), sorted(live), deleted, added, removed, stored)
 
 
 def _has_deletion_vectors(files: pa.Table) -> bool:
@@ -134,21 +134,24 @@ def _path(folder: Location, name: str) -> str:
     return (folder / unquote(name)).path
 
 
-def _commits(folder: Location, copy: Path, version: int) -> Iterator[Commit]:
-    """Newest first. deltalake does not tell which files a commit added and removed."""
+def _origins(folder: Location, copy: Path, version: int) -> tuple[dict[str, Origin], dict[str, Origin]]:
+    """By the last commit that added each file, and by the last that removed it. deltalake tells neither."""
+    added: dict[str, Origin] = {}
+    removed: dict[str, Origin] = {}
     while (file := copy / DELTA_LOG / f"{version:020}.json").exists():
         actions = [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
-        adds, removes, infos = ([a[kind] for a in actions if a.get(kind)] for kind in ("add", "remove", "commitInfo"))
-        info = infos[0] if infos else {}
-        metrics = info.get("operationMetrics") or {}
-        inserted = metrics.get("numTargetRowsInserted", metrics.get("num_target_rows_inserted"))  # of a MERGE
-        only_moves = not any(action.get("dataChange", True) for action in adds + removes)
-        keeps_partitions = only_moves or info.get("operation") == "DELETE"
-        yield Commit(
-            added={_path(folder, add["path"]): json.dumps(add.get("partitionValues"), sort_keys=True) for add in adds},
-            removed={_path(folder, r["path"]): json.dumps(r.get("partitionValues"), sort_keys=True) for r in removes},
-            only_moves=only_moves,
-            keeps_partitions=keeps_partitions,
-            may_insert=not (keeps_partitions or info.get("operation") == "UPDATE" or str(inserted) == "0"),
-        )
+        adds = {_path(folder, action["add"]["path"]) for action in actions if action.get("add")}
+        removes = {_path(folder, action["remove"]["path"]) for action in actions if action.get("remove")}
+        info: dict[str, Any] = next((action["commitInfo"] for action in actions if action.get("commitInfo")), {})
+        operation = info.get("operation") or ""
+        changes_data = any(action["add"].get("dataChange", True) for action in actions if action.get("add"))
+        if not removes and operation != "RESTORE":
+            origin = Origin.APPEND
+        else:
+            origin = Origin.OVERWRITE if changes_data and _WRITES.match(operation) else Origin.COPY
+        for path in adds - removes:  # a file that gets a deletion vector is removed and added again
+            added.setdefault(path, origin)
+        for path in removes:
+            removed.setdefault(path, origin)
         version -= 1
+    return added, removed

@@ -4,7 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import IO, Any, cast
 
@@ -46,6 +46,10 @@ class File:
         if not location.is_rationed:
             location.fs.invalidate_cache()
         return cls.from_info(location, location.fs.info(location.path))
+
+    def with_deleted_rows(self) -> "File":
+        """For a reader that chooses the rows itself."""
+        return self if self.deleted is None else replace(self, deleted=None)
 
     @cached_property
     def digest(self) -> str:

@@ -4,17 +4,17 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cache
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fsspec.core import has_magic
 
 from raysgns.errors import InputError
+from raysgns.files.delta import DeltaTable, Origin, read_delta
 from raysgns.files.file import File
-from raysgns.files.lineage import Lineage
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
 from raysgns.files.table_formats import TableFinder
 from raysgns.files.unfinished import is_being_written, uncommitted_parts
@@ -26,10 +26,57 @@ log = logging.getLogger("raysgns")
 class Listing:
     groups: list[list[File]]  # for each input, in path order
     ignored: int
-    # A table format copies rows from file to file. These files are in no group.
-    rewritten: list[File] = field(default_factory=list)  # they hold rows that were counted, so are never to be read
-    changed: list[File] = field(default_factory=list)  # they mix such rows with others, and may be `rewritten` too
-    tables: dict[str, str] = field(default_factory=dict)  # by URL, the table whose log vouches for a file's rows
+    places: set[str]  # the URLs of the inputs, or of the folders that their globs search
+    tables: dict[str, DeltaTable]  # by the URL of their folders
+
+    @cached_property
+    def group_of(self) -> dict[str, int]:
+        """By URL, in the order of the files."""
+        return {str(file.location): number for number, group in enumerate(self.groups) for file in group}
+
+    def covers(self, url: str) -> bool:
+        """Whether a file there would have been listed, or at least searched for."""
+        return not self.places.isdisjoint(_with_folders(url))
+
+    def table_of(self, url: str) -> str:
+        """The id of the Delta table in whose folder the URL lies, if there is one."""
+        return self._in_table(url)[0].id if self._is_in_table(url) else ""
+
+    def how_added(self, url: str) -> Origin | None:
+        """A file that is older than its table's log may have been made of others."""
+        if not self._is_in_table(url):
+            return None
+        table, path = self._in_table(url)
+        return table.added.get(path, Origin.COPY)
+
+    def how_removed(self, url: str) -> Origin:
+        if not self._is_in_table(url):  # its table has moved
+            return Origin.COPY
+        table, path = self._in_table(url)
+        return table.removed.get(path, Origin.COPY)
+
+    def without(self, places: Collection[str]) -> "Listing":
+        """Leaves out the files at or below these URLs, unless one of the inputs is there too."""
+        places = {place for place in places if all(place not in _with_folders(own) for own in self.places)}
+        if not places:
+            return self
+        groups = [[f for f in group if places.isdisjoint(_with_folders(str(f.location)))] for group in self.groups]
+        left_out = sum(map(len, self.groups)) - sum(map(len, groups))
+        return replace(self, groups=groups, ignored=self.ignored + left_out)
+
+    def _is_in_table(self, url: str) -> bool:
+        return bool(self.tables) and not self.tables.keys().isdisjoint(_with_folders(url))
+
+    def _in_table(self, url: str) -> tuple[DeltaTable, str]:
+        """Its table and its path."""
+        folder = next(folder for folder in _with_folders(url) if folder in self.tables)
+        return self.tables[folder], self.tables[folder].folder.path + url.removeprefix(folder)
+
+
+def _with_folders(url: str) -> Iterator[str]:
+    while url:
+        yield url
+        url = url.rpartition("/")[0]
 
 
 def _is_hidden(relative_path: str) -> bool:
@@ -108,20 +155,18 @@ def list_files(
     inputs: Sequence[PathLike],
     storage_options: StorageOptions,
     output: Location | None,
-    known: Mapping[str, bool] | None = None,
+    known: Collection[str] = (),
 ) -> Listing:
     """The data files of the inputs, each once. A model's own folder is never data.
 
-    `known` has the URLs of the files that the model has counted rows of, and says of each whether it counted all.
+    `known` has the URLs of the files that the model has seen.
     """
     groups = []
     ignored = 0
     seen = set[str]()
-    rewritten: dict[str, File] = {}
-    changed: dict[str, File] = {}
-    in_tables: dict[str, str] = {}
+    places = set[str]()
+    delta_tables: dict[str, DeltaTable] = {}
     finder = TableFinder()
-    lineage_of = cache(lambda table: Lineage(table, known or {}))
     locations = [Location.of(url, storage_options) for url in inputs]
     for location in locations:
         location.fs.invalidate_cache()  # before any is listed, so that one listing serves a folder's files
@@ -130,21 +175,20 @@ def list_files(
             found = _expand(location)
             files = _visible_files(location, found, output)
             if not files:
-                _check_emptied(location, found, known or {})
+                _check_emptied(location, found, known)
             tables = finder.delta_tables(location.at(found.rule.root), files)
             uncommitted = uncommitted_parts(location, files.keys() - tables.keys())
             files = {path: file for path, file in files.items() if path not in tables and path not in uncommitted}
             _tell_of_unfinished(location, found, uncommitted)
             for table in dict.fromkeys(tables.values()):
-                choice = lineage_of(table).choose(found.matches)
-                files |= {file.location.path: file for file in choice.to_read}
-                in_tables |= {str(file.location): str(table) for file in choice.to_read}
-                rewritten |= {str(file.location): file for file in choice.rewritten}
-                changed |= {str(file.location): file for file in choice.changed}
+                if str(table) not in delta_tables:
+                    delta_tables[str(table)] = read_delta(table)
+                files |= {file.location.path: file for file in delta_tables[str(table)].files_within(found.matches)}
+        places.add(str(location.at(found.rule.root)))
         groups.append([file for _, file in sorted(files.items()) if str(file.location) not in seen])
         ignored += len(found.infos.keys() - {file.location.path for file in groups[-1]})
         seen.update(str(file.location) for file in files.values())
-    return Listing(groups, ignored, list(rewritten.values()), list(changed.values()), in_tables)
+    return Listing(groups, ignored, places, delta_tables)
 
 
 def _visible_files(location: Location, found: _Found, output: Location | None) -> dict[str, File]:

@@ -3,6 +3,7 @@
 import logging
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -15,6 +16,7 @@ from raysgns.files.location import Location
 from raysgns.options.config import Config
 from raysgns.protocol.actors import Catalogue
 from raysgns.storage.features import Features
+from raysgns.storage.history.history import History
 from raysgns.storage.manifest import arrow_type
 from raysgns.storage.snapshot import Snapshot
 
@@ -83,6 +85,8 @@ def _to_take(facts: pa.Table, base: Snapshot | None, config: Config) -> pa.Table
 
     known = Features.load(base) or Features.none(key_type)
     changed = other_than(not_in("removed.parquet", known.changed_by(facts)), not_in("keys.parquet", known.expired))
+    if len(changed) and not config.retry_rejected:
+        changed = _without_rejected(changed, facts, base)
     taken = not_in("keys.parquet", changed) if config.freeze else changed
     if len(taken) < len(changed):
         log.warning(
@@ -94,3 +98,19 @@ def _to_take(facts: pa.Table, base: Snapshot | None, config: Config) -> pa.Table
         return None
     log.info("Taking new features for %s key(s).", f"{len(taken):,}")
     return facts.filter(pc.is_in(facts["key"], taken))
+
+
+def _without_rejected(changed: pa.Array, facts: pa.Table, base: Snapshot) -> pa.Array:
+    """The keys whose new lines no gate and no rollback has turned down."""
+    history = History(base)
+    rejected = [hashes for name in history.rejected_features if (hashes := history.lists.read(name)) is not None]
+    if not rejected:
+        return changed
+    offered = Features.none(changed.type).taking(facts.filter(pc.is_in(facts["key"], changed)))
+    kept = offered.lines["key"].filter(~np.isin(offered.line_hashes(), np.concatenate(rejected))).combine_chunks()
+    if len(kept) < len(changed):
+        log.warning(
+            "The features of %s key(s) were rejected before, and are left out. To take them, set retry_rejected.",
+            f"{len(changed) - len(kept):,}",
+        )
+    return kept

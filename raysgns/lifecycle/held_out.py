@@ -17,11 +17,13 @@ from raysgns.data.events.log import Log, grouped
 from raysgns.data.source import Source, Split, read_splits
 from raysgns.data.splits import cut
 from raysgns.evaluation.figures import batches
+from raysgns.lifecycle.replay import draw_replay
 from raysgns.model.version import ModelVersion
 from raysgns.objectives import OBJECTIVES
 from raysgns.objectives.base import Pairs
 from raysgns.options.config import Config
-from raysgns.storage.history import History
+from raysgns.storage.history.history import History
+from raysgns.storage.history.rereading import Rereader
 
 TokenLists = tuple[pa.Array, Array]  # tokens, and their number in each row
 
@@ -88,8 +90,8 @@ def held_out_tokens(model: ModelVersion, config: Config, validation: Sequence[So
     if validation:
         return sampled_tokens(model, config, validation)
     tokens = min(_HELD_OUT_TOKENS / (config.holdout or 1), _MOST_TOKENS_READ)
-    earlier = History(model.snapshot).sample(tokens, model.state.rows_read, 0, config, config.seed)
-    return _joined(model, list(_tokenized(model, earlier.splits, config.holdout)))
+    earlier = draw_replay(Rereader(History(model.snapshot), config), tokens, 0, config, config.seed)
+    return _joined(model, list(_tokenized(model, earlier, config.holdout)))
 
 
 def sampled_tokens(

@@ -1,21 +1,26 @@
 """From what a user names as input to what the loop reads."""
 
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fsspec.core import has_magic
+
+from raysgns.credentials import public_url
 from raysgns.data.inputs import Input, MemoryInput, SourceInput, as_paths
 from raysgns.data.opening import open_sources
 from raysgns.data.source import Source
 from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.driver.checks import check_has_whole_events
 from raysgns.files.listing import list_files
-from raysgns.files.location import Location
+from raysgns.files.location import Location, PathLike
 from raysgns.lifecycle import run_options
 from raysgns.lifecycle.features import News
-from raysgns.lifecycle.new_files import open_new_files, reopen_files
+from raysgns.lifecycle.new_rows.hashing import Hasher
+from raysgns.lifecycle.new_rows.planning import open_new_rows, reopen_files
 from raysgns.options.config import Config
-from raysgns.storage.history import History
+from raysgns.storage.history.history import History, copy_lists
 from raysgns.storage.manifest import Run
 from raysgns.storage.snapshot import Snapshot
 
@@ -41,10 +46,13 @@ class InputOpener:
     asked: Collection[str]  # the options that must apply to the input or to `validation`
     validation: Sequence[Source]
     open_dataset: OpenDataset
+    hasher: Hasher
 
     def open(self, data: Any, base: Snapshot | None, output: Location) -> Input:
+        if base and str(base.model_folder) != str(output):
+            copy_lists(base, output)
         if paths := as_paths(data):
-            sources: Sequence[Source] = open_new_files(paths, output, History(base), self.config, self.run)
+            sources: Sequence[Source] = self._open_files(paths, base, output)
         elif is_ray_dataset(data):
             sources = self.open_dataset(data, self.config)
         else:
@@ -52,6 +60,22 @@ class InputOpener:
         if sources:
             self._check_reading(*sources)
         return SourceInput(sources, self.config)
+
+    def _open_files(self, paths: Sequence[PathLike], base: Snapshot | None, output: Location) -> list[Source]:
+        history = History(base, output)
+        known = [record.url for record in history.files.values()]
+        listing = list_files(paths, self.config.storage_options, output, known).without(self._other_files())
+        return open_new_rows(listing, history, self.hasher, self.run)
+
+    def _other_files(self) -> set[str]:
+        """The URLs of what the run reads beside its input. A test that was trained on would show nothing."""
+        config = self.config
+        named = [getattr(config, name) for name in Config.names(lambda option: option.is_location)]
+        named += [path for paths in (config.score_tests or {}).values() for path in as_paths(paths) or ()]
+        paths = [os.fspath(path) for path in named if path]
+        urls = {public_url(path) if "://" in path else str(Location.of(path)) for path in paths}
+        is_glob = has_magic(config.validation or "")
+        return urls | {str(source.file.location) for source in self.validation if is_glob and source.file}
 
     def _open_memory(self, data: Any) -> MemoryInput:
         opened = MemoryInput(data, self.config, self._check_reading)
@@ -65,8 +89,8 @@ class InputOpener:
         run_options.check_reading(self.asked, [*sources, *self.validation])
 
 
-def reopen_input(run: Run, config: Config) -> Input:
-    return SourceInput(reopen_files(run, config), config)
+def reopen_input(run: Run, history: History, config: Config) -> Input:
+    return SourceInput(reopen_files(run, history, config), config)
 
 
 def open_validation(config: Config) -> list[Source]:

@@ -18,7 +18,8 @@ from raysgns.lifecycle.rejection import describe_rejected, reject_update
 from raysgns.lifecycle.surprise import RECENT_NIGHTS
 from raysgns.options.config import Config
 from raysgns.storage import overwriting
-from raysgns.storage.manifest import Checkpoint, InputFile, Rejection, Run, read_manifest
+from raysgns.storage.history.records import InputFile
+from raysgns.storage.manifest import Checkpoint, Rejection, Run, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import STATE, Snapshot
 from raysgns.storage.writer import Writer
@@ -163,7 +164,7 @@ def _reject(
         files=urls if is_remembered else None,
         missed_nights=(earlier.missed_nights if earlier else 0) + is_missed,
     )
-    reject_update(writer, checkpoint.earlier, files if is_remembered else [])
+    reject_update(writer, checkpoint.earlier, run, files, writer.draft)
 
 
 def _brief(report: Report) -> Report:

@@ -11,7 +11,7 @@ from raysgns.lifecycle.features import AS_STORED, IN_MEMORY
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime, OnResume
 from raysgns.storage import overwriting
-from raysgns.storage.identity import Finder
+from raysgns.storage.history.finding import Finder
 from raysgns.storage.manifest import Checkpoint
 from raysgns.storage.report import Report
 from raysgns.storage.writer import Writer

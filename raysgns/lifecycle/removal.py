@@ -19,7 +19,7 @@ from raysgns.protocol.spaces import Space
 from raysgns.storage import overwriting
 from raysgns.storage.earlier_reports import EarlierReports
 from raysgns.storage.features import Features
-from raysgns.storage.history import History
+from raysgns.storage.history.history import History
 from raysgns.storage.manifest import KeyType, Version, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, PHRASES, Snapshot

@@ -1,7 +1,8 @@
-"""Which files and spans a run has read, for the model's history, and what it replays of earlier ones."""
+"""Noting in the model's history which rows a run has counted, and drawing what it replays of earlier ones."""
 
 import logging
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -9,7 +10,11 @@ from raysgns.data.inputs import Mark
 from raysgns.data.source import Source, Span, Split
 from raysgns.driver.run_state import RunState
 from raysgns.driver.upkeep import FileRecord, Origins
-from raysgns.storage.history import History, Replay
+from raysgns.lifecycle.replay import draw_replay
+from raysgns.storage.history.history import NO_POSITION, CountedRange, History
+from raysgns.storage.history.ids import IdSet
+from raysgns.storage.history.records import IdRange
+from raysgns.storage.history.rereading import HAS_CHANGED, Rereader
 
 log = logging.getLogger("raysgns")
 
@@ -18,64 +23,67 @@ class RunFiles(FileRecord):
     def __init__(self, state: RunState, sources: Sequence[Source]) -> None:
         self._state = state
         self._sources = sources
-        self._files = state.run.files or []  # one for each source, or none if the input is in memory
-        self._history = History(state.snapshot)
+        self._history = History(state.snapshot, state.folder)
         if not state.is_resumed:
-            self._history.amend(state.run.amended)
+            self._history.apply(state.run.changes)
+        # One for each source, or none if the input is in memory.
+        self._files = self._history.with_ids(state.run.files or [])
+        self._waiting = [deque(self._history.uncounted_end(file.taken)) for file in self._files]
+        own = IdSet([ids for file in self._files for ids in file.taken])
+        self._rereader = Rereader(self._history, state.settings, self._history.counted.without(own))
 
     @property
     def replays(self) -> bool:
         return bool(self._state.settings.replay and self._state.run.rows_before)
 
     def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
-        state = self._state
-        tokens = state.settings.replay * new_tokens
-        replay = self._history.sample(tokens, state.run.rows_before, max(len(self._files), 1), state.settings, seed)
-        self._report_missing(replay)
-        return replay.splits, replay.origins
+        settings = self._state.settings
+        splits = draw_replay(self._rereader, settings.replay * new_tokens, max(len(self._files), 1), settings, seed)
+        self._report_missing()
+        if not splits and self._state.position.batch == self._state.position.epoch == 0:
+            log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
+        return splits, {(split.span.source, split.span.range_start): 0 for split in splits}
 
     def note_reached(self, mark: Mark) -> None:
-        begun = min(mark.source + (mark.unread is not None), len(self._files))
-        for number in range(max(self._state.position.files_read - 1, 0), begun):
-            self._history.enter(self._files[number], is_whole=number < mark.source)
-        self._state.reach_files(begun)
+        self._state.reach_files(min(mark.source + (mark.unread is not None), len(self._files)))
 
     def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
         if not self._files:
             return
-        if logged := [number for number, source in enumerate(self._sources) if source.has_events]:
-            spans, origins = self._with_log_by_file(logged, spans, origins)
-        self._history.add_spans(
-            (
-                span._replace(source=self._history.number_of(self._files[span.source])),
-                origins[span.source, span.range_start],
-                tokens,
-            )
-            for span, tokens in spans
-        )
+        logged = [number for number, source in enumerate(self._sources) if source.has_events]
+        log_tokens = 0
+        for span, tokens in sorted(spans):
+            if span.source in logged[:1]:
+                log_tokens += tokens
+                continue
+            position = origins[span.source, span.range_start] + span.start_row
+            for first, stop in _next_ids(self._waiting[span.source], span.rows):
+                self._history.count(CountedRange(first, stop, position, tokens * (stop - first) // span.rows))
+                position += stop - first
+        # A sequence is in no one file, so events have no positions.
+        for first, stop in (ids for number in logged for ids in self._files[number].taken):
+            self._history.count(CountedRange(first, stop, NO_POSITION, log_tokens))
+            log_tokens = 0
 
     def tables(self) -> dict[str, pa.Table]:
         return self._history.tables()
 
-    def _report_missing(self, replay: Replay) -> None:
+    def _report_missing(self) -> None:
+        """Old logs are deleted as a matter of course, so only a surprise is worth a warning."""
         report = self._state.report
-        for urls, named, fate in (
-            (replay.gone, report.files_gone, "is gone"),
-            (replay.refused, report.files_gone, "needs a signature or a password, which is never stored"),
-            (replay.changed, report.files_changed, "has changed"),
-        ):
-            for url in (url for url in urls if url not in named):
+        while self._rereader.missing:
+            url, reason, is_expected = self._rereader.missing.pop(0)
+            named = report.files_changed if reason == HAS_CHANGED else report.files_gone
+            if url not in named:
                 named.append(url)
-                log.warning("%s %s, so it is not replayed.", url, fate)
-        if not replay.splits and self._state.position.batch == self._state.position.epoch == 0:
-            log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
+                log.log(logging.DEBUG if is_expected else logging.WARNING, "%s %s, so it is not replayed.", url, reason)
 
-    def _with_log_by_file(
-        self, numbers: list[int], spans: Sequence[tuple[Span, int]], origins: Origins
-    ) -> tuple[list[tuple[Span, int]], Origins]:
-        """A sequence is in no one file. So a log's files get spans with no rows and one origin, which ties them."""
-        tokens = sum(tokens for span, tokens in spans if span.source == numbers[0])
-        filled = [number for number in numbers if self._sources[number].row_count != 0]
-        of_files = [(Span(number, stop_row=0), tokens * (number == filled[0])) for number in filled]
-        others = [entry for entry in spans if entry[0].source != numbers[0]]
-        return others + of_files, origins | {(number, 0): origins[numbers[0], 0] for number in filled}
+
+def _next_ids(waiting: deque[IdRange], rows: int) -> Iterator[IdRange]:
+    while rows and waiting:
+        first, stop = waiting.popleft()
+        if first + rows < stop:
+            waiting.appendleft((first + rows, stop))
+            stop = first + rows
+        rows -= stop - first
+        yield first, stop

@@ -16,6 +16,7 @@ from raysgns.driver.progress import Observers
 from raysgns.errors import InputError, ModelError
 from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
+from raysgns.lifecycle.new_rows.hashing import Hasher, MapInOrder
 from raysgns.lifecycle.opening import RunInputs
 from raysgns.lifecycle.upkeep.alignment import check_target
 from raysgns.lifecycle.upkeep.steps import ModelUpkeep
@@ -24,6 +25,7 @@ from raysgns.options.settings import with_defaults
 from raysgns.options.settled_columns import SettledColumns
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.storage import overwriting
+from raysgns.storage.history.history import History
 from raysgns.storage.manifest import Checkpoint, Run, arrow_type, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
@@ -39,6 +41,7 @@ class Caller:
     needs_ray: Callable[[Config], bool]
     open_runtime: OpenRuntime
     open_dataset: opening.OpenDataset
+    map_in_order: MapInOrder
     observers: Observers = field(default_factory=lambda: Observers(None, None))
     features: Any = None  # the table, if the option was given one and not a path
     keeps_output: bool = True  # False if the folder is a temporary one
@@ -98,7 +101,10 @@ class Runner:
             if (version := read_manifest(source).versions().get(run.base_version or "")) is None:
                 raise ModelError(f"Cannot resume: {source} has changed since the update began. Run the update again.")
             base = Snapshot(source, version)
-        rows = opening.reopen_input(run, config)
+        saved = Snapshot(self.writer.folder, checkpoint.version) if checkpoint.version else base
+        history = History(saved, self.writer.folder)
+        history.apply(run.changes)
+        rows = opening.reopen_input(run, history, config)
         news = features.News(config.features) if checkpoint.version else features.read_again(base, config)
         self._finish(RunInputs(base, rows, opening.open_validation(config), news), config, None)
 
@@ -125,7 +131,8 @@ class Runner:
         news = features.read_news(base, config, self.caller.features, is_inherited=given.features is None)
         config = config.replacing(features=news.features)
         validation = opening.open_validation(config)
-        opener = opening.InputOpener(run, config, asked - news.options, validation, self.caller.open_dataset)
+        hasher = Hasher(config, self.caller.map_in_order)
+        opener = opening.InputOpener(run, config, asked - news.options, validation, self.caller.open_dataset, hasher)
         rows = opener.open(data, base, self.writer.folder)
         config = config.replacing(settled_columns=rows.settled or config.settled_columns)
         is_idle = not rows.sources and not (config.incremental and run.files is None)
@@ -159,9 +166,8 @@ class Runner:
 
     def _end_idle(self, run: Run, base: Snapshot) -> Report:
         log.info("There is nothing new to train on, so the model is unchanged.")
-        if run.amended and run.base == ".":
-            amended = base.version.model_copy(update={"amended": base.version.amended | run.amended})
-            self.writer.commit(amended, self.writer.manifest.checkpoint)
+        if run.changes.files and run.base == ".":
+            self.writer.commit(base.version.changed(run.changes), self.writer.manifest.checkpoint)
         run.report.add(keys=base.version.keys, documents=base.version.documents)
         return run.report
 

@@ -17,6 +17,7 @@ from raysgns.model.recommending import recommend
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
+from raysgns.storage.history.history import copy_lists
 from raysgns.storage.manifest import Version, read_manifest
 from raysgns.storage.overwriting import check_replaceable, note_replaced
 from raysgns.storage.report import Report
@@ -204,6 +205,7 @@ class Model:
         ):
             if not overwrite:
                 check_replaceable(writer, storage_options, version)
+            copy_lists(opened.snapshot, writer.folder)
             folder = writer.new_version()
             for name in version.files:
                 write_bytes(folder / name, opened.snapshot.content(name).data)

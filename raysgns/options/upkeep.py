@@ -2,7 +2,7 @@
 
 import json
 import os
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import JsonValue, field_validator
 
@@ -17,7 +17,13 @@ class Updating(Options):
     )
     strict: bool = option(
         False,
-        "An update stops with an error at a trained file that has changed, and does not skip it.",
+        "An update stops with an error at a file whose trained rows were edited or replaced.",
+        on_resume=OnResume.KEEP_OLD,
+    )
+    if_unsure: Literal["new", "old"] | None = option(
+        None,
+        "What rows are, where an update cannot tell whether they are new or old. Without it, the update stops.",
+        lifetime=Lifetime.ONE_RUN,
         on_resume=OnResume.KEEP_OLD,
     )
     decay: float = option(1, "An update first multiplies the earlier counts by this.", gt=0, le=1, only_updates=True)
@@ -103,7 +109,7 @@ class Checking(Options):
     )
     retry_rejected: bool = option(
         False,
-        "Train the input's files that a gate or a rollback has rejected.",
+        "Train the input's rows that a gate or a rollback has rejected.",
         lifetime=Lifetime.ONE_RUN,
         on_resume=OnResume.KEEP_OLD,
     )

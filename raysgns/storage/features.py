@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.arrays import Array, other_than
+from raysgns.arrays import Array, other_than, sums_between
 from raysgns.data.columns import STRING
+from raysgns.data.subsets.fingerprints import hashes_of
 from raysgns.storage.snapshot import Snapshot
 
 _LINES = "features.parquet"
@@ -77,6 +78,13 @@ class Features:
         new = new.sort_by([("column", "ascending"), ("value", "ascending")])
         pieces = self.names["piece"].to_numpy().min(initial=0) - 1 - np.arange(len(new))
         return pa.concat_tables([self.names, new.append_column("piece", pa.array(pieces))])
+
+    def line_hashes(self) -> Array:
+        """Of each key with the names of its features, so that another model's lines compare."""
+        pieces = self.lines["pieces"].combine_chunks()
+        names = hashes_of(_whole_names(self.names))[_places(pieces.flatten(), self.names["piece"].combine_chunks())]
+        offsets = np.append(0, np.cumsum(pc.list_value_length(pieces)))
+        return np.asarray(hashes_of(self.lines["key"].combine_chunks()) ^ sums_between(names, offsets))
 
     def changed_by(self, facts: pa.Table) -> pa.Array:
         """The keys whose features would be others after `taking`."""

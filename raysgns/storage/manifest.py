@@ -7,11 +7,11 @@ import pyarrow as pa
 from pydantic import BaseModel, Field
 
 from raysgns.data.inputs import Mark
-from raysgns.data.source import Span
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage import migrations
 from raysgns.storage.figures import Night
+from raysgns.storage.history.records import Changes, InputFile
 from raysgns.storage.report import Report
 
 FORMAT_VERSION = 3
@@ -36,20 +36,6 @@ class PartFigures(BaseModel):
     count_error: int
 
 
-class TrainedFile(BaseModel, frozen=True):
-    """A file is known by its content. The URL says where that was last seen."""
-
-    url: str
-    size: int = 0
-    stamp: str = ""
-    digest: str
-    checksum: str = ""  # empty where it would have cost too much
-    options: str = ""  # the reading options, as JSON
-    is_whole: bool = True  # False if a run ended with some of its rows still to be counted
-    is_rejected: bool = False  # by a gate or a rollback, so that those rows are counted only on request
-    is_missing: bool = False  # when a replay last looked for it
-
-
 class Version(BaseModel):
     """One whole copy of a model, in a folder of its own."""
 
@@ -66,7 +52,11 @@ class Version(BaseModel):
     rows: dict[str, int]  # by table, counting rows that are free
     parts: int  # row r of a table is row r // parts of its part r % parts
     catalogue: list[PartFigures] = Field(min_length=1)
-    amended: dict[int, TrainedFile] = {}  # lines of files.parquet, as an update that had nothing to train found them
+    changes: Changes = Changes()  # to its history, since it was saved
+    amended: dict[int, dict[str, Any]] = {}  # the same for a folder of format 2: see migrations.py
+
+    def changed(self, changes: Changes) -> "Version":
+        return self.model_copy(update={"changes": self.changes.followed_by(changes)})
 
 
 class State(BaseModel):
@@ -106,16 +96,6 @@ class Position(BaseModel, frozen=True):
     losses_since_lowest: int = 0
 
 
-class InputFile(TrainedFile, frozen=True):
-    group: int  # which of the run's inputs it was found under
-    unread: Span | None = None  # where an earlier run left off
-
-    @property
-    def is_described(self) -> bool:
-        """If not, only its URL and digest are known, and not how much of it has been read."""
-        return bool(self.options)
-
-
 class Run(BaseModel):
     """What it takes to finish an interrupted run."""
 
@@ -127,7 +107,7 @@ class Run(BaseModel):
     base_version: str | None = None
     rows_before: int = 0
     keys_before: int = 0  # of the finished model that it updates
-    amended: dict[int, TrainedFile] = {}  # lines of that model's files.parquet
+    changes: Changes = Changes()  # to that model's history
     position: Position = Position()
     report: Report
     night: Night | None = None  # of its new rows, if they passed max_surprise

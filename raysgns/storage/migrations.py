@@ -6,6 +6,7 @@ lines. So each step goes by what is missing, not by the manifest's number, and l
 
 import itertools
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.storage.history.records import RESERVED_IDS, StoredHistory
 from raysgns.storage.report import Report
 
 Json = dict[str, Any]
@@ -52,7 +54,7 @@ def upgrade_report(report: Json) -> Json:
     return report
 
 
-def upgrade_files(files: list[Json], reports: Callable[[], Sequence[Report]]) -> list[Json]:
+def _upgrade_files(files: list[Json], reports: Callable[[], Sequence[Report]]) -> list[Json]:
     """The lines of files.parquet. In format 1, only the reports tell in which file a run ended early."""
     if files and "is_whole" not in files[0]:
         runs = reports()
@@ -62,6 +64,39 @@ def upgrade_files(files: list[Json], reports: Callable[[], Sequence[Report]]) ->
     for file in files:
         _upgrade_file(file)
     return files
+
+
+def upgrade_history(
+    files: pa.Table, spans: pa.Table, amended: dict[int, Json], reports: Callable[[], Sequence[Report]], life: str
+) -> StoredHistory:
+    """Formats 1 and 2 know a file by its bytes, and list the spans that were read. `amended` replaces or adds lines."""
+    spans_of = defaultdict(list)
+    for span in spans.sort_by([("first_byte", "ascending"), ("start_row", "ascending")]).to_pylist():
+        spans_of[span["source"]].append(span)
+    history = StoredHistory([], [], life, [], [])
+    for number, line in (dict(enumerate(_upgrade_files(files.to_pylist(), reports))) | amended).items():
+        if not line["size"]:
+            continue
+        first_id = next_id = number * RESERVED_IDS
+        stop_id = first_id + RESERVED_IDS
+        kept = ("url", "size", "stamp", "digest", "checksum", "options", "is_missing")
+        record = {name: line[name] for name in kept if name in line}
+        record |= {"name": str(number), "first_id": first_id, "stop_id": stop_id, "blocks": []}
+        events = 0
+        for span in spans_of[number]:
+            if rows := span["stop_row"] - span["start_row"]:
+                record["blocks"] += [span[name] for name in ("first_byte", "start_row", "stop_row", "last_byte")]
+                history.counted.append((next_id, next_id + rows, span["origin"] + span["start_row"], span["tokens"]))
+                next_id += rows
+            else:  # the files of events that one run read share an origin
+                record["log"] = str(span["origin"])
+                events += span["tokens"]
+        if line.get("is_whole", True):
+            history.counted.append((next_id, stop_id, -1, events))
+        elif line.get("is_rejected"):
+            history.rejected.append((next_id, stop_id))
+        history.files.append(record)
+    return history
 
 
 def is_old_table(name: str, columns: Sequence[str]) -> bool:
@@ -95,7 +130,7 @@ def _upgrade_run(run: Json) -> None:
     """Format 1 has no mark, and knows a file by its URL and digest alone. A resume makes up for both by reading."""
     _upgrade_settled(run["settled"])
     report = upgrade_report(run["report"])
-    for file in [*(run["files"] or ()), *run.get("amended", {}).values()]:
+    for file in run["files"] or ():
         _upgrade_file(file)
     if "from_stream" not in run:  # formats 1 and 2 keep these in the report alone
         run["from_stream"] = report["from_stream"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, StorageOptions
-from raysgns.storage.identity import Finder
+from raysgns.storage.history.finding import Finder
 from raysgns.storage.manifest import Checkpoint, Manifest, Run, Version
 from raysgns.storage.snapshot import Snapshot
 from raysgns.storage.writer import Writer

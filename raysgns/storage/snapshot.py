@@ -18,12 +18,14 @@ from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage import migrations
-from raysgns.storage.manifest import Manifest, State, TrainedFile, Version, read_manifest, version_numbered
+from raysgns.storage.history.records import StoredHistory
+from raysgns.storage.manifest import Manifest, State, Version, read_manifest, version_numbered
 from raysgns.storage.report import Report
 
 STATE = "state.json"
 REPORTS = "reports.jsonl.gz"
 FILES = "files.parquet"
+COUNTED = "counted.parquet"
 PHRASES = "phrases.parquet"
 # What has been removed from a version since it was published. Whoever copied its vectors earlier still has those.
 ERASED = {"keys": "erased-keys.parquet", "documents": "erased-documents.parquet"}
@@ -120,9 +122,17 @@ class Snapshot:
         """Those that are not in the state, as they are stored."""
         return self.content(REPORTS).tobytes() if REPORTS in self.version.files else b""
 
-    def trained_files(self) -> list[TrainedFile]:
-        """Without the version's amendments."""
-        return [TrainedFile(**line) for line in migrations.upgrade_files(self.table(FILES).to_pylist(), self.reports)]
+    def history(self) -> StoredHistory:
+        """As it was saved, without the version's changes."""
+        files = self.table(FILES)
+        version = self.version
+        with self._reading(FILES):
+            if COUNTED not in version.files:
+                spans = self.table("spans.parquet")
+                return migrations.upgrade_history(files, spans, version.amended, self.reports, version.folder)
+            counted = self.table(COUNTED)
+            ranges = np.column_stack([column.to_numpy() for column in counted.columns])
+            return StoredHistory(files.to_pylist(), ranges, **json.loads(counted.schema.metadata[b"history"]))
 
     def phrases(self) -> pa.Table | None:
         return self.table(PHRASES) if PHRASES in self.version.files else None

@@ -10,6 +10,8 @@ from typing import Self
 from raysgns.errors import BusyError, ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage.conditional_write import ConditionalWrite
+from raysgns.storage.history.history import unneeded_lists
+from raysgns.storage.history.row_lists import ROWS, RowLists
 from raysgns.storage.lease import LEASE, LocalLease, RemoteLease
 from raysgns.storage.manifest import MANIFEST, VERSION_FOLDER, Checkpoint, Manifest, Rejection, Version, find_manifest
 from raysgns.storage.snapshot import write_bytes
@@ -35,7 +37,7 @@ class Writer:
             self._existed = fs.exists(path)
             if not self._existed and self.folder.lacks_bucket():
                 raise ModelError(f"Cannot write to {self.folder}: its bucket does not exist. Create it first.")
-            others = [name for name in self.folder.names() if name != LEASE and not _LEFTOVER.fullmatch(name)]
+            others = [name for name in self.folder.names() if not self._is_own(name)]
             if others and find_manifest(self.folder) is None:
                 raise ModelError(f"{self.folder} holds {others[0]!r} and is not a model. Choose a new or empty folder.")
             self.folder.make_folder()
@@ -46,6 +48,7 @@ class Writer:
         except BaseException:
             self._lease.release()
             raise
+        self._first_generation = self.manifest.generation
         return self
 
     def __exit__(
@@ -54,11 +57,15 @@ class Writer:
         is_empty = False
         with suppress(Exception):  # tidying must not hide why the block ended
             names = self.folder.names()
+            lists = RowLists(self.folder)
+            has_changed = self.manifest.generation != self._first_generation or error or not self.manifest.model
+            list_names = lists.names() if has_changed else []
             self._check_unchanged()
             is_empty = not self.manifest.model and not self.manifest.checkpoint
             if is_empty and self.manifest.generation:
                 self.folder.fs.rm_file((self.folder / MANIFEST).path)
             self._sweep(names)
+            lists.remove(unneeded_lists(list_names, self.folder, self.manifest))
         self._lease.release()
         if is_empty and self.folder.is_local:
             with suppress(OSError):
@@ -110,6 +117,12 @@ class Writer:
                 raise self._overtaken()
             self.manifest = manifest.model_copy(deep=True)
             self._sweep(names)
+
+    def _is_own(self, name: str) -> bool:
+        """Whether a writer may have left it before there was a manifest."""
+        if name == ROWS:
+            return RowLists(self.folder).names() == (self.folder / ROWS).names()
+        return name == LEASE or bool(_LEFTOVER.fullmatch(name))
 
     def _check_unchanged(self) -> None:
         self._lease.check()

@@ -1,5 +1,6 @@
 """A model's life, in random steps, against a plain account of which rows it has counted."""
 
+import gzip
 import itertools
 import shutil
 import signal
@@ -7,6 +8,7 @@ import tempfile
 from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import settings
@@ -18,10 +20,10 @@ from raysgns import InputError, ModelError
 from tests.support import Crash, counts, train, update, write_parquet
 
 BATCH_ROWS = 4  # of three tokens each
-OPTIONS = {"epochs": 1, "checkpoint_seconds": 0, "learning_rate": 0.01}
+OPTIONS = {"epochs": 1, "checkpoint_seconds": 0, "learning_rate": 0.01, "keep_versions": 2}
 ENDINGS = st.sampled_from(["ends", "ends", "stops early", "is killed", "is signalled"])
 HOW = {"ending": ENDINGS, "rounds": st.integers(1, 4)}
-PICK, LENGTH = st.integers(0, 20), st.integers(1, 9)
+PICK, LENGTH = st.integers(0, 20), st.integers(3, 9)
 
 
 def ending_after(ending, rounds):
@@ -35,8 +37,21 @@ def ending_after(ending, rounds):
     return on_round
 
 
+class Row(NamedTuple):
+    number: int
+    text: str
+
+
+def is_packed(name):
+    return name.endswith(".gz")
+
+
+def stem(name):
+    return name.partition(".")[0]
+
+
 class Life(RuleBasedStateMachine):
-    """A state of the model is a dict. Every row has a key of its own, so one that is counted twice shows."""
+    """A state of the model is a dict. Most rows have a key of their own, so one that is counted twice shows."""
 
     @initialize(suffix=st.sampled_from([".txt", ".parquet", ".csv"]), length=LENGTH)
     def begin(self, suffix, length):
@@ -45,17 +60,20 @@ class Life(RuleBasedStateMachine):
         self.logs.mkdir()
         self.files = {}  # name: rows
         self.finished = self.unfinished = None
+        self.half_written = {}
         self.add(length)
 
     def teardown(self):
         shutil.rmtree(getattr(self, "root", ""), ignore_errors=True)
 
     def new_rows(self, length):
-        return tuple(f"all row{next(self.serials)} end" for _ in range(length))
+        """Every fourth is like many others."""
+        numbers = itertools.islice(self.serials, length)
+        return tuple(Row(n, "ok ok ok" if place % 4 == 3 else f"all row{n} end") for place, n in enumerate(numbers))
 
     def new_name(self):
         serial = next(self.serials)
-        return f"{serial * 7 % 10}-{serial}{self.suffix}"  # so that new names fall among the old ones
+        return f"{serial * 7 % 10}-{serial:04}{self.suffix}"  # so that new names fall among the old ones
 
     def pick(self, number):
         return sorted(self.files)[number % len(self.files)]
@@ -63,9 +81,14 @@ class Life(RuleBasedStateMachine):
     def write(self, name, rows):
         self.files[name] = rows
         if self.suffix == ".parquet":
-            write_parquet(self.logs / name, list(rows), row_group_size=3)
+            write_parquet(self.logs / name, [row.text for row in rows], row_group_size=3)
         else:
-            (self.logs / name).write_text("text\n" * (self.suffix == ".csv") + "".join(f"{row}\n" for row in rows))
+            content = ("text\n" * (self.suffix == ".csv") + "".join(f"{row.text}\n" for row in rows)).encode()
+            (self.logs / name).write_bytes(gzip.compress(content, mtime=0) if is_packed(name) else content)
+
+    def take_away(self, name):
+        (self.logs / name).unlink()
+        return self.files.pop(name)
 
     @rule(length=LENGTH)
     def add(self, length):
@@ -85,23 +108,70 @@ class Life(RuleBasedStateMachine):
 
     @rule(number=PICK, keeps=st.booleans())
     def copy_or_rename(self, number, keeps):
-        old, new = self.pick(number), self.new_name()
+        old = self.pick(number)
+        new = self.new_name() + ".gz" * is_packed(old)
         (shutil.copy if keeps else shutil.move)(self.logs / old, self.logs / new)
         self.files[new] = self.files[old] if keeps else self.files.pop(old)
 
     @precondition(lambda self: len(self.files) > 1)
     @rule(number=PICK)
     def rotate_away(self, number):
-        (self.logs / (name := self.pick(number))).unlink()
-        del self.files[name]
+        self.take_away(self.pick(number))
 
-    def is_there(self, content):
-        return content in self.files.values()
+    @rule(number=PICK, length=LENGTH)
+    def append(self, number, length):
+        name = self.pick(number)
+        self.write(name, self.files[name] + self.new_rows(length))
+
+    @precondition(lambda self: self.suffix != ".parquet")
+    @rule(number=PICK)
+    def compress(self, number):
+        if not is_packed(name := self.pick(number)) and f"{name}.gz" not in self.files:
+            self.write(f"{name}.gz", self.take_away(name))
+
+    @rule(number=PICK, by_copying=st.booleans(), length=st.just(0) | LENGTH)
+    def rotate(self, number, by_copying, length):
+        name = self.pick(number)
+        rotated = f"{stem(name)}.{next(self.serials)}{self.suffix}" + ".gz" * is_packed(name)
+        (shutil.copy if by_copying else shutil.move)(self.logs / name, self.logs / rotated)
+        self.files[rotated] = self.files[name]
+        self.write(name, self.new_rows(length))
+
+    @rule(numbers=st.lists(PICK, min_size=1, max_size=3), length=st.just(0) | LENGTH)
+    def compact(self, numbers, length):
+        rows = [row for name in sorted({*map(self.pick, numbers)}) for row in self.take_away(name)]
+        self.write(self.new_name(), (*dict.fromkeys(rows), *self.new_rows(length)))
+
+    @rule(length=LENGTH, ending=st.sampled_from(["._COPYING_", ".tmp", ".part"]))
+    def begin_writing(self, length, ending):
+        self.write(name := self.new_name(), rows := self.new_rows(length))
+        content = (self.logs / name).read_bytes()
+        self.take_away(name)
+        (self.logs / (name + ending)).write_bytes(content[: len(content) // 2])
+        self.half_written[name + ending] = name, rows
+
+    @precondition(lambda self: self.half_written)
+    @rule()
+    def finish_writing(self):
+        temporary, (name, rows) = self.half_written.popitem()
+        (self.logs / temporary).unlink()
+        self.write(name, rows)
+
+    def is_there(self, name, content, may_be_packed=True):
+        """Whether the bytes of a file that a run has read can be found."""
+        for other, rows in self.files.items():
+            is_alike = is_packed(other) == is_packed(name)
+            is_rotated = stem(other) == stem(name) and not is_packed(name) and self.suffix != ".parquet"
+            if (is_alike and rows == content) or (
+                is_rotated and (is_alike or may_be_packed) and rows[: len(content)] == content
+            ):
+                return True
+        return False
 
     def must_stay(self):
         """The unfinished state, if its rows cannot be read again."""
         state = self.unfinished
-        if state and (state["streamed"] or not all(map(self.is_there, state["begun"]))):
+        if state and (state["streamed"] or not all(itertools.starmap(self.is_there, state["begun"]))):
             return state
         return state and state["earlier"]
 
@@ -110,18 +180,13 @@ class Life(RuleBasedStateMachine):
         return state if state and (state["todo"] is None or not self.finished) else self.must_stay() or self.finished
 
     def plan(self, base):
-        """Where each trained content is now, and the (name, content, row) that are left to count."""
-        places = dict(base["places"])
+        """The (name, content, row) that are left to count."""
+        todo = {}
         for name, content in sorted(self.files.items()):
-            if content in places and self.files.get(places[content]) != content:
-                places[content] = name
-        vacated = {name for content, name in base["places"].items() if places[content] != name}
-        taken, todo = set(places.values()) - vacated, {}
-        for name, content in sorted(self.files.items()):
-            if places.get(content) == name or (content not in places and name not in taken):
-                todo.setdefault(content, name)
-        rows = [(name, content, row) for content, name in todo.items() for row in content if row not in base["rows"]]
-        return places, rows
+            for row in content:
+                if row not in base["rows"] | base["rejected"]:
+                    todo.setdefault(row, (name, content, row))
+        return list(todo.values())
 
     def run(self, command, state, ending, rounds):
         """`state` is where the run starts, and has the rows that it is to count."""
@@ -136,29 +201,35 @@ class Life(RuleBasedStateMachine):
         counted = todo[:done]
         state |= {
             "rows": state["rows"] | {row for _, _, row in counted},
-            "places": {content: name for name, content, _ in counted if name} | state["places"],
-            "begun": state["begun"] | {content for _, content, _ in counted},
+            "begun": state["begun"] | {(name, content) for name, content, _ in counted},
             "todo": state["todo"] and todo[done:],
             "rounds": state["rounds"] + rounds,
         }
         self.finished, self.unfinished = (state | {"earlier": None}, None) if is_over else (self.finished, state)
 
     def start(self, base, stream, earlier):
-        places, todo = self.plan(base)
-        if stream:
-            places, todo = base["places"], [(None, None, row) for row in stream]
-        new = {"places": places, "todo": todo, "streamed": bool(stream), "begun": set(), "rounds": 0}
+        todo = [(None, None, row) for row in stream] if stream else self.plan(base)
+        new = {
+            "parent": base if base is self.finished else None,
+            "todo": todo,
+            "streamed": bool(stream),
+            "begun": set(),
+            "rounds": 0,
+        }
         return base | new | {"runs": base["runs"] + 1, "earlier": None if stream else earlier}
 
     @rule(stream=st.just(0) | LENGTH, overwrite=st.booleans(), **HOW)
     def train(self, stream, overwrite, ending, rounds):
         rows, finished, earlier = self.new_rows(stream), self.finished, self.must_stay()
-        data, options = iter(rows) if stream else self.logs, {"incremental": True, "batch_tokens": 3 * BATCH_ROWS}
+        data, options = (
+            iter(row.text for row in rows) if stream else self.logs,
+            {"incremental": True, "batch_tokens": 3 * BATCH_ROWS},
+        )
 
         def command(on_round):
             train(data, self.model, overwrite=overwrite, on_round=on_round, **options, **OPTIONS)
 
-        state = self.start({"rows": set(), "places": {}, "removed": set(), "runs": 0}, rows, earlier)
+        state = self.start({"rows": set(), "rejected": set(), "removed": set(), "runs": 0}, rows, earlier)
         if not overwrite and (earlier or (finished and (finished["runs"] > 1 or finished["streamed"]))):
             with pytest.raises(ModelError, match="overwrite"):
                 command(None)
@@ -170,13 +241,11 @@ class Life(RuleBasedStateMachine):
     def update(self, stream, ending, rounds):
         base, rows = self.base(), self.new_rows(stream)
         state = self.start(base, rows, None if base is self.finished else base | {"earlier": None})
-        data = iter(rows) if stream else self.logs
+        data = iter(row.text for row in rows) if stream else self.logs
         if state["todo"]:
             self.run(lambda on_round: update(self.model, data, on_round=on_round), state, ending, rounds)
         elif base is self.finished:
-            runs = len(update(self.model, data).reports)  # files with no rows make a run, if only to be recorded
-            self.unfinished = self.unfinished if runs == base["runs"] else None
-            self.finished = base | {"places": state["places"], "runs": runs}
+            assert len(update(self.model, data).reports) == base["runs"]
         else:
             self.run(lambda _: update(self.model, data), state, "ends", 0)
 
@@ -187,7 +256,7 @@ class Life(RuleBasedStateMachine):
         if state["todo"] is None:
             with pytest.raises(ModelError, match="with update"):
                 raysgns.resume(self.model)
-        elif not all(self.is_there(content) for _, content, _ in state["todo"]):
+        elif not all(self.is_there(name, content, may_be_packed=False) for name, content, _ in state["todo"]):
             with pytest.raises(InputError, match="by update"):
                 raysgns.resume(self.model)
         else:
@@ -202,14 +271,27 @@ class Life(RuleBasedStateMachine):
         kept = self.base()
         raysgns.remove(self.model, [f"row{number}"])
         self.unfinished = None if kept is self.finished else without(kept) | {"todo": None, "streamed": True}
-        self.finished = without(self.finished)
+        self.finished = without(self.finished) | {"parent": None}
+        if self.unfinished:
+            self.unfinished["parent"] = None
+
+    @precondition(lambda self: self.finished and self.finished["parent"] and not self.must_stay())
+    @rule()
+    def roll_back(self):
+        """To the version that the model is an update of."""
+        raysgns.rollback(self.model)
+        left = self.finished
+        rejected = (left["rejected"] | left["rows"]) - left["parent"]["rows"]
+        self.finished, self.unfinished = left["parent"] | {"rejected": rejected, "parent": None}, None
 
     @invariant()
     def counts_match(self):
         for state, checkpoint in ((self.finished, False), (self.unfinished, True)):
             if state:
                 model = raysgns.load(self.model, checkpoint=checkpoint)
-                expected = Counter(key for row in state["rows"] for key in row.split() if key not in state["removed"])
+                expected = Counter(
+                    key for row in state["rows"] for key in row.text.split() if key not in state["removed"]
+                )
                 assert (counts(model), model.finished) == (expected, not checkpoint)
 
 

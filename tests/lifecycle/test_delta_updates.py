@@ -1,13 +1,11 @@
-"""An update takes from a Delta table only what was appended, whatever else has happened to it."""
+"""An update takes from a Delta table only the rows that are new, whatever else has happened to it."""
 
-import random
+import shutil
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from raysgns.errors import InputError
 from tests.support import counts, train, update
 
 
@@ -62,7 +60,7 @@ def test_rewrites_of_trained_rows_add_nothing(lake):
     assert lake.update() == [*range(4)]
     lake.compact()
     lake.table.delete("id = 1")
-    lake.table.update({"text": "'2 edited'"}, predicate="id = 2")
+    lake.table.update({"day": "'b'"}, predicate="id = 2")
     lake.vacuum()
     lake.merge()
     assert lake.update() == lake.update() == [*range(6)]
@@ -92,36 +90,36 @@ def test_partitions_are_followed_apart(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "mix",
+    ("mix", "unseen"),
     [
-        lambda lake: lake.merge(0),
-        lambda lake: write_deltalake(lake.path, lake.new_rows(also=[0]), mode="overwrite"),
-        lambda lake: (lake.append(), lake.compact(), lake.vacuum()),
-        lambda lake: (lake.append(), lake.compact(), lake.table.delete("id = 2")),
+        (lambda lake: lake.merge(0), []),
+        (lambda lake: write_deltalake(lake.path, lake.new_rows(also=[0, 1]), mode="overwrite"), []),
+        (lambda lake: (lake.append(), lake.compact(), lake.vacuum()), []),
+        (lambda lake: (lake.append(), lake.compact(), lake.table.delete("id = 2")), [2]),
+        (lambda lake: (lake.append(), lake.compact(), lake.vacuum(), lake.clean_log()), []),
+        (lambda lake: (shutil.rmtree(lake.path), write_deltalake(lake.path, lake.new_rows(also=[0, 1]))), []),
     ],
-    ids=["merge", "overwrite", "vacuum", "delete"],
+    ids=["merge", "overwrite", "vacuum", "delete", "cleaned log", "made again"],
 )
-def test_rows_that_cannot_be_told_apart_are_reported(lake, mix):
+def test_old_rows_are_told_from_the_new_ones_in_their_file(lake, mix, unseen):
     mix(lake)
     lake.append()
     lake.compact()
-    with pytest.raises(InputError, match="counted twice"):
-        lake.update()
-    assert update(lake.model, lake.path, strict=False).report.files_changed == lake.table.file_uris()
-    assert lake.update(strict=False) == [0, 1, 4, 5]
+    assert lake.update() == lake.update() == [number for number in range(6) if number not in unseen]
 
 
-def test_a_cleaned_log_is_refused_if_it_may_have_forgotten_a_rewrite(lake):
+def test_a_row_whose_text_was_edited_is_a_new_row(lake):
+    lake.table.update({"text": "'7 x'"}, predicate="id = 1")
+    assert lake.update() == [0, 1, 7]
+
+
+def test_replay_draws_rows_from_the_files_that_they_were_copied_to(lake):
     lake.append()
-    lake.append()
-    lake.clean_log()
-    assert lake.update() == [*range(6)]
+    lake.update()
     lake.append()
     lake.compact()
     lake.vacuum()
-    lake.clean_log()
-    with pytest.raises(InputError, match="no longer says whether"):
-        lake.update()
+    assert update(lake.model, lake.path, replay=9).report.tokens_replayed == 8
 
 
 def test_a_table_that_has_moved_is_still_followed(lake):
@@ -144,28 +142,6 @@ def test_a_restored_file_is_not_trained_again(lake):
     train(lake.path, lake.model, overwrite=True)
     lake.table.restore(1)
     assert lake.update(strict=False) == [*range(4)]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_no_row_is_counted_twice_or_lost_in_silence(tmp_path, seed):
-    lake, draw = Lake(tmp_path, partition_by="day"), random.Random(seed)
-    steps = [
-        *[lambda: lake.append(draw.choice("ab")), lake.compact] * 4,
-        lambda: lake.table.delete(f"id = {draw.randrange(lake.size)}"),
-        lambda: lake.table.update({"day": "'b'"}, predicate=f"id = {draw.randrange(lake.size)}"),
-        lake.merge,
-        lake.vacuum,
-    ]
-    excused = set()
-    for _ in range(6):
-        for step in draw.choices(steps, k=4):
-            step()
-        model = update(lake.model, lake.path, strict=False)
-        counted = {int(key): count for key, count in counts(model).items() if key.isdigit()}
-        for file in model.report.files_changed:
-            excused.update(pq.ParquetFile(file).read()["id"].to_pylist())
-        assert set(counted.values()) == {1}
-        assert set(pa.table(lake.table.scan())["id"].to_pylist()) <= {*counted, *excused}
 
 
 def test_the_same_rows_appended_again_are_new_rows(lake):

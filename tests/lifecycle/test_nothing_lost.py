@@ -191,41 +191,42 @@ def test_a_link_or_a_copy_among_new_files_is_counted_once(tmp_path, caplog):
     (day.parent / "latest.txt").symlink_to(day)
     shutil.copy(day, day.parent / "day2.txt")
     assert counts(train(day.parent)) == counted(rows(0, 10))
-    assert f"day2.txt: it is a copy of {day}" in caplog.text
+    assert "day2.txt: its new rows are all in other files" in caplog.text
 
 
 def test_files_that_differ_only_in_the_middle_are_told_apart(tmp_path):
     first, second = ([*rows(0, 5_000), middle, *rows(0, 5_000)] for middle in ("a b", "c d"))
     train(write(tmp_path / "logs/1.txt", first), tmp_path / "m", epochs=1)
-    assert counts(update(tmp_path / "m", write(tmp_path / "logs/2.txt", second))) == counted(first, second)
-    assert update(
-        tmp_path / "m", write(tmp_path / "logs/1.txt", [*first[:5_000], "e f", *first[5_001:]])
-    ).report.files_changed
+    with pytest.raises(InputError, match="Cannot tell"):
+        update(tmp_path / "m", write(tmp_path / "logs/2.txt", second))
+    assert counts(update(tmp_path / "m", tmp_path / "logs", if_unsure="new")) == counted(first, second)
+    model = update(tmp_path / "m", write(tmp_path / "logs/1.txt", [*first[:5_000], "e f", *first[5_001:]]))
+    assert (counts(model), len(model.report.files_changed)) == (counted(first, second, ["e f"]), 1)
 
 
 @pytest.mark.parametrize("late_rows", [0, 3])
 def test_a_rotated_log(tmp_path, late_rows):
     log = write(tmp_path / "logs/app.log", rows(0, 10))
     train(log.parent, tmp_path / "m")
-    rotated = write(log, rows(0, 10 + late_rows)).rename(f"{log}.1")
+    write(log, rows(0, 10 + late_rows)).rename(f"{log}.1")
     write(log, rows(20, 30))
     for _ in range(2):
         model = update(tmp_path / "m", log.parent)
-        assert counts(model) == counted(rows(0, 10), rows(20, 30))
-        assert model.report.files_changed == [str(rotated)] * bool(late_rows)
+        assert counts(model) == counted(rows(0, 10 + late_rows), rows(20, 30))
+        assert model.report.files_changed == []
 
 
-def test_a_backup_does_not_make_a_grown_file_new(tmp_path):
+def test_a_backup_does_not_make_a_grown_files_old_rows_new(tmp_path):
     log = write(tmp_path / "logs/app.log", rows(0, 10))
     train(log.parent, tmp_path / "m")
     shutil.copy(log, f"{log}.bak")
     model = update(tmp_path / "m", write(log, rows(0, 15)).parent)
-    assert (counts(model), model.report.files_changed) == (counted(rows(0, 10)), [str(log)])
+    assert (counts(model), model.report.files_changed) == (counted(rows(0, 15)), [])
 
 
 def test_strict_makes_a_rewritten_file_an_error(tmp_path):
     train(write(tmp_path / "logs/1.txt", rows(0, 10)).parent, tmp_path / "m")
-    rewritten, _ = write(tmp_path / "logs/1.txt", rows(0, 11)), write(tmp_path / "logs/2.txt", rows(20, 30))
+    rewritten, _ = write(tmp_path / "logs/1.txt", rows(1, 11)), write(tmp_path / "logs/2.txt", rows(20, 30))
     result = run_cli("update", tmp_path / "m", tmp_path / "logs", "--strict")
     assert (result.returncode, f"{rewritten} has changed" in result.stderr) == (2, True)
     assert saved(tmp_path / "m") == counted(rows(0, 10))

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import raysgns
 from raysgns import ConfigError, InputError, ModelError
-from raysgns.data.tables.parquet import ParquetSource
+from raysgns.data.tables.parquet import Reader
 from raysgns.files.location import Location
-from raysgns.storage.history import History
+from raysgns.lifecycle import run_files
 from raysgns.storage.snapshot import open_snapshot, part_name
 from tests.support import counts, fingerprint, run_cli, topic_precision, topic_table, train, update, write_parquet
 
@@ -69,15 +69,14 @@ def test_an_update_finds_the_new_files_and_running_it_twice_is_harmless(tmp_path
     assert fingerprint(update(tmp_path / "m", tmp_path / "logs", tmp_path / "copy")) == fingerprint(second)
 
 
-def test_a_rewritten_file_is_named_and_a_touched_one_is_not(tmp_path, caplog):
+def test_a_rewritten_file_is_named_and_a_touched_one_is_not(tmp_path):
     touched, rewritten = day(tmp_path / "logs", 0), day(tmp_path / "logs", 1)
     train(tmp_path / "logs", tmp_path / "m")
     os.utime(touched, (1, 1))
-    day(tmp_path / "logs", 1, rows=100)
+    write_parquet(rewritten, topic_table(200, seed=1)[50:150])
     day(tmp_path / "logs", 2)
     report = update(tmp_path / "m", tmp_path / "logs").report
-    assert (report.files_changed, report.files_already_trained, report.rows_read) == ([str(rewritten)], 1, 200)
-    assert str(rewritten) in caplog.text
+    assert (report.files_changed, report.files_already_trained, report.rows_read) == ([str(rewritten)], 2, 200)
 
 
 def test_removing_a_key_leaves_the_others_whole_and_its_successor_inherits_nothing(tmp_path):
@@ -195,8 +194,8 @@ def test_replay_is_never_counted_and_its_cost_follows_the_new_data(tmp_path, mon
         day(tmp_path / "logs", number)
     train(tmp_path / "logs", tmp_path / "m", epochs=1)
     day(tmp_path / "logs", 40)
-    opened, open_file = set(), ParquetSource._open
-    monkeypatch.setattr(ParquetSource, "_open", lambda self: opened.add(self.name) or open_file(self))
+    opened, open_file = set(), Reader._open
+    monkeypatch.setattr(Reader, "_open", lambda self, *unit: opened.add(self.name) or open_file(self, *unit))
     model = update(tmp_path / "m", tmp_path / "logs", replay=1.5, num_workers=2)
     assert model.report.tokens_replayed == pytest.approx(9_000, rel=0.05)
     assert model.report.tokens_trained == 6_000 + model.report.tokens_replayed
@@ -341,7 +340,7 @@ def test_input_on_another_file_system_is_replayed_with_a_fresh_sample_each_epoch
     fs.pipe_file(f"{root}/0.parquet", day(tmp_path, 0, rows=2_000).read_bytes())
     train(root, tmp_path / "m", epochs=1)
     fs.pipe_file(f"{root}/1.parquet", day(tmp_path, 1, rows=20).read_bytes())
-    samples, sample = [], History.sample
-    monkeypatch.setattr(History, "sample", lambda *arguments: samples.append(sample(*arguments)) or samples[-1])
+    samples, sample = [], run_files.draw_replay
+    monkeypatch.setattr(run_files, "draw_replay", lambda *arguments: samples.append(sample(*arguments)) or samples[-1])
     assert update(tmp_path / "m", root, replay=1, epochs=3).report.tokens_trained == pytest.approx(3 * 1_200, rel=0.05)
-    assert len({replay.splits[0].span for replay in samples}) == 3
+    assert len({next(splits[0].source.read(splits)).texts[0].as_py() for splits in samples}) == 3

@@ -7,7 +7,7 @@ import pytest
 
 import raysgns
 from raysgns import ModelError
-from raysgns.storage import history
+from raysgns.storage.history import rereading
 from raysgns.storage.snapshot import Snapshot
 from tests.nights import Nights, tokens_of
 from tests.storage.test_compatibility import MODELS
@@ -44,7 +44,7 @@ def test_after_a_rollback_the_bad_day_is_neither_trained_nor_replayed_until_it_i
     bad = (nights.logs / "001.parquet").rename(nights.logs / "renamed.parquet")
     idle = nights.refresh()
     assert (idle.outcome, idle.version, idle.report.files_rejected) == ("idle", 1, 1)
-    assert f"1 rejected file(s): {bad}" in caplog.text
+    assert f"rejected in 1 file(s): {bad}" in caplog.text
     assert nights.info()["rejected_files"] == [str(bad)]
 
     spared.live(1, replay=1)
@@ -157,7 +157,7 @@ def test_every_report_is_kept_and_no_run_reads_the_earlier_ones(nights, monkeypa
 
 
 def test_replay_does_not_look_for_every_deleted_file_every_night(nights, monkeypatch):
-    monkeypatch.setattr(history, "_SECOND_LOOKS", 3)
+    monkeypatch.setattr(rereading, "_SECOND_LOOKS", 3)
     old = [nights.add(rows=2) for _ in range(10)]
     nights.refresh(replay=100)
     contents = [path.read_bytes() for path in old]

@@ -11,7 +11,7 @@ from raysgns.data.columns import STRING
 from raysgns.data.events.grouping import HASHES, Sequences
 from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, common_type, even_ranges
 from raysgns.data.splits import stream
-from raysgns.data.unread import FinishedFile
+from raysgns.data.subsets.unread import FinishedFile
 from raysgns.errors import TrainingError
 from raysgns.options.config import Config
 

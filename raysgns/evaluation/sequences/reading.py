@@ -16,14 +16,15 @@ from raysgns.data.events.grouping import Sequences
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.inputs import as_paths
 from raysgns.data.memory import read_memory
-from raysgns.data.opening import as_it_was_read, open_paths, open_sources
+from raysgns.data.opening import as_it_was_read, open_paths
 from raysgns.data.source import Chunk, MemorySource, Span
 from raysgns.data.splits import stream
 from raysgns.errors import InputError
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
-from raysgns.storage.history import History
-from raysgns.storage.identity import Finder
+from raysgns.storage.history.history import History
+from raysgns.storage.history.ids import Claims
+from raysgns.storage.history.rereading import Rereader
 
 # Of a model's own files, the baselines count only the newest that fit in this. They are read in one process.
 _MOST_TRAINED_BYTES = 1 << 28
@@ -74,16 +75,17 @@ class Reader:
 
     def trained(self, config: Config) -> Iterator[ItemLists]:
         """The model's own files, or nothing if one of those that it needs is gone."""
-        records = [record for record in History(self._model.snapshot).files if not record.is_rejected]
+        rereader = Rereader(History(self._model.snapshot), config)
+        records = [record for record in rereader.records() if not record.has_left]
         sizes = np.cumsum([record.size for record in reversed(records)])
         records = records[len(records) - sizes.searchsorted(_MOST_TRAINED_BYTES, "right") :]
-        finder = Finder(config.storage_options)
-        if not all(map(finder.has, records)):
-            return
-        for options, alike in itertools.groupby(records, lambda record: record.options):
-            reading = as_it_was_read(config, options)
-            files = (file for file in map(finder.find, alike) if file)
-            yield from self._rows(stream([open_sources([file], reading)[0] for file in files]), reading)
+        claims = Claims()
+        inputs = [
+            (as_it_was_read(config, options), [rows.source for rows in rereader.counted_rows(list(alike), claims)])
+            for options, alike in itertools.groupby(records, lambda record: record.options)
+        ]
+        for reading, sources in inputs if not rereader.missing else ():
+            yield from self._rows(stream(sources), reading)
 
     def _rows(self, pieces: Iterable[MemorySource], config: Config) -> Iterator[ItemLists]:
         if not config.group_by:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from raysgns.data.source import TO_THE_END, Chunk, Source, Span, Split
+from raysgns.data.source import TO_THE_END, Chunk, PartOfSource, Source, Span, Split
 
 
 def following(read: Span) -> Span:
@@ -11,25 +11,16 @@ def following(read: Span) -> Span:
     return read._replace(start_row=read.stop_row, stop_row=TO_THE_END)
 
 
-class UnreadRows(Source):
+class UnreadRows(PartOfSource):
     """The rows of `whole` from the start of `unread` on."""
 
     def __init__(self, whole: Source, unread: Span) -> None:
-        self._whole = whole
+        super().__init__(whole)
         self._unread = unread
-        self.name = whole.name
-        self.weight = whole.weight
-        self.file = whole.file
-        self.key_type = whole.key_type
-        self.id_type = whole.id_type
-        self.column = whole.column
-        self.id_column = whole.id_column
-        self.options = whole.options
-        self.settled = whole.settled
         self.row_count = whole.row_count and whole.row_count - unread.start_row
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
-        splits = self._whole.cut(number, target, workers)
+        splits = self.whole.cut(number, target, workers)
         unread = self._unread
         if unread.range_stop == TO_THE_END:
             return [
@@ -46,7 +37,7 @@ class UnreadRows(Source):
         ]
 
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
-        return self._whole.scan(spans)
+        return self.whole.scan(spans)
 
 
 class FinishedFile(Source):

@@ -1,0 +1,172 @@
+"""A hash for each row of a file. It depends on the values that are trained, not on how they are stored.
+
+Models store these hashes, so they must never change.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from raysgns.arrays import Array, sums_between
+from raysgns.data.columns import INTEGER, STRING, is_list, scalar_key_type
+from raysgns.data.events.columns import ITEM
+from raysgns.data.source import CHUNK_BYTES, Chunk, Source, Span, Split
+
+SAMPLE_SIZE = 16
+_BASE = np.uint64(0x9E3779B97F4A7C15)  # odd, so that none of its powers is 0
+_BYTES_A_TASK = 16 << 20
+
+
+class Summary(NamedTuple):
+    """A few numbers that tell most of what can happen to a file, without its rows' hashes."""
+
+    ordered: int  # the sum of hash[i] * base ** i
+    total: int  # the plain sum, which no shuffle changes
+    first: int
+    last: int
+    sample: tuple[int, ...]  # the smallest distinct hashes, filled up with the largest of them
+
+    @classmethod
+    def of(cls, hashes: Array) -> Self:
+        if not len(hashes):
+            return cls(0, 0, 0, 0, (0,) * SAMPLE_SIZE)
+        few = np.partition(hashes, min(len(hashes) - 1, 8 * SAMPLE_SIZE))[: 8 * SAMPLE_SIZE + 1]
+        smallest = np.unique(few)
+        if len(smallest) < SAMPLE_SIZE and len(few) < len(hashes):  # a common row has crowded the others out
+            smallest = np.unique(hashes)
+        sample = smallest.take(np.arange(SAMPLE_SIZE), mode="clip")
+        return cls(ordered_sum(hashes), int(hashes.sum()), int(hashes[0]), int(hashes[-1]), tuple(sample.tolist()))
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        ordered, total, first, last, *sample = np.frombuffer(bytes.fromhex(text), ">u8").tolist()
+        return cls(ordered, total, first, last, tuple(sample))
+
+    def text(self) -> str:
+        return np.array([self.ordered, self.total, self.first, self.last, *self.sample], ">u8").tobytes().hex()
+
+    def ordered_without_last(self, rows: int) -> int:
+        return (self.ordered - self.last * pow(int(_BASE), rows - 1, 2**64)) % 2**64
+
+
+def samples_of(summaries: Sequence[str]) -> Array:
+    """Of summaries as text, a line for each."""
+    numbers = np.frombuffer(bytes.fromhex("".join(summaries)), ">u8").astype(np.uint64)
+    return numbers.reshape(-1, 4 + SAMPLE_SIZE)[:, 4:]
+
+
+def ordered_sum(hashes: Array) -> int:
+    return int(np.dot(hashes, _powers(len(hashes))))
+
+
+class RunFinder:
+    """Finds the rows that a summary stands for where they follow each other, in one step for each place tried."""
+
+    def __init__(self, hashes: Array) -> None:
+        self._powers = _powers(len(hashes))
+        self._sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes * self._powers)])
+
+    def find(self, ordered: int, rows: int, starts: Array) -> int | None:
+        starts = starts[starts + rows < len(self._sums)]
+        fits = self._sums[starts + rows] - self._sums[starts] == self._powers[starts] * np.uint64(ordered)
+        return int(starts[fits][0]) if fits.any() else None
+
+
+class Task(NamedTuple):
+    """Neighbouring splits of the source with this number."""
+
+    number: int
+    splits: list[Split]
+
+
+class Block(NamedTuple):
+    """About a chunk of a file, which can be read again by itself."""
+
+    span: Span
+    hashes: Array
+
+
+def tasks_for(sources: Sequence[Source]) -> Iterator[Task]:
+    for number, source in enumerate(sources):
+        splits: list[Split] = []
+        weight = 0.0
+        for split in source.cut(0, max(source.weight, 1), 1):
+            if weight >= _BYTES_A_TASK:
+                yield Task(number, splits)
+                splits = []
+                weight = 0
+            splits.append(split)
+            weight += split.weight
+        if splits:
+            yield Task(number, splits)
+
+
+def read_blocks(task: Task) -> list[Block]:
+    blocks: list[tuple[Span, list[Array]]] = []
+    room = 0
+    for chunk in task.splits[0].source.read(task.splits):
+        if blocks and room > 0 and blocks[-1][0].range_start == chunk.span.range_start:
+            span, parts = blocks.pop()
+            blocks.append((span._replace(stop_row=chunk.span.stop_row), [*parts, row_hashes(chunk)]))
+        else:
+            blocks.append((chunk.span, [row_hashes(chunk)]))
+            room = CHUNK_BYTES // 2
+        room -= chunk.texts.nbytes
+    return [Block(span, np.concatenate(parts)) for span, parts in blocks]
+
+
+def row_hashes(chunk: Chunk) -> Array:
+    hashes = hashes_of(chunk.texts)
+    return hashes if chunk.ids is None else _mixed(hashes * _BASE + hashes_of(chunk.ids))
+
+
+def hashes_of(values: pa.Array) -> Array:
+    """A null's is 0."""
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if values.null_count:
+        hashes = np.zeros(len(values), np.uint64)
+        if values.null_count < len(values):
+            hashes[values.is_valid().to_numpy(zero_copy_only=False)] = hashes_of(values.drop_null())
+        return hashes
+    if pa.types.is_struct(values.type):
+        hashes = np.zeros(len(values), np.uint64)
+        for field, column in zip(values.type, values.flatten(), strict=True):
+            is_key = field.name.startswith((ITEM, "group"))  # which may be a number in one file, and text in another
+            hashes = hashes * _BASE + hashes_of(column.cast(STRING) if is_key else column)
+        return _mixed(hashes)
+    if is_list(values.type):
+        lengths = pc.list_value_length(values).to_numpy().astype(np.int64)
+        offsets = np.concatenate([[0], np.cumsum(lengths)])
+        places = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
+        return _mixed(sums_between(hashes_of(values.flatten()) * _powers(lengths.max(initial=0))[places], offsets))
+    if scalar_key_type(values.type) == STRING or pa.types.is_decimal(values.type):
+        return _hashes_of_keys(values)
+    return _mixed(values.cast(INTEGER, safe=False).to_numpy().view(np.uint64))
+
+
+def _hashes_of_keys(values: pa.Array) -> Array:
+    from raysgns.vocab.index import hash_keys  # an idle run need not wait for Numba
+
+    if pa.types.is_decimal(values.type):
+        return hashes_of(values.cast(INTEGER, safe=False))
+    return hash_keys(values.cast(pa.large_binary()))
+
+
+def _mixed(numbers: Array) -> Array:
+    """SplitMix64's output function."""
+    bits = numbers + _BASE
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits ^= bits >> np.uint64(shift)
+        bits *= np.uint64(factor)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def _powers(count: int) -> Array:
+    powers = np.full(count, _BASE)
+    powers[:1] = 1
+    return np.cumprod(powers, out=powers)

@@ -1,0 +1,1 @@
+"""Which rows of a run's files are new. docs/algorithms.md explains the rule."""

@@ -1,0 +1,145 @@
+"""Whether new files carry an earlier file's rows, or merely have rows like them.
+
+A row such as `ok` comes every day, so sharing it shows nothing. What chance does not give is a long stretch in the
+same order, or rows that occur just as often as they did before. Such a row is called *tied* here.
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+import numpy as np
+
+from raysgns.arrays import Array
+from raysgns.data.subsets.fingerprints import SAMPLE_SIZE, samples_of
+from raysgns.lifecycle.new_rows.pool import FileRows, Pool, Tally
+
+# A stretch in which one row differs from the next so often, or that has so many distinct rows, is no accident.
+_MANY_CHANGES = 24
+_MANY_ROWS = 8
+# A tie of a row that occurs n times has a chance of at most 1 / sqrt(2 pi n). These are sums of such chances' bits.
+_SOME_BITS = 3.9  # three single rows, or one that occurs 36 times
+_MANY_BITS = 20
+_CERTAIN_BITS = 60
+# An earlier file was edited if it shares more than the second of these, and is unrelated up to the first.
+_UNRELATED_SHARE = 0.5
+_EDITED_SHARE = 0.79
+
+
+class Verdict(Enum):
+    CARRIED = auto()
+    UNRELATED = auto()
+    UNSURE = auto()
+
+
+class Hit(NamedTuple):
+    earlier: FileRows
+    found: set[int]  # the hashes of its sample that some new files have
+    own: Array  # those of its sample that are in no other earlier file's
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.found) == len(set(self.earlier.summary.sample))
+
+    @property
+    def has_own(self) -> bool:
+        return not self.found.isdisjoint(self.own.tolist())
+
+
+class SampleIndex:
+    """Finds the few earlier files that a new one has to be compared with, by the samples of their rows."""
+
+    def __init__(self, files: Sequence[FileRows], most_holders: int = 1) -> None:
+        """A row is a file's own if no more than `most_holders` different files have it in their samples."""
+        self._files = files
+        self._samples = samples_of([file.summary_text for file in files])
+        is_first = np.diff(self._samples, axis=1, prepend=~self._samples[:, :1]) != 0
+        self._holders = np.nonzero(is_first)[0]
+        self._values = self._samples[is_first]
+        order = np.argsort(self._values)
+        self._holders = self._holders[order]
+        self._values = self._values[order]
+        self._sample_sizes = is_first.sum(axis=1)
+        originals = list({file.summary_text: number for number, file in enumerate(files)}.values())
+        values, holders = np.unique(self._samples[originals][is_first[originals]], return_counts=True)
+        self._own = values[holders <= most_holders]
+
+    def values_in(self, hashes: Array) -> Array:
+        """The sampled hashes that are among these."""
+        if not len(self._values):
+            return hashes[:0]
+        small = np.unique(hashes[hashes <= self._values[-1]])
+        return np.asarray(small[self._values[self._values.searchsorted(small)] == small])
+
+    def hits(self, values: Array) -> list[Hit]:
+        """The files whose whole sample is among `values`, or one of their own rows."""
+        starts = self._values.searchsorted(values)
+        sizes = self._values.searchsorted(values, "right") - starts
+        places = np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum())
+        numbers, counts = np.unique(self._holders[places], return_counts=True)
+        with_own = self._holders[places[_is_among(self._values[places], self._own)]]
+        likely = numbers[(counts == self._sample_sizes[numbers]) | np.isin(numbers, with_own)]
+        return [self._hit(number, values) for number in likely]
+
+    def _hit(self, number: int, values: Array) -> Hit:
+        sample = np.unique(self._samples[number])
+        own = sample[_is_among(sample, self._own)]
+        return Hit(self._files[number], set(sample[_is_among(sample, values)].tolist()), own)
+
+
+def is_telling(stretch: Array) -> bool:
+    """Whether two files would not have these rows in this order by chance."""
+    changes = int(np.count_nonzero(stretch[1:] != stretch[:-1]))
+    return changes >= _MANY_CHANGES or len(np.unique(stretch[: 64 * SAMPLE_SIZE])) >= _MANY_ROWS
+
+
+def judge_whole(hit: Hit, hashes: Array, pool: Pool, is_in_order: bool, has_grown: bool) -> Verdict:
+    """Whether the pool carries all of an earlier file, whose rows have these `hashes`.
+
+    `has_grown` says that the pool's file begins with those rows, and has a name that fits.
+    """
+    values, counts = np.unique(hashes, return_counts=True)
+    free = pool.count(values)
+    if (free < counts).any():
+        return Verdict.UNRELATED
+    is_tied = free == counts
+    bits = np.where(is_tied, np.log2(2 * np.pi * counts) / 2, 0)
+    if (is_in_order and is_telling(hashes)) or bits.sum() >= (_MANY_BITS if is_tied.mean() >= 0.5 else _CERTAIN_BITS):
+        return Verdict.CARRIED
+    is_own = _is_among(values, hit.own)
+    if hit.earlier.is_wanted:
+        is_plain = is_own.any() and (is_in_order or is_tied[is_own].mean() >= 0.5)
+        return Verdict.CARRIED if is_plain else Verdict.UNSURE
+    is_enough = bits[is_own].sum() >= _SOME_BITS or has_grown
+    return Verdict.CARRIED if is_own.any() and is_tied[is_own].all() and is_enough else Verdict.UNRELATED
+
+
+def judge_overlap(old: Tally, new: Tally, have_just_left: bool) -> Verdict:
+    """Whether the rows that both have are the same rows, of files that were edited."""
+    fewer = min(old, new, key=lambda tally: len(tally.values))
+    before = old.count_of(fewer.values)
+    now = new.count_of(fewer.values)
+    tied = np.count_nonzero(before == now)
+    # Among few kinds of rows, only those that are rare say anything by a tie.
+    telling = tied if tied >= SAMPLE_SIZE else np.count_nonzero((before == 1) & (now == 1))
+    shared = np.minimum(before, now).sum()
+    is_all_old = shared == new.rows
+    if telling < 2:
+        return Verdict.CARRIED if have_just_left and is_all_old and telling else Verdict.UNRELATED
+    # Two samples of one kind of rows part a row that occurs twice about this often, whatever their sizes.
+    only_old = old.doubles - np.count_nonzero((before == 2) & (now > 0))
+    only_new = new.doubles - np.count_nonzero((now == 2) & (before > 0))
+    ties = tied - 2 * np.sqrt(only_old * only_new)
+    share = min(ties / len(fewer.values), shared / min(old.rows, new.rows))
+    if have_just_left:
+        if share > _UNRELATED_SHARE and (is_all_old or (share > _EDITED_SHARE and telling >= 4)):
+            return Verdict.CARRIED
+        return Verdict.UNSURE if share > _UNRELATED_SHARE else Verdict.UNRELATED
+    # The earlier file is still there, so this is a copy of a part of it, or an edited copy, or a day much like it.
+    if share > _EDITED_SHARE and telling >= _MANY_ROWS:
+        return Verdict.CARRIED if is_all_old else Verdict.UNSURE
+    return Verdict.UNRELATED
+
+
+def _is_among(values: Array, ascending: Array) -> Array:
+    return np.asarray(ascending.searchsorted(values, "right") > ascending.searchsorted(values))
