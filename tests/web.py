@@ -80,7 +80,9 @@ class _ArchivingHandler(_Handler):
         self.end_headers()
 
     def do_GET(self):
-        self._send(403, f"<Error><Code>{self.server.manner}</Code><Message>Refused</Message></Error>".encode())
+        if self.server.manner is None:  # it has not been archived yet
+            return super().do_GET()
+        return self._send(403, f"<Error><Code>{self.server.manner}</Code><Message>Refused</Message></Error>".encode())
 
 
 class _Server(ThreadingHTTPServer):

@@ -1,21 +1,23 @@
 """An update takes from a Delta table only the rows that are new, whatever else has happened to it."""
 
+import json
 import shutil
 
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from tests.support import counts, train, update
+from tests.delta_log import added_by, commit, hide_rows, removal_of
+from tests.support import counts, train, update, write_parquet
 
 
 class Lake:
     """A table whose row n is the text "n x", and a model of it."""
 
-    def __init__(self, folder, **options):
+    def __init__(self, folder, settings=None, **options):
         self.path, self.model, self.size = folder / "table", folder / "model", 0
         configuration = {"delta.logRetentionDuration": "interval 0 seconds", "delta.enableExpiredLogCleanup": "false"}
-        write_deltalake(self.path, self.new_rows(), configuration=configuration, **options)
+        write_deltalake(self.path, self.new_rows(), configuration=configuration | (settings or {}), **options)
         train(self.path, self.model, epochs=1)
 
     @property
@@ -149,3 +151,25 @@ def test_the_same_rows_appended_again_are_new_rows(lake):
         lake.size = 0
         lake.append()
     assert lake.update() == lake.update() == [0, 0, 0, 1, 1, 1]
+
+
+def test_deletion_vectors_on_old_and_new_files_and_a_purge(tmp_path):
+    lake = Lake(tmp_path, {"delta.enableDeletionVectors": "true"})
+
+    def write(name, numbers):
+        rows = pa.table({"id": numbers, "text": [f"{n} x" for n in numbers], "day": ["a"] * len(numbers)})
+        size = write_parquet(lake.path / name, rows).stat().st_size
+        facts = {"size": size, "stats": json.dumps({"numRecords": len(rows)}), "modificationTime": 1}
+        return {"add": {"path": name, "partitionValues": {}, "dataChange": True} | facts}
+
+    commit(lake.path, "WRITE", [write("new.parquet", [2, 3, 4])])
+    hide_rows(lake.path, [1], version=1)
+    hide_rows(lake.path, [0], version=0)
+    model = update(lake.model, lake.path, replay=9)
+    assert (lake.update(), model.report.tokens_replayed) == ([0, 1, 2, 4], 2)
+
+    hide_rows(lake.path, [1, 2], version=2, also=[write("merged.parquet", [4, 5])])
+    assert lake.update() == [0, 1, 2, 4, 5]
+    hidden = [added_by(lake.path, 3), added_by(lake.path, 4)]
+    commit(lake.path, "REORG", [*map(removal_of, hidden), write("purged.parquet", [2, 1])])
+    assert lake.update() == [0, 1, 2, 4, 5]

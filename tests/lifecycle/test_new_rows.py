@@ -13,7 +13,8 @@ import raysgns
 from raysgns import InputError
 from raysgns.files.file import File
 from raysgns.storage.history import history
-from tests.support import QUICK, Crash, counts, run_cli, train, write_parquet
+from tests.support import QUICK, Crash, counts, run_cli, train, update, write_parquet
+from tests.web import web_server
 
 
 def day(number, rows=50):
@@ -277,3 +278,15 @@ def test_files_that_serve_the_run_otherwise_are_not_trained_on(folder):
     assert counts(folder.refresh(**options)) == keys(day(0))
     folder.write("1.txt", day(1))
     assert counts(folder.refresh()) == keys(day(0), day(1))
+
+
+def test_replay_skips_a_file_that_was_archived(tmp_path):
+    content = "\n".join(day(0)).encode()
+    (tmp_path / "new.txt").write_text("\n".join(day(1)))
+    with web_server(None, is_archive=True) as web:
+        web.files["/bucket/a.txt"] = content
+        options = {"storage_options": {"anon": True, "endpoint_url": web.url}}
+        train("s3://bucket/a.txt", tmp_path / "m", **options)
+        web.manner = "InvalidObjectState"
+        model = update(tmp_path / "m", tmp_path / "new.txt", replay=1, **options)
+    assert (counts(model), model.report.files_gone) == (keys(day(0), day(1)), ["s3://bucket/a.txt"])

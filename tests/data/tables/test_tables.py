@@ -1,13 +1,9 @@
 """Folders that belong to a table format."""
 
-import json
-import struct
 import sys
 import uuid
-import zlib
 
 import fsspec
-import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
@@ -16,6 +12,7 @@ from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 from raysgns.errors import InputError
 from raysgns.files.listing import list_files
+from tests.delta_log import hide_rows
 from tests.reading import sources_of, texts_of
 from tests.support import counts, train, write_parquet
 
@@ -75,33 +72,6 @@ def test_a_missing_extra_is_named(table, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match=r"is a Delta table.*extra `delta`"):
         sources_of(table)
-
-
-def z85(content):
-    digits = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ.-:+=^!/*?&<>()[]{}@%$#"
-    words = np.frombuffer(content + bytes(-len(content) % 4), ">u4").tolist()
-    return "".join(digits[word // 85**place % 85] for word in words for place in range(4, -1, -1))
-
-
-def hide_rows(path, numbers, is_inline=True):
-    """Commits a deletion vector for the table's one file, which deltalake can read but not write."""
-    actions = map(json.loads, (path / f"_delta_log/{0:020}.json").read_text().splitlines())
-    (add,) = (action["add"] for action in actions if "add" in action)
-    bitmap = struct.pack("<IQI", 1681511377, 1, 0)
-    bitmap += struct.pack(f"<IIHHI{len(numbers)}H", 12346, 1, 0, len(numbers) - 1, 16, *numbers)
-    vector = {
-        "storageType": "i",
-        "pathOrInlineDv": z85(bitmap),
-        "sizeInBytes": len(bitmap),
-        "cardinality": len(numbers),
-    }
-    if not is_inline:
-        name = uuid.UUID(int=7)
-        framed = struct.pack(">BI", 1, len(bitmap)) + bitmap + struct.pack(">I", zlib.crc32(bitmap))
-        (path / f"deletion_vector_{name}.bin").write_bytes(framed)
-        vector |= {"storageType": "u", "pathOrInlineDv": z85(name.bytes), "offset": 1}
-    commit = [{"remove": {"path": add["path"], "dataChange": True}}, {"add": add | {"deletionVector": vector}}]
-    (path / f"_delta_log/{1:020}.json").write_text("\n".join(map(json.dumps, commit)))
 
 
 @pytest.mark.parametrize("is_inline", [True, False])
