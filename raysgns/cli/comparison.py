@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+import raysgns
 from raysgns.cli.flags import option_flags
 from raysgns.evaluation import comparison
 
@@ -35,12 +36,25 @@ def _describe(result: dict[str, Any]) -> Iterator[str]:
 
 @click.command()
 @click.argument("old")
-@click.argument("new")
+@click.argument("new", required=False)
+@click.option("--old-version", metavar="N", type=int, help="A version of OLD that info lists. [default: the current]")
+@click.option("--new-version", metavar="N", type=int, help="A version of NEW that info lists. [default: the current]")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with longer lists.")
 @option_flags("storage_options")
-def compare(old: str, new: str, as_json: bool, storage_options: Any) -> None:
-    """Show the keys gained and lost between two models, and how far the others have moved."""
-    result = comparison.compare(old, new, storage_options=storage_options)
+def compare(
+    old: str, new: str | None, old_version: int | None, new_version: int | None, as_json: bool, storage_options: Any
+) -> None:
+    """Show the keys gained and lost between two models, and how far the others have moved.
+
+    Leave NEW out to compare two versions of OLD.
+    """
+    if new is None and old_version is None:
+        raise click.UsageError("Give a second model, or --old-version.")
+    before, after = (
+        path if version is None else raysgns.load(path, version=version, storage_options=storage_options)
+        for path, version in ((old, old_version), (new or old, new_version))
+    )
+    result = comparison.compare(before, after, storage_options=storage_options)
     click.echo(json.dumps(result, indent=2) if as_json else "\n".join(_describe(result)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import raysgns
-from raysgns.cli.flags import Decorator, given, option_flags
+from raysgns.cli.flags import Decorator, escaped, given, option_flags, version_flag
 from raysgns.evaluation.figures import Scores
 from raysgns.evaluation.report import write_report
 from raysgns.files.location import Location
@@ -36,7 +36,10 @@ def _describe(scores: Scores) -> Iterator[str]:
     for test in scores.get("pairs", ()):
         yield _line(test["file"], test, {"spearman": "Spearman"}, "pairs")
     for test in scores.get("analogies", ()):
-        for title, part in [(test["file"], test), *((f"  {name}", part) for name, part in test["sections"].items())]:
+        for title, part in [
+            (test["file"], test),
+            *((f"  {escaped(name)}", part) for name, part in test["sections"].items()),
+        ]:
             yield _line(title, part, {"3cosadd": "3CosAdd", "3cosmul": "3CosMul"}, "questions")
     if test := scores.get("documents"):
         names = {"nmi": "NMI", "ari": "ARI", "knn_accuracy": "3-NN accuracy", "knn_f1": "3-NN macro F1"}
@@ -77,6 +80,7 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
 @_setting("restrict_vocab", "Pairs and analogies use this many of the most frequent keys.", metavar="N")
 @_setting("case_sensitive", "Match the words of pairs and analogies in their exact letter case.", is_flag=True)
 @_setting("label_column", "The column of labels.", metavar="TEXT")
+@_setting("id_column", "The labels' column of ids. [default: the model's]", metavar="TEXT")
 @_setting("column", "The column of sequences. [default: the model's]", metavar="TEXT")
 @click.option("--group-by", metavar="TEXT", multiple=True, help="The events' groups. [default: the model's]")
 @click.option("--order-by", metavar="TEXT", multiple=True, help="The events' times. [default: the model's]")
@@ -91,11 +95,12 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
 @_setting("list_separator", "What stands between the keys of a sequence. [default: the model's]", metavar="TEXT")
 @_setting("time_format", "How the events' times are written. [default: the model's]", metavar="TEXT")
 @_checkpoint
+@version_flag
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @option_flags("storage_options")
-def evaluate(model: str, checkpoint: bool, as_json: bool, **flags: Any) -> None:
+def evaluate(model: str, checkpoint: bool, version: int | None, as_json: bool, **flags: Any) -> None:
     """Score a model on similarity, analogies, labelled documents or next items."""
-    loaded = raysgns.load(model, checkpoint=checkpoint, storage_options=flags["storage_options"])
+    loaded = raysgns.load(model, version=version, checkpoint=checkpoint, storage_options=flags["storage_options"])
     flags |= {name: flags[name] or None for name in ("group_by", "order_by", "trained_on")}
     scores = raysgns.evaluate(loaded, **given(flags))
     click.echo(json.dumps(scores, indent=2) if as_json else "\n".join(_describe(scores)))
@@ -105,10 +110,11 @@ def evaluate(model: str, checkpoint: bool, as_json: bool, **flags: Any) -> None:
 @click.argument("model")
 @click.option("-o", "--output", metavar="OUT.html", required=True, help="The file to write.")
 @_checkpoint
+@version_flag
 @option_flags("storage_options")
-def report(model: str, output: str, checkpoint: bool, storage_options: Any) -> None:
+def report(model: str, output: str, checkpoint: bool, version: int | None, storage_options: Any) -> None:
     """Write one HTML file with a model's curves, a map of its keys and a neighbour search."""
-    loaded = raysgns.load(model, checkpoint=checkpoint, storage_options=storage_options)
+    loaded = raysgns.load(model, version=version, checkpoint=checkpoint, storage_options=storage_options)
     target = Location.of(output, storage_options)
     write_report(loaded, Location.of(model, storage_options).name, target)
     click.echo(f"Wrote {target}.", err=True)

@@ -1,6 +1,7 @@
 """Flags, made from the declaration of the options."""
 
 import json
+import re
 import typing
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,6 +14,18 @@ from raysgns.options.config import Config
 from raysgns.options.declaration import traits_of
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+# These would break a line, steer the terminal or reorder what it shows. With the backslash, keys stay distinct.
+_UNSAFE = re.compile("[\\\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+version_flag = click.option(
+    "--version", metavar="N", type=int, help="A version that info lists. [default: the current one]"
+)
+
+
+def escaped(key: Key) -> str:
+    """For printing. Control characters are written as in a Python string."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(key))
 
 
 def flag_name(option: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import raysgns
-from raysgns.cli.flags import given, option_flags
+from raysgns.cli.flags import given, option_flags, version_flag
 from raysgns.files.location import Location
 from raysgns.lifecycle.rejection import describe_rejected
 from raysgns.model.formats.export import FORMATS
@@ -83,15 +83,10 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
 @click.command()
 @click.argument("model")
 @click.argument("output", metavar="OUT")
-@click.option(
-    "--format",
-    type=click.Choice(FORMATS),
-    default="parquet",
-    help="With projector, OUT is a folder. [default: parquet]",
-)
+@click.option("--format", type=click.Choice(FORMATS), help="With projector, OUT is a folder. [default: by OUT's name]")
 @click.option("--table", type=click.Choice(TABLES), default="words", show_default=True, help="The vectors to write.")
 @click.option("--escape", is_flag=True, help="Percent-encode the keys that the format cannot hold, as in new%20york.")
-@click.option("--version", metavar="N", type=int, help="A version that info lists. [default: the current one]")
+@version_flag
 @click.option(
     "--since", metavar="N", type=int, help="Write only what differs from this version, and the keys that went."
 )

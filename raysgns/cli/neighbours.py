@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import raysgns
-from raysgns.cli.flags import given, option_flags
+from raysgns.cli.flags import given, option_flags, version_flag
 from raysgns.model.version import TABLES
 from raysgns.options.config import Config
 
@@ -23,13 +23,15 @@ from raysgns.options.config import Config
 )
 @click.option("--table", type=click.Choice(TABLES), default="words", show_default=True, help="The vectors of cosines.")
 @click.option("--approximate", is_flag=True, help="Search a Faiss index that is tuned to a recall of 0.95.")
+@version_flag
 @option_flags("use_ray", "num_workers", "threads", "address", "storage_options")
 def neighbours(model: str, output: str, topn: int, score: str, table: str, approximate: bool, **flags: Any) -> None:
     """Write every key with its best other keys and their scores."""
     from raysgns.neighbouring import Question, write_neighbours
 
+    version = flags.pop("version")
     config = Config(**given(flags))
-    loaded = raysgns.load(model, storage_options=config.storage_options)
+    loaded = raysgns.load(model, version=version, storage_options=config.storage_options)
     write_neighbours(loaded, output, Question(topn, score, table, approximate), config)
 
 

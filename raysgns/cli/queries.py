@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import raysgns
-from raysgns.cli.flags import given, option_flags, typed_keys
+from raysgns.cli.flags import escaped, given, option_flags, typed_keys, version_flag
 from raysgns.data.key_lists import read_keys
 from raysgns.model.keys import Neighbours
 from raysgns.model.vectors import Key, KeyedVectors
@@ -15,8 +15,6 @@ from raysgns.model.version import TABLES
 from raysgns.options.config import Config
 from raysgns.storage.manifest import type_name
 
-# A key that holds one of these would break its line. The backslash is escaped so that keys stay distinct.
-_ESCAPES = {ord(character): ascii(character)[1:-1] for character in "\\\t\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"}
 # Unknown options are let through, as the way to take a key such as -1.
 _TAKES_ANY_KEY = {"ignore_unknown_options": True}
 
@@ -24,6 +22,7 @@ _TAKES_ANY_KEY = {"ignore_unknown_options": True}
 def _query_flags(command: Callable[..., Any]) -> Callable[..., Any]:
     for flag in (
         option_flags("delimiter", "encoding", "input_format", "storage_options"),
+        version_flag,
         click.option("--exclude", metavar="KEY", multiple=True, help="A key to leave out. May be repeated."),
         click.option("--allow", metavar="FILE", help="Print only these keys: one a line, or a table's first column."),
         click.option(
@@ -55,7 +54,7 @@ def _print(scored: Neighbours, choice: dict[str, Any]) -> None:
             err=True,
         )
     for key, score in scored:
-        click.echo(f"{str(key).translate(_ESCAPES)}\t{score:.6f}")
+        click.echo(f"{escaped(key)}\t{score:.6f}")
 
 
 @click.command(context_settings=_TAKES_ANY_KEY)
@@ -69,7 +68,7 @@ def similar(
     model: str, keys: tuple[str, ...], negative: tuple[str, ...], source: str, target: str | None, **flags: Any
 ) -> None:
     """Print the nearest keys, each with a tab and its cosine."""
-    loaded = raysgns.load(model, storage_options=flags["storage_options"])
+    loaded = raysgns.load(model, version=flags.pop("version"), storage_options=flags["storage_options"])
     asked, searched = loaded.table(source), loaded.table(target or source)
     added, subtracted, choice = _keys_of(asked, keys), _keys_of(asked, negative), _choice(searched, **flags)
     if searched is asked:
@@ -89,7 +88,7 @@ def recommend(model: str, keys: tuple[str, ...], **flags: Any) -> None:
 
     The history is given oldest first. With no key that the model knows, the most popular are printed.
     """
-    loaded = raysgns.load(model, storage_options=flags["storage_options"])
+    loaded = raysgns.load(model, version=flags.pop("version"), storage_options=flags["storage_options"])
     candidates = loaded.table("candidates")
     history = _keys_of(candidates, keys)
     if unknown := [key for key in history if candidates.spell(key) not in candidates]:

@@ -17,13 +17,14 @@ from raysgns.evaluation.words.spelling import Spellings
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.model import Model
+from raysgns.model.vectors import KeyedVectors
 from raysgns.options.config import Config
 
 Paths = PathLike | Sequence[PathLike]
 
 
 def evaluate(
-    model: Model | PathLike,
+    model: Model | KeyedVectors | PathLike,
     *,
     pairs: Paths = (),
     analogies: Paths = (),
@@ -33,6 +34,7 @@ def evaluate(
     restrict_vocab: int = 300_000,
     case_sensitive: bool = False,
     label_column: str = "label",
+    id_column: str | None = None,
     column: str | None = None,
     group_by: str | Sequence[str] | None = None,
     order_by: str | Sequence[str] | None = None,
@@ -48,10 +50,11 @@ def evaluate(
     list_separator: str | None = None,
     storage_options: StorageOptions = None,
 ) -> dict[str, Any]:
-    """Scores a model. The result is what `raysgns evaluate --json` prints.
+    """Scores a model, or one table of vectors. The result is what `raysgns evaluate --json` prints.
 
     `pairs` and `analogies` are files of rated pairs and of analogies, looked up among the first
     `restrict_vocab` keys of `table`. `labels` are files with the documents' ids and a `label_column`.
+    Their `id_column` is the model's, unless it is given.
     `sequences` is any input that `train` takes: the last item of each row is predicted from those
     before it. With `only_held_out`, just the rows that the model's `holdout` option left out are
     scored, and with `split_time` just those that end then or later. The baselines count `trained_on`.
@@ -69,9 +72,16 @@ def evaluate(
         tables.append("documents")
     if has_sequences:
         tables += ["queries", "candidates"]
-    version = (model if isinstance(model, Model) else Model(Location.of(model, storage_options))).pinned(*tables)
-    keyed = version.table(table)
-    trained = version.config
+    if isinstance(model, KeyedVectors):
+        if has_sequences or table != "words":
+            raise ConfigError("sequences and table need a whole model, and this is one of its tables. Give the model.")
+        version = None
+        keyed = model
+        trained = Config()
+    else:
+        version = (model if isinstance(model, Model) else Model(Location.of(model, storage_options))).pinned(*tables)
+        keyed = version.table(table)
+        trained = version.config
     if has_sequences and table == "documents":
         raise ConfigError("Sequences hold items, not documents. Set table to words, context or sum.")
     if not has_sequences and any(
@@ -84,7 +94,7 @@ def evaluate(
     # Every small file is read first, so that a mistake in the last is found before any long work.
     rated = [(file, read_pairs(file, reading.encoding)) for file in _locations(pairs, storage_options)]
     asked = [(file, read_analogies(file, reading.encoding)) for file in _locations(analogies, storage_options)]
-    scores: Scores = {"table": table, "finished": version.finished}
+    scores: Scores = {"table": table, "finished": version.finished if version else True}
     if rated or asked:
         tested = keyed.vectors[:restrict_vocab], Spellings(keyed.index_to_key[:restrict_vocab], case_sensitive)
         questions: list[Sequence[str]] = [words for _, test in rated for words in test.words]
@@ -93,14 +103,14 @@ def evaluate(
         scores["pairs"] = [{"file": str(file)} | score_pairs(*tested, test) for file, test in rated]
         scores["analogies"] = [{"file": str(file)} | score_analogies(*tested, test) for file, test in asked]
     if labels:
-        documents = version.table("documents")
+        documents = version.table("documents") if version else keyed
         groups = list_files(_listed(labels), storage_options, None).groups
         as_trained = {name: getattr(trained, name) for name in ("delimiter", "escape_character", "columns")}
         ids = [PATH_COLUMN] if trained.input_format == "document" else trained.id_columns
-        as_trained["id_column"] = "/".join(ids) or None
+        as_trained["id_column"] = id_column or "/".join(ids) or None
         found = read_labels(documents, groups, reading.replacing(column=label_column, **as_trained | layout))
         scores["documents"] = score_documents(documents.vectors, found)
-    if has_sequences:
+    if has_sequences and version:
         from raysgns.evaluation.sequences.splitting import SequenceTest  # imports Numba
 
         chosen = {"column": column or None, "group_by": group_by, "order_by": order_by, "session_gap": session_gap}

@@ -1,17 +1,21 @@
 """Finding a key's place in a table, and what to say when it has none."""
 
+import itertools
 import logging
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from raysgns.arrays import Array
-from raysgns.errors import UnknownKeyError, did_you_mean
+from raysgns.errors import InputError, UnknownKeyError, did_you_mean
 
 Key = str | int
 Neighbours = list[tuple[Key, float]]
@@ -21,8 +25,13 @@ _SCANS_BEFORE_DICTIONARY = 50
 # difflib takes microseconds a key, so it sees only the keys that share most letter pairs with the unknown one.
 _CANDIDATES = 300
 _LETTER_PAIRS = 12
+_WHOLE_NUMBER = re.compile(r"\s*(-?[0-9]{1,19})(\.0*)?\s*")
 
 log = logging.getLogger("raysgns")
+
+
+def is_many(items: Any) -> bool:
+    return not isinstance(items, str | int | bytes) and isinstance(items, Iterable)
 
 
 class Keys:
@@ -74,26 +83,59 @@ class Keys:
             raise self.unknown(key)
         return place
 
+    def converted(self, key: Any) -> Any:
+        """A whole number in the table's own type. Web requests bring ids as text, and pandas as floats."""
+        if isinstance(key, float | np.floating) and float(key).is_integer():
+            if abs(np.spacing(key)) > 1:
+                raise InputError(f"The key {key} is a float too large to hold every digit. Give ids as integers.")
+            key = int(key)
+        elif isinstance(key, Decimal) and key.is_finite() and key == int(key):
+            key = int(key)
+        if self._are_integers:
+            digits = isinstance(key, str) and _WHOLE_NUMBER.fullmatch(key)
+            return int(digits[1]) if digits else key
+        return str(key) if isinstance(key, int | np.integer | UUID) else key
+
     def known_places(self, given: Any) -> list[int]:
         """The places of one key or many, in their order. Keys that the table lacks are skipped."""
         if isinstance(given, pa.Array | pa.ChunkedArray):
             given = given.to_pylist()
-        listed = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else list(given)
-        places = [place for place in map(self.seek, listed) if place is not None]
+        listed = list(given) if is_many(given) else [given]
+        if any(map(is_many, listed)):
+            raise InputError(
+                "A list of keys holds another list. Give one flat list, or one for each of several queries."
+            )
+        places = [place for place in map(self.seek, map(self.converted, listed)) if place is not None]
         # No such key can ever be known, so this is a mistake and not a new item.
-        if not places and listed and listed[0] is not None and self.as_array(listed[0]) is None:
+        if not places and listed and listed[0] is not None and self.as_array(self.converted(listed[0])) is None:
             log.warning("Skipped keys of the wrong type: %s", self.unknown(listed[0]))
         return places
 
-    def allowed_places(self, allow: Any, exclude: Any) -> Array | None:
-        """The places that `allow` and `exclude` leave, ascending. None stands for all."""
-        excluded = self.known_places(exclude)
-        if allow is None and not excluded:
-            return None
-        is_allowed = np.full(len(self.array), allow is None)
-        is_allowed[self.known_places(allow)] = True
-        is_allowed[excluded] = False
-        return np.flatnonzero(is_allowed)
+    def allowed_places(self, allow: Any, exclude: Any, queries: int) -> Iterable[Array | None]:
+        """For each query, the places that `allow` and `exclude` leave, ascending. None stands for all.
+
+        Either may be one list of keys for all the queries, or a list for each.
+        """
+        allowed = self._for_each(allow, queries, "allow")
+        excluded = self._for_each(exclude, queries, "exclude")
+        if len(allowed) == len(excluded) == 1:
+            return itertools.repeat(self._left_by(allowed[0], excluded[0]), queries)
+        return itertools.islice(map(self._left_by, itertools.cycle(allowed), itertools.cycle(excluded)), queries)
+
+    def _for_each(self, given: Any, queries: int, name: str) -> list[list[int] | None]:
+        if given is None:
+            return [None]
+        listed = given.to_pylist() if hasattr(given, "to_pylist") else list(given) if is_many(given) else [given]
+        if not any(map(is_many, listed)):
+            return [self.known_places(listed)]
+        if len(listed) != queries or not all(one is None or is_many(one) for one in listed):
+            raise InputError(f"{name} must be one list of keys, or a list of keys for each of the {queries:,} queries.")
+        return [None if one is None else self.known_places(one) for one in listed]
+
+    def _left_by(self, allowed: list[int] | None, excluded: list[int] | None) -> Array | None:
+        if allowed is not None:
+            return np.setdiff1d(np.array(allowed, np.int64), np.array(excluded or [], np.int64))
+        return np.delete(np.arange(len(self.array)), excluded) if excluded else None
 
     def with_scores(self, places: list[int], scores: Array) -> Neighbours:
         """The keys at some places. `scores` has one for every place."""

@@ -10,7 +10,7 @@ from raysgns.arrays import Array
 from raysgns.data.memory import read_memory
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
-from raysgns.model.formats.export import export, export_changes
+from raysgns.model.formats.export import export, export_changes, format_by_name
 from raysgns.model.formats.fasttext import Surroundings
 from raysgns.model.keys import Key, Neighbours
 from raysgns.model.recommending import recommend
@@ -61,6 +61,11 @@ class Model:
     def dv(self) -> KeyedVectors:
         """The document vectors, in the order in which the documents were first read."""
         return self.table("documents")
+
+    @property
+    def folder(self) -> Location:
+        """Where it was loaded from. That of a model which was trained with no output is gone."""
+        return self._folder
 
     @property
     def finished(self) -> bool:
@@ -144,8 +149,8 @@ class Model:
         """The `topn` keys that are likeliest after a history, which is oldest first, with their scores.
 
         The history's own keys are left out, and so are those of `exclude`. `allow` lists the only keys that may
-        be given. Unknown keys are skipped, and an empty history gets the most popular. `histories` gives a list
-        for each.
+        be given. Unknown keys are skipped, and an empty history gets the most popular. A history may be a dictionary of
+        keys and their weights. `histories` gives a list for each, and `allow` and `exclude` may have one for each.
         """
         tables = self._read(lambda opened: (opened.table("queries"), opened.table("candidates")))
         return recommend(*tables, history, histories, topn, allow, exclude)
@@ -167,7 +172,7 @@ class Model:
     def export(
         self,
         path: PathLike,
-        format: str = "parquet",
+        format: str | None = None,
         *,
         table: str = "words",
         escape: bool = False,
@@ -176,18 +181,19 @@ class Model:
     ) -> None:
         """Writes a table as "parquet", "word2vec", "word2vec-binary", "glove", "fasttext" or "projector".
 
-        The last is a folder. Only Parquet holds every key. The others refuse one that is empty or
-        holds a separator, unless `escape` lets them percent-encode it.
+        With no `format`, the name decides. The last is a folder. Only Parquet holds every key. The others refuse
+        one that is empty or holds a separator, unless `escape` lets them percent-encode it.
 
         With `since`, a kept version's number or another model, only the vectors that differ from that one's
         are written. The keys that have gone follow, and are marked in a column `gone`.
         """
         target = Location.of(path, storage_options)
+        chosen = format or format_by_name(target)
         if since is None:
-            self._read(lambda opened: _export(opened, table, target, format, escape))
+            self._read(lambda opened: _export(opened, table, target, chosen, escape))
             return
-        if format != "parquet":
-            raise ConfigError(f"since needs the format parquet: {format} cannot tell which keys have gone.")
+        if chosen != "parquet":
+            raise ConfigError(f"since needs the format parquet: {chosen} cannot tell which keys have gone.")
         old = (since if isinstance(since, Model) else Model(self._folder, version=since)).pinned(table)
         export_changes(self.table(table).exported, old.table(table).exported, old.erased(table), target)
 

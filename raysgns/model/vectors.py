@@ -220,7 +220,7 @@ class KeyedVectors:
         `restrict_vocab` only that many of the first. With `topn=None` the result is an array of all the cosines.
 
         `queries` asks many questions in one pass and gives a list of results. Each is what
-        `positive` would be.
+        `positive` would be, and `allow` and `exclude` may then have a list for each.
         """
         if queries is not None and (positive is not None or negative is not None):
             raise ConfigError("Give queries, or positive and negative, not both. A query may hold (key, -1) terms.")
@@ -235,11 +235,11 @@ class KeyedVectors:
             raise ConfigError("topn=None gives every key's cosine. With allow or exclude, give topn a number.")
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
         index = self.cosine_index.first(restrict_vocab) if restrict_vocab else self.cosine_index
-        allowed = self.lookup.allowed_places(allow, exclude)
+        allowed = self.lookup.allowed_places(allow, exclude, len(asked))
         cosines = index.scores(np.array([vector for vector, _ in asked]))
         results = [
-            row if topn is None else self.lookup.with_scores(best_places(row, topn, allowed, own), row)
-            for row, (_, own) in zip(cosines, asked, strict=True)
+            row if topn is None else self.lookup.with_scores(best_places(row, topn, among, own), row)
+            for row, (_, own), among in zip(cosines, asked, allowed, strict=True)
         ]
         return results[0] if queries is None else results
 

@@ -18,7 +18,7 @@ from raysgns.evaluation.words.analogy_file import Analogy, read_analogies
 from raysgns.evaluation.words.pair_file import RatedPairs, read_pairs
 from raysgns.files.location import Location
 from raysgns.model.search import index
-from tests.support import topic_table, train, write_parquet
+from tests.support import topic_table, train, update, write_parquet
 
 
 @pytest.fixture(autouse=True)
@@ -366,3 +366,25 @@ def test_the_command_prints_what_the_function_returns(folder, tmp_path):
 def test_a_mistake_gives_one_message(folder, flags, message):
     result = CliRunner().invoke(program, ["evaluate", str(folder), *flags])
     assert result.exit_code == 2 and message in result.stderr
+
+
+def test_a_table_is_scored_as_its_model_is(spherical, corpus, tmp_path):
+    pairs = saved(tmp_path, "t0w0 t0w1 9\nt0w0 t1w0 1\nt2w0 t1w0 2\n")
+    assert raysgns.evaluate(spherical.wv, pairs=pairs) == raysgns.evaluate(spherical, pairs=pairs)
+    assert raysgns.evaluate(spherical.dv, labels=corpus, id_column="id") == raysgns.evaluate(spherical, labels=corpus)
+    with pytest.raises(raysgns.ConfigError, match="Give the model"):
+        raysgns.evaluate(spherical.wv, sequences=[["t0w0", "t0w1"]])
+
+
+def test_the_commands_take_a_kept_version(tmp_path):
+    folder = tmp_path / "m"
+    first = train([["a", "b", "c"]], folder, keep_versions=2)
+    second = update(folder, [["a", "d"]])
+    pairs = saved(tmp_path, "a b 9\na c 1\na d 5\n")
+
+    def printed(*arguments):
+        return json.loads(CliRunner().invoke(program, [*map(str, arguments), "--json"]).stdout)
+
+    assert printed("evaluate", folder, "--pairs", pairs, "--version", 1)["pairs"][0]["covered"] == 2
+    assert printed("compare", folder, "--old-version", 1) == raysgns.compare(first, second)
+    assert printed("compare", folder, folder, "--new-version", 1)["lost"] == ["d"]

@@ -166,3 +166,14 @@ def test_a_compression_that_cannot_be_written_is_refused(model, tmp_path):
     with pytest.raises(raysgns.ConfigError, match=r"as \.7z\. End its name with \.gz"):
         model.export(tmp_path / "out.7z", "glove")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_name_implies_the_format(tmp_path):
+    model = train([["a", "b"]])
+    formats = {"v.vec": "word2vec", "v.TXT.bz2": "word2vec", "v.bin": "word2vec-binary", "v.1": "parquet"}
+    for name, format in formats.items():
+        model.export(tmp_path / name)
+        model.export(tmp_path / f"named-{name}", format)
+        assert (tmp_path / name).read_bytes() == (tmp_path / f"named-{name}").read_bytes()
+    with pytest.raises(raysgns.ConfigError, match=r"no format for the name v\.csv"):
+        model.export(tmp_path / "v.csv")

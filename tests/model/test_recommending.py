@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -111,8 +112,51 @@ def test_mistakes_are_named(model, caplog):
         with pytest.raises(raysgns.RaysgnsError, match=message):
             call()
     with caplog.at_level(logging.WARNING, "raysgns"):
-        assert model.recommend(["101"]) == model.recommend([])
+        assert model.recommend(["tea"]) == model.recommend([])
     assert "Its keys are integers" in caplog.text
+
+
+@pytest.mark.parametrize("form", [str, float, np.float32, Decimal, "{}.0".format])
+def test_whole_numbers_are_keys_in_any_form(model, form):
+    best, second = (key for key, _ in model.recommend([101, 102], topn=2))
+    assert model.recommend([form(101), None, float("nan"), form(102)]) == model.recommend([101, 102])
+    assert model.recommend([101, 102], exclude=[form(best)])[0][0] == second
+    assert [key for key, _ in model.wv.most_similar(101, allow=[form(best), form(second)], exclude=form(best))] == [
+        second
+    ]
+
+
+def test_numbers_find_keys_that_are_strings_and_a_float_that_has_lost_digits_is_refused():
+    model = train([["1", "2", "3"]] * 5)
+    assert model.recommend([1.0], exclude=[2]) == model.recommend(["1"], exclude=["2"]) != model.recommend(["1"])
+    with pytest.raises(raysgns.InputError, match="too large to hold every digit"):
+        model.recommend([2.0**60])
+
+
+def test_each_history_may_have_its_own_allow_and_exclude(model):
+    histories = [[101], [201, 202], {301: 1}]
+    excluded = [[102, 103], [], [300]]
+    allowed = [range(100, 110), None, [300, 302]]
+    found = model.recommend(histories=histories, allow=allowed, exclude=excluded)
+    for scored, history, allow, exclude in zip(found, histories, allowed, excluded, strict=True):
+        assert dict(scored) == pytest.approx(dict(model.recommend(history, allow=allow, exclude=exclude)), abs=1e-5)
+    similar = model.wv.most_similar(queries=[101, 201], allow=[102, 202], exclude=[[102], [202]])
+    assert [[key for key, _ in scored] for scored in similar] == [[202], [102]]
+    with pytest.raises(raysgns.InputError, match="for each of the 3 queries"):
+        model.recommend(histories=histories, exclude=excluded[:2])
+
+
+def test_weights_take_the_place_of_the_fading(model):
+    weights = {key: 1 + key % 7 for key in range(100, 115)} | {201: 30.0, 202: 0, 999: 5}
+    alone = {key: dict(model.recommend([key], topn=200)) for key in weights if key in model.wv}
+    total = sum(weights[key] for key in alone)
+    for item, score in model.recommend(weights, topn=200):
+        odds = sum(weights[key] / total * np.exp(0.6 * scores[item]) for key, scores in alone.items())
+        assert score == pytest.approx(np.log(odds) / 0.6, abs=1e-4)
+    assert [model.recommend({101: weight, 201: 1})[0][0] // 100 for weight in (100, 0.01)] == [1, 2]
+    assert model.recommend({}) == model.recommend([])
+    with pytest.raises(raysgns.InputError, match="weight of 101"):
+        model.recommend({101: -1})
 
 
 def test_the_inner_product_of_the_exported_tables_is_the_score(model, tmp_path):

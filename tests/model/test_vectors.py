@@ -214,6 +214,12 @@ def test_similar_takes_negative_integers(tmp_path):
     assert "spherical" in similar(tmp_path, 5, "--to", "documents").stderr
 
 
+def test_similar_lets_no_key_steer_the_terminal(tmp_path):
+    train([["a", "\x1b]0;title\x07", "\x9b2J", "\u202eb\x08", "می\u200cرود"]] * 5, tmp_path)
+    shown = {key for key, _ in printed(tmp_path, "a")}
+    assert shown == {r"\x1b]0;title\x07", r"\x9b2J", r"\u202eb\x08", "می\u200cرود"}
+
+
 def test_similar_keeps_each_key_on_one_line(tmp_path):
     train([["a", "b\nc", "d\te", "f\\n", "g\u2028"]] * 5, tmp_path)
     assert sorted(key for key, _ in printed(tmp_path, "a")) == [r"b\nc", r"d\te", r"f\\n", r"g\u2028"]

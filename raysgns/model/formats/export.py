@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import IO, Any, NamedTuple
@@ -15,11 +16,21 @@ from fsspec.utils import infer_compression
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, ModelError
+from raysgns.files.compression import extensions_of
 from raysgns.files.location import Location, explaining
 from raysgns.model.formats import fasttext
 from raysgns.model.stored import VectorSource
 
 FORMATS = ("parquet", "word2vec", "word2vec-binary", "glove", "fasttext", "projector")
+_BY_EXTENSION = {
+    ".vec": "word2vec",
+    ".txt": "word2vec",
+    ".w2v": "word2vec",
+    ".bin": "word2vec-binary",
+    ".glove": "glove",
+}
+# Whoever asks for one of these would be surprised by Parquet.
+_OTHER_EXTENSIONS = re.compile(r"\.(csv|tsv|jsonl?|np[yz]|pkl|h5|pt|safetensors|arrow|feather|xlsx|kv|model|ftz)")
 
 _FLOATS_A_PIECE = 1 << 20
 _GONE_KEYS_A_PIECE = 1 << 13
@@ -43,6 +54,16 @@ class Exported(NamedTuple):
         for start in range(0, len(self.keys), step):
             rows = slice(start, start + step)
             yield self.keys[rows], self.counts[rows], self.stored.take(rows)
+
+
+def format_by_name(target: Location) -> str:
+    extension, _ = extensions_of(target.name)
+    if _OTHER_EXTENSIONS.fullmatch(extension):
+        raise ConfigError(
+            f"There is no format for the name {target.name}. End it with .parquet, .vec, .txt or .bin, "
+            f"or set format to one of {', '.join(FORMATS)}."
+        )
+    return _BY_EXTENSION.get(extension, "parquet")
 
 
 def export(
