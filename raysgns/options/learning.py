@@ -111,7 +111,7 @@ class Learning(Options):
         needs=_objective("spherical"),
     )
     count_blank_lines: bool = option(
-        False,
+        True,
         "Spherical: a blank line of a text file takes up a position, so that ids are line numbers.",
         lifetime=Lifetime.MODEL,
     )
@@ -148,7 +148,7 @@ class Analysis(Options):
         needs=Need("a run without group_by, whose rows are texts", lambda config: not config.group_by),
     )
     word_boundaries: Literal["unicode", "letters"] = option(
-        "letters",
+        "unicode",
         "Where the tokenizer words cuts: by Unicode's rules, or at everything but letters, marks and digits.",
         lifetime=Lifetime.MODEL,
     )

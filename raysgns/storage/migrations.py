@@ -146,6 +146,8 @@ def _upgrade_settled(options: Json) -> None:
         options.setdefault("score_offset", 0.0)
         options.setdefault("initial_norm", 0.0)
         options["shared_windows"] = options.get("shared_windows") or 1
+        options.setdefault("word_boundaries", "letters")  # formats 1 and 2 cut words at all punctuation
+        options.setdefault("count_blank_lines", False)  # and give a blank line no position
 
 
 def _upgrade_file(file: Json) -> None:

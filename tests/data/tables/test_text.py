@@ -137,7 +137,7 @@ def test_replay_reads_earlier_text_again(tmp_path, name):
 def test_incremental_training_keeps_positions(tmp_path):
     path = save(tmp_path / "a.txt", "a b c\n\n" * 30)
     model = train(path, objective="spherical", incremental=True, epochs=1, batch_tokens=20, num_workers=2)
-    assert (counts(model), sorted(model.dv.index_to_key)) == (dict.fromkeys("abc", 30), list(range(30)))
+    assert (counts(model), sorted(model.dv.index_to_key)) == (dict.fromkeys("abc", 30), list(range(0, 60, 2)))
 
 
 def test_a_line_far_longer_than_a_range(tmp_path):
