@@ -154,7 +154,7 @@ def load_word2vec_format(
 def remove(
     model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
 ) -> Model:
-    """Erases keys and documents from every kept version of a model. Updates leave them out until they are restored."""
+    """Erases keys and documents from every kept version of a model. Later runs there leave them out until `restore`."""
     folder = Location.of(model, storage_options)
     removal.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)

@@ -74,8 +74,10 @@ class BatchPreparer:
             self._tokenizer = self._hosts.reader.ask(Reader.share, tokenizer)
         if self._settings.phrases and self._phrases is None:
             finder = PhraseFinder(self._settings, self.dispatcher, self._hosts.reader)
-            phrases = state.settle_phrases(lambda: finder.find(self._deal(batch)))
-            self._phrases = self._hosts.reader.ask(Reader.share, phrases)
+            state.settle_phrases(lambda: finder.find(self._deal(batch)))
+        self.upkeep.before_reading()
+        if state.phrases is not None and self._phrases is None:
+            self._phrases = self._hosts.reader.ask(Reader.share, state.phrases)
         with state.timing("read"):
             plans = [replace(plan, phrases=self._phrases) for plan in self._deal(batch)]
             self.dispatcher.begin_batch(plans)

@@ -81,12 +81,18 @@ class RunState:
         yield
         self._is_changing_model = False
 
-    def settle_phrases(self, find: Callable[[], pa.Table]) -> pa.Table:
+    def settle_phrases(self, find: Callable[[], pa.Table]) -> None:
         """A model's first batch decides them for life, so that a key never changes its meaning."""
         if self._phrases is None:
             with self.timing("phrases"):
                 self._phrases = find()
+
+    @property
+    def phrases(self) -> pa.Table | None:
         return self._phrases
+
+    def keep_phrases(self, kept: pa.Table | None) -> None:
+        self._phrases = kept
 
     def reach_files(self, count: int) -> None:
         self._move(files_read=max(self.position.files_read, count))

@@ -37,13 +37,16 @@ class FileRecord(Protocol):
 
 
 class Upkeep(Protocol):
-    """The four steps of a new batch come in this order. One with no tokens has only `after_keys_get_rows`."""
+    """A new batch's steps come in this order. One with no tokens has only the first and `after_keys_get_rows`."""
 
     @property
     def files(self) -> FileRecord: ...
 
     def shared_features(self) -> Ref[pa.Table] | None:
         """The features of keys, where workers can fetch them. They may change as keys get their rows."""
+
+    def before_reading(self) -> None:
+        """Comes once the tokenizer and the phrases are settled, and before any worker has the phrases."""
 
     def before_counting(self, tokens: int) -> None: ...
 

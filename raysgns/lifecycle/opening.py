@@ -35,6 +35,7 @@ class RunInputs:
     rows: Input
     validation: Sequence[Source]
     features: News
+    replaced: Snapshot | None = None  # the model in its folder, unless that is the one it goes on from
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -185,6 +185,9 @@ class Runner:
             if (admitted := publishing.admit(writer, gate, new, inputs, config)) is None:
                 return False
             inputs = admitted
+        replaced = None if checkpoint.run.base == "." else writer.manifest.model
+        if replaced:
+            inputs = replace(inputs, replaced=Snapshot(writer.folder, replaced))
         open_upkeep = partial(ModelUpkeep, inputs)
         training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, self.caller.observers)
         interrupts = Interrupts(inputs.rows.feed)
@@ -197,7 +200,6 @@ class Runner:
             if new:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
             finished = Loop(runtime, writer, training, interrupts).run(started)
-            replaced = None if finished.base == "." else writer.manifest.model
             goes_on = publishing.publish(writer, finished, gate, inputs.rows.sources, config)
         overwriting.note_replaced(writer, replaced)
         return goes_on

@@ -8,6 +8,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.text.subwords import Bags, bags_of
 from raysgns.model.keys import Keys
+from raysgns.model.removed import RemovedKeys
 from raysgns.model.stored import VectorSource
 from raysgns.options.config import Config
 
@@ -45,8 +46,11 @@ def _sums(bags: Bags, fetch: Fetch) -> tuple[Array, Array]:
 class Pieces:
     """The n-grams and features that have rows. `ids` are ascending, and `rows` are in their order."""
 
-    def __init__(self, ids: Array, rows: VectorSource, config: Config, features: pa.Table | None) -> None:
+    def __init__(
+        self, ids: Array, rows: VectorSource, config: Config, features: pa.Table | None, removed: RemovedKeys
+    ) -> None:
         self.ids = ids
+        self.removed = removed
         self.rows = rows
         self._config = config
         self._features = None if features is None else features.combine_chunks()
@@ -71,6 +75,10 @@ class Pieces:
             places = np.arange(start, start + len(some))
             bags = every_bag.take(places) if every_bag else bags_of(some, self._config, self._lines(some))
             shares[places], has_any[places] = piece_shares(bags, self._fetch, own_rows)
+        if not own_rows:  # a trained key is never a removed one
+            are_removed = self.removed.cover(keys)
+            shares[are_removed] = 0
+            has_any[are_removed] = False
         return shares, has_any
 
     def _fetch(self, ids: Array) -> tuple[Array, Array]:

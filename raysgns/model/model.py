@@ -14,6 +14,7 @@ from raysgns.model.formats.export import export, export_changes, format_by_name
 from raysgns.model.formats.fasttext import Surroundings
 from raysgns.model.keys import Key, Neighbours
 from raysgns.model.recommending import recommend
+from raysgns.model.removed import check_stay_out
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
@@ -195,7 +196,7 @@ class Model:
         if chosen != "parquet":
             raise ConfigError(f"since needs the format parquet: {chosen} cannot tell which keys have gone.")
         old = (since if isinstance(since, Model) else Model(self._folder, version=since)).pinned(table)
-        export_changes(self.table(table).exported, old.table(table).exported, old.erased(table), target)
+        export_changes(self.table(table).exported, old.table(table).exported, old.in_doubt(table), target)
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
@@ -211,6 +212,8 @@ class Model:
         ):
             if not overwrite:
                 check_replaceable(writer, storage_options, version)
+            if writer.manifest.model:
+                check_stay_out(Snapshot(writer.folder, writer.manifest.model), opened.snapshot)
             copy_lists(opened.snapshot, writer.folder)
             folder = writer.new_version()
             for name in version.files:

@@ -37,14 +37,18 @@ Shares = list[tuple[str, float]]  # distinct tokens, each with its share of all
 class Speller:
     """`keys` are those that were trained, and `described` those of the table of features. Threads may share it."""
 
-    def __init__(self, analyzer: Analyzer, keys: pa.Array, described: pa.Array | None = None) -> None:
+    def __init__(
+        self, analyzer: Analyzer, keys: pa.Array, described: pa.Array | None = None, removed: pa.Array | None = None
+    ) -> None:
+        """A key that was `removed` keeps its spelling, so that no other key answers for it."""
+        self._removed = Keys(keys[:0] if removed is None else removed.cast(keys.type))
         self.analyzer = analyzer
         self._trained = keys
         self._has_warned = False
         self._described = None if described is None else Keys(described.cast(keys.type))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Speller, (self.analyzer, self._trained, self._described and self._described.array)
+        return Speller, (self.analyzer, self._trained, self._described and self._described.array, self._removed.array)
 
     def is_text(self, key: str) -> bool:
         """Whether it is several words, in a model whose keys are single ones."""
@@ -59,7 +63,7 @@ class Speller:
     def normalise(self, key: str) -> str:
         """The spelling of a key that was not trained as it is given."""
         tokenizer = self.analyzer.tokenizer
-        if self._describes(key):
+        if self._describes(key) or self._removed.find(key) is not None:
             return key
         if tokenizer.splits_at_spaces:
             return self._like_the_keys(key)

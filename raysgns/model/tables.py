@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.model.composed import ComposedRows, Pieces
+from raysgns.model.removed import RemovedKeys, removed_keys
 from raysgns.model.spelling import Speller
 from raysgns.model.stored import StoredRows, SummedRows, VectorSource
 from raysgns.model.vectors import KeyedVectors
@@ -34,7 +35,8 @@ def read_table(snapshot: Snapshot, name: str, analyzer: Analyzer) -> KeyedVector
         stored = ComposedRows(stored, keys, pieces)
     if name == "sum":
         stored = SummedRows(stored, _read_rows(snapshot, "context", rows))
-    speller = None if name == "documents" else Speller(analyzer, keys, pieces.described_keys if pieces else None)
+    described = pieces.described_keys if pieces else None
+    speller = None if name == "documents" else Speller(analyzer, keys, described, removed_keys(snapshot))
     return KeyedVectors(keys, _integers(listed["count"]), stored, pieces, speller)
 
 
@@ -49,7 +51,8 @@ def _read_pieces(snapshot: Snapshot) -> Pieces:
     used = np.flatnonzero(counts)
     used = used[np.argsort(ids[used])]
     config = Config(**snapshot.state().settled)
-    return Pieces(ids[used], _read_rows(snapshot, "pieces", rows[used]), config, stored_lines(snapshot))
+    removed = RemovedKeys(removed_keys(snapshot), has_phrases=bool(config.phrases))
+    return Pieces(ids[used], _read_rows(snapshot, "pieces", rows[used]), config, stored_lines(snapshot), removed)
 
 
 def _integers(column: pa.ChunkedArray) -> Array:

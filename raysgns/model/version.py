@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from raysgns.arrays import other_than
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
@@ -107,12 +108,18 @@ class ModelVersion:
                     self._tables |= self._read_tables(name)
         return self._tables[name]
 
-    def erased(self, table: str) -> pa.Array | None:
-        """The keys that `remove` has taken out of a table since this version was published."""
+    def in_doubt(self, table: str) -> pa.Array | None:
+        """The keys of a table that `remove` may have taken out or moved since this version was published."""
         name = ERASED["documents" if table == "documents" else "keys"]
         if name not in self.snapshot.version.files:
             return None
-        return self.snapshot.table(name)["key"].combine_chunks()
+        keys = self.snapshot.table(name)["key"].combine_chunks()
+        words = self.table("words")
+        if table in ("queries", "candidates") and words.pieces and words.pieces.described_keys is not None:
+            # The rows of keys that are known by their features alone are worked out from all the trained ones.
+            untrained = other_than(words.pieces.described_keys.cast(keys.type), words.key_array)
+            return pa.concat_arrays([keys, untrained])
+        return keys
 
     def _read_tables(self, name: str) -> dict[str, KeyedVectors]:
         """The table of that name, and any that is made along with it."""

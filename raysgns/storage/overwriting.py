@@ -118,7 +118,7 @@ def note_discarded(writer: Writer, kept: Checkpoint | None) -> None:
 
 def note_replaced(writer: Writer, replaced: Version | None) -> None:
     """After a model from elsewhere has been published over the folder's own."""
-    if replaced is None:
+    if replaced is None or replaced == writer.manifest.model:  # a gate may have turned the new one away
         return
     if replaced.number in writer.manifest.numbered():
         log.warning(

@@ -1,6 +1,7 @@
 """Which of decay, expiry, alignment, drift and features has a part in each step of the training loop."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysgns.arrays import derive_seed
 from raysgns.driver.live_model import LiveModel
@@ -11,6 +12,7 @@ from raysgns.lifecycle.opening import RunInputs
 from raysgns.lifecycle.run_files import RunFiles
 from raysgns.lifecycle.upkeep.alignment import Aligner
 from raysgns.lifecycle.upkeep.drift import LANDMARKS, first_landmarks, measure_drift
+from raysgns.lifecycle.upkeep.erasure import follow_removals
 from raysgns.lifecycle.upkeep.expiry import Expiry
 from raysgns.lifecycle.upkeep.live_features import LiveFeatures
 from raysgns.protocol.actors import Catalogue, Server
@@ -28,6 +30,8 @@ class ModelUpkeep(Upkeep):
         self._landmarks = first_landmarks(state, model, self._features.lines)  # before new features move any key
         if inputs.features.facts is not None and not state.is_resumed:
             self._features.take(inputs.features.facts)
+        # A model that starts afresh or comes from elsewhere has yet to follow what was removed in this folder.
+        self._replaced = None if state.is_resumed else inputs.replaced
         self._expiry = Expiry(state, model, self._features)
         self._aligner = Aligner(state.settings, model) if state.settings.align_to else None
 
@@ -37,6 +41,13 @@ class ModelUpkeep(Upkeep):
 
     def shared_features(self) -> Ref[pa.Table] | None:
         return self._features.shared()
+
+    def before_reading(self) -> None:
+        if self._replaced:
+            erased = follow_removals(self._replaced, self._state, self._model, self._features)
+            if self._landmarks is not None:
+                self._landmarks = self._landmarks.filter(pc.invert(pc.is_in(self._landmarks["key"], erased)))
+            self._replaced = None
 
     def before_counting(self, tokens: int) -> None:
         state = self._state
@@ -64,6 +75,7 @@ class ModelUpkeep(Upkeep):
             self._expiry.expire_documents()
 
     def finish(self) -> None:
+        self.before_reading()  # there may have been no batch
         self._expiry.end_run()
         if self._aligner:
             with self._state.timing("align"):

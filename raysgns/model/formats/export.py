@@ -197,28 +197,29 @@ def _write_projector(table: Exported, folder: Location) -> None:
             numbers.write(b"\n".join(_as_text(vectors, "\t")) + b"\n")
 
 
-def export_changes(new: Exported, old: Exported, erased: pa.Array | None, target: Location) -> None:
+def export_changes(new: Exported, old: Exported, in_doubt: pa.Array | None, target: Location) -> None:
     """Writes what has changed from one version to another, for whoever holds a copy of the first.
 
-    `erased` are keys that `remove` has taken out of `old`, and that a copy of it may still hold.
+    A copy may hold the keys `in_doubt` otherwise than `old` does, since that was edited after it was published.
     """
     size = new.stored.vector_size
     if (old.keys.type, old.stored.vector_size) != (new.keys.type, size):
         raise ModelError("The two versions differ in their type of key or their vector_size. Export the whole table.")
     schema = arrow_schema(new.keys.type, size).append(pa.field("gone", pa.bool_()))
-    write_parquet(target, schema, _changes(new, old, erased))
+    write_parquet(target, schema, _changes(new, old, in_doubt))
 
 
-def _changes(new: Exported, old: Exported, erased: pa.Array | None) -> Iterator[pa.Table]:
+def _changes(new: Exported, old: Exported, in_doubt: pa.Array | None) -> Iterator[pa.Table]:
     places = np.asarray(pc.index_in(new.keys, old.keys).fill_null(-1), np.int64)
+    in_doubt = old.keys[:0] if in_doubt is None else in_doubt.cast(old.keys.type)
     stop = 0
     for keys, counts, vectors in new.pieces():
         start = stop
         stop += len(keys)
-        changed = places[start:stop] < 0
+        changed = (places[start:stop] < 0) | np.asarray(pc.is_in(keys, in_doubt))
         changed[~changed] = (vectors[~changed] != old.stored.take(places[start:stop][~changed])).any(axis=1)
         yield _changed_rows(keys.filter(changed), counts[changed], vectors[changed], gone=False)
-    held = old.keys if erased is None else pa.concat_arrays([old.keys, erased.cast(old.keys.type)]).unique()
+    held = pa.concat_arrays([old.keys, in_doubt]).unique()
     gone = held.filter(pc.invert(pc.is_in(held, new.keys)))
     for start in range(0, len(gone), _GONE_KEYS_A_PIECE):
         keys = gone[start : start + _GONE_KEYS_A_PIECE]
