@@ -18,6 +18,7 @@ from raysgns.data.fields.paths import Fields
 from raysgns.data.fields.settling import Witness, needs_sample, settle
 from raysgns.data.printed_lists import check_not_printed
 from raysgns.data.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
+from raysgns.data.splits import estimate_tokens_of
 from raysgns.data.tables.frames import Tables, column_as_table, frame_as_tables, records_as_tables
 from raysgns.data.tables.values import CONVERSION_ERRORS, as_array
 from raysgns.errors import InputError
@@ -162,7 +163,7 @@ def _batches_of_rows(rows: Iterable[Any], batch_tokens: int, has_ids: bool) -> I
             yield from _rows_as_tables(batch, ids)  # a stream cannot give them again
             raise
         batch.append(row)
-        size = row.count(" " if isinstance(row, str) else b" ") + 1 if is_text else len(row or ()) or 1
+        size = estimate_tokens_of(row) if is_text else len(row or ()) or 1
         tokens += size
         room -= size
         if tokens >= _TOKENS_A_BATCH or room <= 0:

@@ -13,6 +13,9 @@ from raysgns.data.source import MemorySource, Source, Span, Split
 
 # Enough for every shard to get a fair sample of a corpus that is sorted.
 _SPLITS_A_SHARD = 32
+# With more bytes than this between its spaces, a text is in a script such as Chinese, and is measured by its size.
+_LONGEST_PIECE = 48
+_BYTES_A_WORD = 6
 
 
 def cut(sources: Sequence[Source], workers: int) -> list[Split]:
@@ -49,10 +52,20 @@ def read_whole(source: Source, number: int) -> Iterator[MemorySource]:
 def _estimate_tokens(column: pa.Array, name: str) -> Array:
     """Each row's tokens, roughly and cheaply. At least 1, so that empty rows fill a mini-batch too."""
     if is_list(column.type):
-        counts = pc.list_value_length(column)
-    else:
-        counts = pc.add(pc.count_substring(as_keys(column, STRING, name), " "), 1)
-    return np.asarray(counts.fill_null(0), np.int64).clip(1)
+        return np.asarray(pc.list_value_length(column).fill_null(0), np.int64).clip(1)
+    texts = as_keys(column, STRING, name).fill_null("")
+    pieces = np.asarray(pc.count_substring(texts, " "), np.int64) + 1
+    sizes = np.asarray(pc.binary_length(texts), np.int64)
+    is_unspaced = (sizes > _LONGEST_PIECE * pieces) & ~np.asarray(pc.string_is_ascii(texts))
+    return np.where(is_unspaced, sizes // _BYTES_A_WORD, pieces)
+
+
+def estimate_tokens_of(text: str | bytes) -> int:
+    """The same for one text."""
+    encoded = text.encode(errors="replace") if isinstance(text, str) else text
+    pieces = encoded.count(b" ") + 1
+    is_unspaced = len(encoded) > _LONGEST_PIECE * pieces and not encoded.isascii()
+    return len(encoded) // _BYTES_A_WORD if is_unspaced else pieces
 
 
 def mini_batches(pieces: Iterable[MemorySource], tokens: int) -> Iterator[list[MemorySource]]:

@@ -141,6 +141,15 @@ def test_text_without_spaces_gets_the_words_of_icu(tmp_path, lines, workers):
     )
 
 
+@pytest.mark.parametrize("kind", ["file", "stream"])
+def test_a_mini_batch_of_such_text_has_about_the_tokens_asked_for(tmp_path, kind):
+    lines = ["".join(CHINESE)] * 100
+    batches = set()
+    data = saved(tmp_path / "a.txt", lines) if kind == "file" else iter(lines)
+    model = train(data, incremental=True, batch_tokens=400, on_round=lambda progress: batches.add(progress.batch))
+    assert model.report.tokens_read / len(batches) == pytest.approx(400, rel=0.4)
+
+
 def test_without_the_extra_it_is_refused(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "icu4py.breakers", None)
     with pytest.raises(ConfigError, match=r"pip install 'raysgns\[text\]'"):
