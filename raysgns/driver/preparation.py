@@ -69,7 +69,7 @@ class BatchPreparer:
         """Returns the tokens that each shard has to train on."""
         state = self.state
         # A stream may begin with rows that show nothing. Other input is sampled from all over, and so only once.
-        if self._tokenizer is None or (state.run.settled["tokenizer"] is None and not self.sources):
+        if self._tokenizer is None or (state.tokenizer is None and not self.sources):
             tokenizer = settle_tokenizer(state, self.model, self.sources or batch.sources or ())
             self._tokenizer = self._hosts.reader.ask(Reader.share, tokenizer)
         if self._settings.phrases and self._phrases is None:

@@ -81,6 +81,14 @@ class RunState:
         yield
         self._is_changing_model = False
 
+    @property
+    def tokenizer(self) -> str | None:
+        """The option, or what a sample has shown. `settings` are from before any sample."""
+        return self.run.settled["tokenizer"]  # type: ignore[no-any-return]
+
+    def settle_tokenizer(self, name: str) -> None:
+        self.run.settled["tokenizer"] = self.report.options["tokenizer"] = name
+
     def settle_phrases(self, find: Callable[[], pa.Table]) -> None:
         """A model's first batch decides them for life, so that a key never changes its meaning."""
         if self._phrases is None:

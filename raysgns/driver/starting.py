@@ -50,9 +50,7 @@ def settle_tokenizer(state: RunState, model: LiveModel, sources: Sequence[Source
     settings = state.settings
     if settings.tokenizer_file:
         _take_definition(Location.of(settings.tokenizer_file, settings.storage_options), state, model)
-    elif (
-        state.run.settled["tokenizer"] is None and not settings.group_by and not (state.is_resumed and state.run.files)
-    ):
+    elif state.tokenizer is None and not settings.group_by and not (state.is_resumed and state.run.files):
         sample = draw_sample(sources)
         if not (state.snapshot or state.position.batch):
             check_are_tokens(sample.lists)
@@ -65,8 +63,8 @@ def settle_tokenizer(state: RunState, model: LiveModel, sources: Sequence[Source
         if name:
             finding = "is raw prose" if name == "words" else "looks tokenised already"
             log.info("The text %s, so the tokenizer is %s. The model keeps it.", finding, name)
-            state.run.settled["tokenizer"] = state.report.options["tokenizer"] = name
-    return Tokenizer(state.run.settled["tokenizer"], settings.word_boundaries, model.tokenizer_definition)
+            state.settle_tokenizer(name)
+    return Tokenizer(state.tokenizer, settings.word_boundaries, model.tokenizer_definition)
 
 
 def _take_definition(location: Location, state: RunState, model: LiveModel) -> None:
@@ -74,7 +72,7 @@ def _take_definition(location: Location, state: RunState, model: LiveModel) -> N
     if state.snapshot is None or model.tokenizer_definition is None:
         model.tokenizer_definition = read_definition(location)
         return
-    is_another = state.run.settled["tokenizer"] != state.snapshot.state().settled["tokenizer"]
+    is_another = state.tokenizer != state.snapshot.state().settled["tokenizer"]
     if is_another and read_definition(location) != model.tokenizer_definition:
         raise ConfigError(f"An update cannot change tokenizer: {location} is not the model's. Leave it out.")
 
