@@ -34,7 +34,6 @@ spec:
               args:
                 - s3://REPLACE/model
                 - s3://REPLACE/logs
-                - --replay=7
                 - --keep-versions=7
                 - --max-surprise=0.1
                 - --json

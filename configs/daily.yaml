@@ -1,4 +1,3 @@
 # A model that is updated every day. Give this to `refresh`, or to `train` once: updates inherit it.
-replay: 7                # earlier tokens for each new one; keep the earlier files readable
 max_vocab_size: 2000000  # bounds the model, and the memory for counting
 decay: 0.99              # counts halve in 69 updates, so keys that fall out of use give way

@@ -56,7 +56,7 @@ with tempfile.TemporaryDirectory() as folder:
         print(f"Hit rate of {name}: {figures['hit_rate']:.3f}")
 
     # 3. Add that day, and recommend.
-    model = raysgns.update(stored, logs, replay=1, use_ray=use_ray)  # only the new file is new input
+    model = raysgns.update(stored, logs, use_ray=use_ray)  # only the new file is new input
     show("After 3007", model.recommend([3007], topn=5))
     show("After the new 5042", model.recommend([5042], topn=5))
     show("For a basket", model.recommend([7001, 7013, 7020], topn=5))

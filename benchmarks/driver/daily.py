@@ -41,7 +41,7 @@ def quality(arguments: argparse.Namespace) -> Iterator[list[str]]:
         "a retrain": lambda seed: trial(arguments, seed=seed, num_workers=1, **objective),
         "updates with replay 1": lambda seed: updated(seed, replay=1),
         "updates with replay 7": lambda seed: updated(seed, replay=7),
-        "updates with no replay": updated,
+        "updates with no replay": lambda seed: updated(seed, replay=0),
     }
     for name, measure in ways.items():
         yield [

@@ -110,7 +110,7 @@ def main() -> None:
     parser = harness.make_parser(__doc__)
     parser.add_argument("--more", type=Path, nargs="*", default=[], help="corpora that follow the first")
     parser.add_argument("--days", type=int, default=365)
-    parser.add_argument("--flags", type=str.split, default=["--replay=7"], help="of refresh")
+    parser.add_argument("--flags", type=str.split, default=[], help="of refresh, such as --flags=--objective=cbow")
     arguments = parser.parse_args()
     name = [arguments.corpus.name, len(arguments.more), arguments.days]
     year, retrained = remembered(arguments.results, [*name, arguments.flags], lambda: year_and_retrain(arguments))

@@ -16,7 +16,7 @@ from benchmarks.items.hits import CONFIG, hit_rate
 from benchmarks.output import print_table
 
 ENDS = pd.date_range("2017-10-02 15:00Z", "2017-10-16 15:00Z")
-UPDATES = {"replay 1": {"replay": 1}, "no replay": {}}
+UPDATES = {"replay 1": {"replay": 1}, "no replay": {"replay": 0}}
 OPTIONS = {"config": CONFIG, "group_by": "session", "order_by": "time", "column": "item", "use_ray": False}
 
 

@@ -40,7 +40,7 @@ class RunFiles(FileRecord):
         settings = self._state.settings
         splits = draw_replay(self._rereader, settings.replay * new_tokens, max(len(self._files), 1), settings, seed)
         self._report_missing()
-        if not splits and self._state.position.batch == self._state.position.epoch == 0:
+        if not splits and self._is_replay_asked_for and self._state.position.batch == self._state.position.epoch == 0:
             log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
         return splits, {(split.span.source, split.span.range_start): 0 for split in splits}
 
@@ -76,7 +76,12 @@ class RunFiles(FileRecord):
             named = report.files_changed if reason == HAS_CHANGED else report.files_gone
             if url not in named:
                 named.append(url)
-                log.log(logging.DEBUG if is_expected else logging.WARNING, "%s %s, so it is not replayed.", url, reason)
+                level = logging.WARNING if self._is_replay_asked_for and not is_expected else logging.DEBUG
+                log.log(level, "%s %s, so it is not replayed.", url, reason)
+
+    @property
+    def _is_replay_asked_for(self) -> bool:
+        return bool(self._state.run.given.get("replay"))
 
 
 def _next_ids(waiting: deque[IdRange], rows: int) -> Iterator[IdRange]:

@@ -18,10 +18,12 @@ from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
 from raysgns.lifecycle.new_rows.hashing import Hasher, MapInOrder
 from raysgns.lifecycle.opening import RunInputs
+from raysgns.lifecycle.replay import can_replay
 from raysgns.lifecycle.upkeep.alignment import check_target
 from raysgns.lifecycle.upkeep.steps import ModelUpkeep
 from raysgns.options.config import Config
-from raysgns.options.settings import with_defaults
+from raysgns.options.objective_defaults import RunDefaults
+from raysgns.options.settings import default_replay, with_defaults
 from raysgns.options.settled_columns import SettledColumns
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.storage import overwriting
@@ -144,6 +146,8 @@ class Runner:
         if is_idle and not base:
             raise InputError("The input has no rows.")
 
+        if base and not is_idle and inherited.replay is None:
+            config = _with_default_replay(config, inherited, base, run)
         key_type = arrow_type(base.version.key_type) if base else None
         key_type = common_type([*rows.sources, *validation], "key_type", key_type, "key")
         if config.align_to:
@@ -246,6 +250,16 @@ def _settled_columns(base: Snapshot | None) -> SettledColumns:
         return SettledColumns()
     stored = SettledColumns.model_validate(base.state().settled.get("settled_columns", {}))
     return stored.with_types(base.version.key_type, base.version.id_type)
+
+
+def _with_default_replay(config: Config, inherited: Config, base: Snapshot, run: Run) -> Config:
+    """`config` has the defaults of an update with no replay, and `inherited` none."""
+    history = History(base)
+    history.apply(run.changes)  # which follow files that have moved
+    if not (replay := default_replay(inherited)) or not can_replay(history, config):
+        return config
+    chosen = with_defaults(inherited.replacing(replay=replay), is_update=True)
+    return config.replacing(replay=replay, **{name: getattr(chosen, name) for name in RunDefaults._fields})
 
 
 def _most_rows(inputs: RunInputs, config: Config) -> float:

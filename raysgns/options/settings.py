@@ -8,19 +8,32 @@ from raysgns.options.objective_defaults import DEFAULTS, RunKind
 
 _MOST_CATALOGUE_PARTS = 32
 _FEWEST_REPLAYED_EPOCHS = 3
+_LITTLE_REPLAY = 1
+_MUCH_REPLAY = 7
+
+
+def default_replay(config: Config) -> float:
+    """For an update that can read earlier files. `config` has not had `with_defaults`."""
+    if config.freeze:  # nothing can be forgotten
+        return 0
+    # Much replay is cheap only where it takes the place of epochs. A log's items age, and its files are read whole.
+    has_fixed_epochs = config.epochs is not None or config.incremental or config.has_documents
+    return _LITTLE_REPLAY if has_fixed_epochs or config.group_by else _MUCH_REPLAY
 
 
 def with_defaults(config: Config, is_update: bool) -> Config:
     """Fills in the options that depend on the kind of run."""
-    update: RunKind = "update with replay" if config.replay else "update"
+    replay = config.replay or 0.0
+    update: RunKind = "update with replay" if replay else "update"
     kind: RunKind = "incremental" if config.incremental else update if is_update else "train"
     objective = DEFAULTS[config.objective]
     defaults = objective.by_kind[kind]._asdict()
+    defaults["replay"] = replay
     # The odds against a pair being true. Rows that need not learn them have no one direction that is steep.
     defaults["score_offset"] = math.log(config.negative) if objective.has_score_offset else 0.0
-    if kind == "update with replay" and config.replay > 1 and not config.has_documents:
+    if kind == "update with replay" and replay > 1 and not config.has_documents:
         # More replay takes the place of passes over the new rows. A new document learns from those passes alone.
-        defaults["epochs"] = max(round(2 * defaults["epochs"] / (1 + config.replay)), _FEWEST_REPLAYED_EPOCHS)
+        defaults["epochs"] = max(round(2 * defaults["epochs"] / (1 + replay)), _FEWEST_REPLAYED_EPOCHS)
     if config.learning_rate is not None and not config.incremental:
         # A rate that was chosen for `train` is too high for an update to hold to its end.
         defaults["schedule"] = objective.by_kind["train"].schedule
@@ -30,6 +43,7 @@ def with_defaults(config: Config, is_update: bool) -> Config:
 class Settings(Config):
     """Options with nothing left for the run to choose. Where one can still be None, that means "off"."""
 
+    replay: float
     epochs: int
     shared_windows: int
     score_offset: float

@@ -12,8 +12,13 @@ from raysgns.options.declaration import Lifetime, Need, OnResume, Options, Path,
 class Updating(Options):
     """What a run starts from, and what it leaves behind."""
 
-    replay: float = option(
-        0, "In an update, earlier tokens read again for each new one.", ge=0, only_updates=True, in_report=True
+    replay: float | None = option(
+        None,
+        "In an update, earlier tokens read again for each new one.",
+        shown_default="7 or 1, if earlier files can be read",
+        ge=0,
+        only_updates=True,
+        in_report=True,
     )
     strict: bool = option(
         False,

@@ -170,3 +170,36 @@ def test_a_run_that_cannot_be_aligned_is_kept_and_not_published(tmp_path):
     write_parquet(logs / "2.parquet", topic_table(100).select(["text"]))
     model = raysgns.refresh(tmp_path / "new", logs, incremental=True, align_to=old, **QUICK)
     assert model.report.alignment and counts(model)["other0"] == 5
+
+
+@pytest.mark.parametrize(
+    ("options", "replay", "epochs"),
+    [
+        ({}, 7, 3),
+        ({"objective": "cbow"}, 7, 3),
+        ({"objective": "spherical"}, 1, 10),
+        ({"epochs": 4}, 1, 4),
+        ({"incremental": True}, 1, 1),
+        ({"replay": 0}, 0, 7),
+    ],
+)
+def test_an_update_replays_unasked(tmp_path, options, replay, epochs):
+    nights = Nights(tmp_path)
+    nights.add(rows=400)
+    nights.refresh(**{"epochs": None} | options)
+    model = update(nights.model, nights.add(rows=20))
+    assert (model.config.replay, model.config.epochs) == (replay, epochs)
+    assert model.report.tokens_replayed == pytest.approx(replay * model.report.tokens_read, rel=0.2)
+
+
+def test_replay_is_quietly_off_while_no_earlier_file_can_be_read(tmp_path, caplog):
+    nights = Nights(tmp_path)
+    train(topic_table(100), nights.model, epochs=None)
+    first = nights.add()
+    assert update(nights.model, first).config.replay == 0
+    first.unlink()
+    model = update(nights.model, nights.add())
+    assert (model.config.replay, model.config.epochs) == (0, 7)
+    assert update(nights.model, topic_table(10)).report.tokens_replayed > 0
+    assert update(nights.model, topic_table(10), freeze=True).config.replay == 0
+    assert "replay" not in caplog.text
