@@ -96,6 +96,12 @@ def test_days_that_are_much_alike_are_all_new(folder, rows_of):
         assert folder.counts(files) == keys(*days[: last + 1])
 
 
+def test_the_same_basket_on_another_day_is_another_row(folder):
+    for number in range(3):
+        write_parquet(folder.path / f"{number}.parquet", {"day": [number], "text": ["milk bread"]})
+        assert counts(folder.refresh()) == {"milk": number + 1, "bread": number + 1}
+
+
 @any_rows
 def test_a_log_that_grows_and_one_that_is_replaced(folder, rows_of):
     a, b, c, d = map(rows_of, range(4))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from posixpath import splitext
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -106,7 +107,7 @@ class Matching:
         for each in (*self._earlier, *self._replaced):
             alike[each.summary_text].append(each)
         for file in self._open_files():
-            originals = [each for each in alike[file.summary_text] if file.may_hold(each)]
+            originals = [each for each in alike[file.summary_text] if file.may_hold(each) and _is_copy(file, each)]
             if originals and not file.accounted:
                 _begin_as(file, max(originals, key=lambda each: (each.is_wanted, each.url == file.url)))
             else:
@@ -257,6 +258,13 @@ class Matching:
         elif verdict is Verdict.UNSURE:
             self._doubts.append(Doubt([file], [earlier]))
         return verdict is Verdict.CARRIED
+
+
+def _is_copy(file: NewFile, earlier: FileRows) -> bool:
+    """Of two files with the same rows. Other bytes in one format may be other columns, such as another day's times."""
+    if earlier.is_wanted or file.digest == earlier.digest or file.url == earlier.url:
+        return True
+    return splitext(file.url)[1] != splitext(earlier.url)[1] or is_telling(file.own_hashes)
 
 
 def _begin_as(file: NewFile, earlier: FileRows, rows: int | None = None) -> None:

@@ -20,6 +20,7 @@ class FileRows:
     url: str
     rows: int
     summary_text: str
+    digest: str  # of its bytes
     table: str  # the id of its Delta table, if it is in one
     load_hashes: Callable[[], Array | None]
     load_ids: Callable[[], Array]
