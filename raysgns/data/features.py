@@ -21,7 +21,7 @@ from raysgns.data.columns import (
     scalar_key_type,
     shown,
 )
-from raysgns.data.fields.keys import as_text_keys
+from raysgns.data.fields.keys import as_text_keys, spelling_of, typed_keys
 from raysgns.data.fields.lists import split_cells
 from raysgns.data.key_lists import is_unnamed, key_place
 from raysgns.data.tables.formats import first_line, format_of, open_table, readers
@@ -40,6 +40,7 @@ _SHARED_OPTIONS = ("encoding", "delimiter", "escape_character", "columns", "list
 # A column is of no use if this share of its values have one key each. Fewer keys than this show nothing.
 _NEARLY_ALL = 0.9
 _FEWEST_KEYS = 20
+_ROW_NUMBERS = ("index", "level_0", "rownames", "row.names", "x")  # as pandas and R name them when they must
 _IN_OPTIONS = "Options for the features alone go into features_options"
 
 
@@ -152,14 +153,28 @@ def _whole(facts: list[pa.Table], name: str) -> pa.Table:
     whole = pa.concat_tables([_FACTS.empty_table(), *facts]).combine_chunks()
     if len(whole) and whole["value"].null_count == len(whole):
         raise InputError(
-            f"There is no feature in {name}. It needs the keys first, and then their values. If it is a table, set "
-            f"delimiter to its separator, and columns if it has no header. {_IN_OPTIONS}."
+            f"There is no feature in {name}. It needs the keys first, and then their values. A table can have no "
+            f"title above its header. Set delimiter to its separator, and columns if it has no header. "
+            f"{_IN_OPTIONS}."
         )
     return whole
 
 
-def _places(table: pa.Table, name: str, own: FeatureReading) -> tuple[int, list[int]]:
+def _key_place(table: pa.Table, config: Config) -> int:
+    """A column that has the name of a log's items holds the keys, unless it may as well hold their titles."""
+    first = key_place(table, needs_values=True)
+    names = list(map(plain_name, table.column_names))
+    items = plain_name(config.column or config.settled_columns.column or "")
+    if not (config.group_by and items and items in names):
+        return first
+    named = table[names.index(items)].combine_chunks()
+    are_numbers = scalar_key_type(named.type) and spelling_of([typed_keys(named, "the features")]) == "numbers"
+    return names.index(items) if are_numbers or names[first] in _ROW_NUMBERS else first
+
+
+def _places(table: pa.Table, name: str, config: Config) -> tuple[int, list[int]]:
     """Those of the keys' column and of the features'."""
+    own = _own(config)
 
     def place_of(wanted: str, option: str) -> int:
         if (found := find_column(table.schema, wanted, name)) is None:
@@ -167,15 +182,19 @@ def _places(table: pa.Table, name: str, own: FeatureReading) -> tuple[int, list[
             raise InputError(f"{name} has no column {wanted!r}. {offer(usable, f'{option} in features_options')}")
         return int(table.column_names.index(found))
 
-    key = place_of(own.id_column, "id_column") if own.id_column else key_place(table, needs_values=True)
-    named = [place for place, column in enumerate(table.column_names) if not is_unnamed(column) and place != key]
+    key = place_of(own.id_column, "id_column") if own.id_column else _key_place(table, config)
+    named = [
+        place
+        for place, column in enumerate(table.column_names)
+        if place != key and not is_unnamed(column) and not (place < key and plain_name(column) in _ROW_NUMBERS)
+    ]
     return key, [place_of(column, "column") for column in own.column] if own.column else named
 
 
 def _facts(table: pa.Table, name: str, config: Config) -> Iterator[pa.Table]:
     if not len(table):
         return
-    key, places = _places(table, name, _own(config))
+    key, places = _places(table, name, config)
     keys = _keys(table[key].combine_chunks(), f"Column {shown(table.column_names[key])} of {name}", config)
     yield pa.table([keys, *[pa.nulls(len(keys), STRING)] * 2], schema=_FACTS)
     for place in places:

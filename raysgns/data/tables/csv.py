@@ -57,6 +57,7 @@ class Reader(LineTable):
             self._open_quote = rf'"[^"{escape}]*+(?:(?:""|{escape}[\s\S])[^"{escape}]*+)*+'
         self._has_quoting = True  # in the header, always
         self._given = reading.columns
+        self._lacks_first_name = not self._given and _has_row_names(head, self._written)
         self._names = self._header()
         self.has_header = self._given is None or self._is_header(self._names)
         if self._names and not self.has_header:
@@ -105,7 +106,11 @@ class Reader(LineTable):
 
     def _prepared(self, blocks: Iterable[str]) -> Iterator[str]:
         for number, block in enumerate(blocks):
-            text = "\n" + block.removeprefix(self._hint) if self._hint and not number else block
+            text = block
+            if self._hint and not number:
+                text = "\n" + block.removeprefix(self._hint)
+            elif self._lacks_first_name and not number:
+                text = self._written + block
             yield text if self._written == self._delimiter else text.replace(self._written, self._delimiter)
 
     def _is_header(self, fields: list[str]) -> bool:
@@ -229,6 +234,14 @@ class Reader(LineTable):
             f"A quoted field must start and end at a separator, with each quote inside it doubled.{escaping} "
             "For a document a line, set input_format to text."
         )
+
+
+def _has_row_names(head: str, delimiter: str) -> bool:
+    """R's write.table numbers the rows, in quotes, and leaves no place for that column in the header."""
+    if not re.match(rf'"[^\n]*"\n"\d+"{re.escape(delimiter)}', head):
+        return False
+    header, *rows = (re.sub('"[^"]*"', "", line) for line in head[:HEAD_BYTES].split("\n", 3)[:3])
+    return bool(rows) and all(row.count(delimiter) == header.count(delimiter) + 1 for row in rows if row)
 
 
 def _reach(pattern: re.Pattern[str], text: str) -> int:

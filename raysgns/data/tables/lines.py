@@ -48,7 +48,7 @@ class LineTable(Table):
 
     def place_of(self, text: str) -> str:
         # The text may be the start of a long field, so only a short one must end where its field does.
-        end = r"(?![\w.])" if len(text) < 40 else ""
+        end = r"(?!\w)" if len(text) < 40 else ""
         return self.text.place_of(re.compile(rf"(?<![\w.]){re.escape(text)}{end}").search)
 
     def peek(self) -> pa.RecordBatch | None:

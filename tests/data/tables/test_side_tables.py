@@ -19,6 +19,7 @@ TABLES = {
     "pandas, twice": ",Unnamed: 0,item,brand\n0,0,17,acme\n1,1,4,apex\n",
     "floats": "item,brand\n17.0,acme\n4.0,apex\n",
     "R": '"","item","brand"\n"1",17,"acme"\n"2",4,"apex"\n',
+    "R's write.table": '"item","brand"\n"1",17,"acme"\n"2",4,"apex"\n',
     "a spreadsheet": "sep=;\nitem;brand;\n17;acme;\n4;apex;\n",
 }
 
@@ -43,6 +44,13 @@ def test_the_first_named_column_holds_the_keys(tmp_path, saver):
 def test_an_index_with_no_name_holds_the_keys_if_nothing_else_can(tmp_path):
     assert facts(tmp_path / "a.csv", ",brand\n17,acme\n4,apex\n") == BRANDS
     assert facts(tmp_path / "a.csv", ",brand,size\nhat,acme,\n") == {("hat", "brand", "acme")}
+
+
+def test_a_column_with_the_name_of_the_items_holds_the_keys(tmp_path):
+    log = {"group_by": "user", "column": "item"}
+    assert facts(tmp_path / "a.csv", "brand,Item\nacme,17\napex,4\n", **log) == BRANDS
+    assert facts(tmp_path / "a.csv", "index,item,brand\n0,hat,acme\n", **log) == {("hat", "brand", "acme")}
+    assert facts(tmp_path / "a.csv", "id,item\n17,hat\n", **log) == {("17", "item", "hat")}
 
 
 def test_missing_and_whole_values(tmp_path):
