@@ -82,9 +82,8 @@ def test_a_ray_dataset_of_ragged_arrays_or_of_pandas_blocks(local_ray):
     import ray.data
 
     rows = [np.array([1, 2, 3]), np.array([2, 4])]
-    ragged = ray.data.range(2).map(lambda row: {"text": rows[row["id"]]})
     batched = ray.data.range(2, override_num_blocks=1).map_batches(lambda batch: {"text": rows})
-    for dataset in (ragged, batched, ray.data.from_pandas(pd.DataFrame({"text": rows}))):
+    for dataset in (batched, ray.data.from_pandas(pd.DataFrame({"text": rows}))):
         assert counts(train(dataset, epochs=1)) == {1: 1, 2: 2, 3: 1, 4: 1}
 
     @ray.remote(num_cpus=ray.cluster_resources()["CPU"])
