@@ -105,9 +105,9 @@ def check_values_repeat(facts: pa.Table, config: Config) -> None:
             problem = f"The values of {described}, such as {shown(lone[0].as_py())}, almost never repeat."
             if not is_split:
                 raise InputError(
-                    f"{problem} If a cell holds several values, set list_separator to what stands between them, such "
-                    "as '|', or a space for the words of a title. To leave the column out, name the others in "
-                    """features_options, as in '{"column": ["brand"]}'."""
+                    f"{problem} To split its cells, set features_options to "
+                    """'{"list_separator": "|"}', or with a space for the words of a title. To leave the column out, """
+                    """name the others there, as in '{"column": ["brand"]}'."""
                 )
             log.warning("%s They tell nothing about new keys.", problem)
         elif not is_split and pc.match_substring(values["value"], "|").combine_chunks().true_count:

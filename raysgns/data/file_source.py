@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from raysgns.data.columns import is_list
+from raysgns.data.columns import STRING, is_list, scalar_key_type
 from raysgns.data.fields.layout import Layout
 from raysgns.data.printed_lists import check_lines_not_printed, check_not_printed
 from raysgns.data.source import Chunk, Source, Span, Split
@@ -57,9 +58,7 @@ class FileSource(Source):
 
     def _texts_and_ids(self, batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array | None]:
         assert self._layout
-        if batch.nbytes > MOST_ROW_BYTES and any(
-            batch.slice(row, 1).nbytes > MOST_ROW_BYTES for row in range(len(batch))
-        ):
+        if any(map(_has_too_long_a_row, batch.columns)):
             raise row_too_long(self.name)
         with placing_errors([self._table]):
             return self._layout.texts_and_ids(batch)
@@ -69,3 +68,13 @@ class FileSource(Source):
             check_not_printed(texts, self._tokenizer, f"Column {self.column!r} of {self.name}")
         elif not (is_list(texts.type) or self._table.id_column):
             check_lines_not_printed(texts.drop_null(), self._tokenizer, self.name)
+
+
+def _has_too_long_a_row(values: pa.Array) -> bool:
+    """A slice of a dictionary or of views has the size of all their strings, so those are measured as text."""
+    if values.nbytes <= MOST_ROW_BYTES:
+        return False
+    plain = values.dictionary if pa.types.is_dictionary(values.type) else values
+    if scalar_key_type(plain.type) == STRING:
+        return bool((pc.max(pc.binary_length(plain.cast(pa.large_binary()))).as_py() or 0) > MOST_ROW_BYTES)
+    return any(plain.slice(row, 1).nbytes > MOST_ROW_BYTES for row in range(len(plain)))

@@ -170,12 +170,12 @@ def _settle_clock(samples: Mapping[str, pa.Array], time_format: str | None) -> C
     if not counted or sum(shares.values()) >= _NEARLY_ALL:
         steps = {TIME_UNITS[unit] for unit, share in shares.items() if share > 1 - _NEARLY_ALL}
         steps |= {_DIGIT_DATES[length] for length in date_lengths} | ({1} if moments else set())
-        return Clock(None, max(shares, key=shares.__getitem__), True, date_lengths, tuple(sorted(steps)))
+        return Clock(time_format, max(shares, key=shares.__getitem__), True, date_lengths, tuple(sorted(steps)))
     name, some = min(counted.items(), key=lambda named: named[1].min())
     if moments:
         remedy = _SET_A_UNIT.format(", ".join(TIME_UNITS))
         raise FieldError(name, int(some.min()), f"but there are times in {moments[0]}. {remedy}")
-    return Clock(doubt=None if _can_only_be_seconds(pooled) else (name, int(some[0])))
+    return Clock(time_format, doubt=None if _can_only_be_seconds(pooled) else (name, int(some[0])))
 
 
 def _can_only_be_seconds(numbers: Array) -> bool:

@@ -3,6 +3,7 @@
 No single number would hold both nanoseconds and distant dates.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal, NamedTuple
@@ -69,7 +70,7 @@ def read_times(values: pa.Array, name: str, pattern: str | None = None) -> Times
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     is_text = scalar_key_type(values.type) == STRING
-    if is_text or (pattern and not pa.types.is_temporal(values.type)):
+    if is_text or (_fits_numbers(pattern) and not pa.types.is_temporal(values.type)):
         texts = as_keys(values, STRING, name) if is_text else values.cast(STRING)
         return _from_text(pc.ascii_trim_whitespace(texts), name, pattern)
     return _from_typed(values, name)
@@ -83,6 +84,11 @@ def printed_times(values: pa.Array, name: str) -> pa.Array:
     fractions = pc.utf8_lpad(pa.array(times.billionths).cast(STRING), 9, "0")
     printed = pc.binary_join_element_wise(seconds, fractions, pa.scalar(".", STRING))
     return pc.replace_substring_regex(printed, r"( 00:00:00)?\.0+$|0+$", "").take(encoded.indices)
+
+
+def _fits_numbers(pattern: str | None) -> bool:
+    """Any other pattern says nothing about a file whose times are numbers."""
+    return bool(re.fullmatch(r"(%[YymdjHMS])+", pattern or ""))
 
 
 def _from_typed(values: pa.Array, name: str) -> Times:
@@ -117,16 +123,16 @@ def _from_typed(values: pa.Array, name: str) -> Times:
 
 
 def _from_text(texts: pa.Array, name: str, pattern: str | None) -> Times:
-    if not pattern and (typed := _cast(texts, INTEGER)) is not None:
+    if not _fits_numbers(pattern) and (typed := _cast(texts, INTEGER)) is not None:
         return _from_typed(typed, name)
     texts = nulled(texts, is_among(pc.ascii_lower(texts), MISSING_WORDS))
     is_number = pc.match_substring_regex(texts, _NUMBER).fill_null(False)
-    if pattern or not is_number.true_count:
+    if _fits_numbers(pattern) or not is_number.true_count:
         return _from_calendar(texts, name, pattern)
     written = nulled(texts, pc.invert(is_number))
     typed = _cast(written, INTEGER, _EXACT, pa.float64())
     numbers = _from_typed(typed, name)
-    others = _from_calendar(nulled(texts, is_number), name, None)
+    others = _from_calendar(nulled(texts, is_number), name, pattern)
     if not others.is_present.any():
         return numbers
     whole = numbers.whole + others.whole

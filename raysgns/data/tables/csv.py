@@ -25,6 +25,7 @@ from raysgns.options.reading import Reading
 # The repeats are possessive, or Python would keep a way back for each quote and field of a huge line.
 _OPEN_QUOTE = '"[^"]*+(?:""[^"]*+)*+'
 ESCAPING_ADVICE = 'If quotes inside a field are written as \\", as by Spark, set escape_character to a backslash.'
+_IF_LISTS = " If each line is a list of keys, set input_format to text and list_separator to what parts them."
 _LONGEST_HEADER = 1 << 20
 # Arrow cuts at one byte, so this control character, the unit separator, takes the place of any longer delimiter.
 _STAND_IN = "\x1f"
@@ -57,6 +58,7 @@ class Reader(LineTable):
             self._open_quote = rf'"[^"{escape}]*+(?:(?:""|{escape}[\s\S])[^"{escape}]*+)*+'
         self._has_quoting = True  # in the header, always
         self._given = reading.columns
+        self._has_events = bool(reading.group_by)
         self._lacks_first_name = not self._given and _has_row_names(head, self._written)
         self._names = self._header()
         self.has_header = self._given is None or self._is_header(self._names)
@@ -83,7 +85,7 @@ class Reader(LineTable):
                 f"If its separator is {other[0]!r}, set delimiter to that. A header can have no title above it, "
                 "and a file with none needs the option columns."
             )
-        return InputError(f"{error} {self._layout()}")
+        return InputError(f"{error} {self._layout()}{'' if self._has_events else _IF_LISTS}")
 
     def parse(self, blocks: Iterable[str]) -> Iterator[pa.RecordBatch]:
         if not self._names:
@@ -165,7 +167,7 @@ class Reader(LineTable):
         rest = ""
         line = 1
         for block in blocks:
-            is_still_quoted = rest and '"' not in block
+            is_still_quoted = rest and re.fullmatch(self._open_quote, f'"{block}')
             rest += block
             if not is_still_quoted:
                 end = _reach(records, rest)
@@ -177,7 +179,10 @@ class Reader(LineTable):
                 if whole:
                     yield whole
             if len(rest) > MOST_ROW_BYTES:  # an unclosed quote must not pull a whole file into memory
-                break
+                raise InputError(
+                    f"{self.name}, line {line} has a quote that is not closed within the limit of "
+                    f"{MOST_ROW_BYTES >> 20} MiB for a row. Close it, or cut the row into shorter ones."
+                )
         if rest:
             raise self._malformed(rest, line)
 
@@ -226,8 +231,7 @@ class Reader(LineTable):
             return InputError(
                 f"{self.name}, line {line} has {width} field(s), but {expected} {len(self._names)}: "
                 f"{shown(record[0][:100].replace(self._delimiter, self._written).rstrip())}. "
-                f"{self.quoting_advice}{escaping} {self._layout()} "
-                "If each line is a list of keys, set input_format to text and list_separator to what parts them."
+                f"{self.quoting_advice}{escaping} {self._layout()}{'' if self._has_events else _IF_LISTS}"
             )
         return InputError(
             f"{self.name}, line {line} has a stray or unclosed quote: {shown(rest[:100].splitlines()[0])}. "

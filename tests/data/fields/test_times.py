@@ -80,6 +80,7 @@ def test_files_in_different_units_agree(tmp_path):
     for number, (item, time) in enumerate([(10, FORMS["10^0"][0][2]), (30, FORMS["10^3"][0][0]), (20, MOMENTS[1])]):
         write_parquet(tmp_path / f"{number}.parquet", {"user": [1], "time": [time], "item": [item]})
     assert grouped(tmp_path, session_gap="30m")[0] == SESSIONS
+    assert grouped(tmp_path, session_gap="30m", time_format="%d/%m/%Y")[0] == SESSIONS  # as an update inherits it
     with pytest.raises(ConfigError, match="several units"):
         grouped(tmp_path, session_gap=1_800)
 
