@@ -63,7 +63,7 @@ class Speller:
     def normalise(self, key: str) -> str:
         """The spelling of a key that was not trained as it is given."""
         tokenizer = self.analyzer.tokenizer
-        if self._describes(key) or self._removed.find(key) is not None:
+        if pa.types.is_integer(self._trained.type) or self._describes(key) or self._removed.find(key) is not None:
             return key
         if tokenizer.splits_at_spaces:
             return self._like_the_keys(key)

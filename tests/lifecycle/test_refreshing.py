@@ -36,6 +36,7 @@ def test_it_gives_what_train_and_update_give_and_is_idle_in_between(nights, tmp_
 
 def test_an_idle_night_imports_neither_ray_nor_numba(nights):
     options = {"validation": str(nights.add()), "max_loss_rise": 0.1, "replay": 1}
+    nights.add()
     nights.refresh(**options)
     script = f"""if True:
         import sys, raysgns
