@@ -15,8 +15,7 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.registry import known_implementations
 
-from raysgns.credentials import public_url
-from raysgns.credentials import without_credentials as without_credentials
+from raysgns.credentials import public_url, without_credentials
 from raysgns.errors import ConfigError, RaysgnsError
 from raysgns.files.urls import Surroundings
 from raysgns.files.web import RefusedError, WebFileSystem

@@ -1,16 +1,18 @@
 """Which options a run takes over from its model, and which cannot apply to it. None is ever ignored."""
 
 import logging
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from raysgns.credentials import public
 from raysgns.data.columns import is_list
 from raysgns.data.inputs import as_paths
 from raysgns.data.source import Source
 from raysgns.data.splits import read_whole
 from raysgns.data.text.tokenize import read_definition
 from raysgns.errors import ConfigError
-from raysgns.files.location import Location, without_credentials
+from raysgns.files.location import Location
 from raysgns.lifecycle.features import AS_STORED, IN_MEMORY
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime, traits_of
@@ -20,6 +22,10 @@ from raysgns.options.settings import with_defaults
 from raysgns.storage.manifest import State
 
 log = logging.getLogger("raysgns")
+
+# Options that are each within their range can together ask for hours on a page of text, or for more than any memory.
+_MOST_WINDOW_TIMES_NEGATIVE = 250_000
+_MOST_THREADS_TIMES_SIZE = 1 << 20
 
 
 def inherit(state: State, config: Config) -> Config:
@@ -59,10 +65,10 @@ def stored(options: dict[str, Any], config: Config) -> dict[str, Any]:
     if tests := kept.get("score_tests"):
         kept["score_tests"] = tests | {
             name: [str(Location.of(path, config.storage_options)) for path in paths]
-            for name in ("pairs", "analogies", "labels", "sequences")
+            for name in ("pairs", "analogies", "labels", "sequences", "trained_on")
             if (paths := as_paths(tests.get(name)))
         }
-    return kept | ({"address": without_credentials(kept["address"])} if kept.get("address") else {})
+    return dict(public(kept))
 
 
 def asked_for(given: Config, config: Config, is_update: bool) -> set[str]:
@@ -85,6 +91,9 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         )
     if config.freeze and config.align_to:
         raise ConfigError("align_to would turn the vectors that freeze keeps. Leave align_to out, or turn freeze off.")
+    if config.objective != "cbow":  # whose window is scored once, as a mean
+        _check_product(config, "window", "negative", _MOST_WINDOW_TIMES_NEGATIVE)
+    _check_product(config, "threads", "vector_size", _MOST_THREADS_TIMES_SIZE)
     if config.max_n and config.max_n < config.min_n:
         raise ConfigError(f"max_n must be 0, or at least min_n, which is {config.min_n}.")
     if config.freeze and config.initial_vectors and config.has_pieces and not is_update:
@@ -102,6 +111,14 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
         need = traits_of(Config.model_fields[option]).needs
         if need and not need.is_met(config):
             raise ConfigError(f"{option} applies only to {need.description}. Choose that, or leave {option} out.")
+
+
+def _check_product(config: Config, first: str, second: str, most: int) -> None:
+    factors = [getattr(config, name) or 1 for name in (first, second)]
+    if math.prod(factors) > most:
+        raise ConfigError(
+            f"{first} times {second} must be at most {most:,}, not {factors[0]:,} × {factors[1]:,}. Lower one of them."
+        )
 
 
 def check_reading(asked: Collection[str], sources: Sequence[Source]) -> None:
