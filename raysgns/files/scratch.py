@@ -1,4 +1,4 @@
-"""Arrays on disk. Their files have no name, so they vanish with the process however it ends."""
+"""Arrays on disk. A scratch file has no name, so it vanishes with the process however that ends."""
 
 import mmap
 import pickle
@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from raysgns.arrays import Array
@@ -16,6 +17,15 @@ Item = TypeVar("Item")
 
 # Less than this stays in memory, so that a process with many small shards holds few files open.
 _SPOOL_BYTES = 1 << 20
+
+
+def map_file(path: str) -> Array:
+    """A file's bytes, to read. Python's own mapping would keep the file open, and macOS allows only 256 of those."""
+    with pa.memory_map(path) as file:
+        content = file.read_buffer()
+    mapped = np.frombuffer(content, np.uint8).view(np.memmap)
+    vars(mapped)["_mmap"] = content  # without it, NumPy would not show a slice to be mapped
+    return mapped
 
 
 class ScratchArray:

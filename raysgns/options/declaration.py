@@ -2,17 +2,21 @@
 
 import enum
 import os
-from collections.abc import Callable, Mapping
+import reprlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
+from raysgns.credentials import public, public_url
 from raysgns.errors import ConfigError, did_you_mean
 from raysgns.options.other_programs import advice_on
 
 Path = Annotated[str, BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path)]
+
+_MOST_PROBLEMS = 5  # in one message
 
 
 class Lifetime(enum.Enum):
@@ -114,8 +118,19 @@ class Options(BaseModel):
             super().__init__(**options)
         except ValidationError as error:
             problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
-            sentences = [_explain(problem, type(self).model_fields) for problem in problems]
+            sentences = [_explain(problem, type(self).model_fields) for problem in problems[:_MOST_PROBLEMS]]
             raise ConfigError(" ".join(sentences)) from None  # pydantic's own text could show credentials
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        return ((name, public(value)) for name, value in super().__repr_args__())
+
+    @field_validator("*")
+    @classmethod
+    def _fits_64_bits(cls, value: Any) -> Any:
+        """Arrays and stored tables hold no larger whole number."""
+        if isinstance(value, int) and value >= 2**63:
+            raise ValueError(f"below {2**63:,}")
+        return value
 
     @classmethod
     def names(cls, is_wanted: Callable[[Traits], object] = lambda traits: True) -> frozenset[str]:
@@ -134,9 +149,24 @@ class Options(BaseModel):
 def _explain(problem: Any, fields: Mapping[str, FieldInfo]) -> str:
     name = str(problem["loc"][0])
     if problem["type"] == "extra_forbidden":
-        return f"There is no option {name!r}.{advice_on(name) or did_you_mean(name.lower(), fields)}"
+        return f"There is no option {_Brief().repr(name)}.{advice_on(name) or did_you_mean(name.lower(), fields)}"
     if problem["type"].startswith(("greater_than", "less_than")):
         wanted = allowed_values(fields[name])
     else:
         wanted = problem["msg"].removeprefix("Input should be ").removeprefix("Value error, ")
-    return f"{name} must be {wanted}" + (f", not {problem['input']!r}." if fields[name].repr else ".")
+    return f"{name} must be {wanted}" + (f", not {_Brief().repr(problem['input'])}." if fields[name].repr else ".")
+
+
+class _Brief(reprlib.Repr):
+    """Writes any value in a line or so."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxstring = self.maxother = 80
+        self.maxlevel = 2
+
+    def repr_str(self, text: str, level: int) -> str:
+        return super().repr_str(public_url(text[:10_000]), level)  # cut short, an address would not be known for one
+
+    def repr_int(self, number: int, level: int) -> str:
+        return super().repr_int(number, level) if abs(number) < 10**100 else "so large a number"

@@ -125,5 +125,5 @@ class Checking(Options):
         """They are stored for later updates."""
         try:
             return json.loads(json.dumps(tests, default=os.fspath))
-        except TypeError:
+        except (TypeError, RecursionError):
             raise ValueError("a mapping of evaluate's keywords, whose tests are in files") from None

@@ -10,7 +10,7 @@ from raysgns.data.inputs import Mark
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.storage import migrations
-from raysgns.storage.figures import Night
+from raysgns.storage.figures import Night, StoredOptions
 from raysgns.storage.history.records import Changes, InputFile
 from raysgns.storage.report import Report
 
@@ -62,8 +62,8 @@ class Version(BaseModel):
 class State(BaseModel):
     """A version's state.json: what the driver knows of a model's past."""
 
-    options: dict[str, Any] = {}  # those that the user gave, for the next update to inherit
-    settled: dict[str, Any] = {}  # all options, as the last run that trained used them
+    options: StoredOptions = {}  # those that the user gave, for the next update to inherit
+    settled: StoredOptions = {}  # all options, as the last run that trained used them
     document_rate: float = 0  # where inference starts
     rows_read: int = 0
     tokens_trained: int = 0
@@ -99,8 +99,8 @@ class Position(BaseModel, frozen=True):
 class Run(BaseModel):
     """What it takes to finish an interrupted run."""
 
-    given: dict[str, Any]
-    settled: dict[str, Any]
+    given: StoredOptions
+    settled: StoredOptions
     files: list[InputFile] | None  # None if the input was in memory
     from_stream: bool = False  # its input cannot be read again
     base: str | None = None  # the folder of the model that it updates

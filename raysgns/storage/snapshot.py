@@ -17,6 +17,7 @@ from numpy.typing import DTypeLike
 from raysgns.arrays import Array
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
+from raysgns.files.scratch import map_file
 from raysgns.storage import migrations
 from raysgns.storage.history.records import StoredHistory
 from raysgns.storage.manifest import Manifest, State, Version, read_manifest, version_numbered
@@ -99,7 +100,7 @@ class Snapshot:
                 raise ModelError(f"The model is damaged: {self.folder / name} has {sizes[name]:,} bytes, not {size:,}.")
             if self.folder.is_local:
                 with self._reading(name):
-                    self._mapped[name] = np.memmap((self.folder / name).path, np.uint8, "r")
+                    self._mapped[name] = map_file((self.folder / name).path)
 
     def content(self, name: str) -> Array:
         """A file's bytes."""
