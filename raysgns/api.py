@@ -43,7 +43,8 @@ def train(
     """
     given, caller = _take(config, options, _caller(on_round, on_epoch))
     if output is None:
-        with tempfile.TemporaryDirectory(prefix="raysgns-") as scratch:  # the model's mappings outlive it
+        # The model's mappings outlive the folder. NFS keeps their files in it under other names, so it cannot go.
+        with tempfile.TemporaryDirectory(prefix="raysgns-", ignore_cleanup_errors=True) as scratch:
             runs.train(data, Location.of(scratch), given, replace(caller, keeps_output=False))
             return load(scratch)
     runs.train(data, Location.of(output, given.storage_options), given, caller)
