@@ -42,7 +42,7 @@ def ways_to_give(name, address):
             yield value
 
 
-HOLDERS = [name for name in Config.model_fields if any(ways_to_give(name, "http://host/a"))]
+HOLDERS = [name for name in sorted(Config.names()) if any(ways_to_give(name, "http://host/a"))]
 
 
 def everything_in(folder):
@@ -88,7 +88,7 @@ def test_no_option_shows_or_stores_a_secret():
 @pytest.mark.parametrize("length", [1, 200])
 def test_no_option_quotes_a_secret_when_it_refuses_a_value(length):
     address = f"http://bob:{SECRET * length}@{NOWHERE}/a?sig={SECRET}"
-    for name in Config.model_fields:
+    for name in sorted(Config.names() - {"columns"}):  # which takes any value for a name
         with pytest.raises(ConfigError, match=f"^{name} must be") as caught:
             Config(**{name: [[address]]})
         assert SECRET not in str(caught.value)
