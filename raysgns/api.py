@@ -4,12 +4,13 @@ import logging
 import os
 import tempfile
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from raysgns import runtime
 from raysgns.driver.progress import Callback, Observers
-from raysgns.errors import ConfigError
+from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.lifecycle import removal, runs
 from raysgns.lifecycle.features import IN_MEMORY
@@ -52,7 +53,7 @@ def train(
 
 
 def update(
-    model: PathLike,
+    model: Model | PathLike,
     data: Any,
     output: PathLike | None = None,
     *,
@@ -64,21 +65,29 @@ def update(
     """Trains a stored model on what is new in `data`, in place or into the folder `output`.
 
     It keeps the options that were given before, except those about machines. The rest is as in `train`.
+    A `Model` stands for its folder. One that has none, or is of an earlier version, is copied, and stays as it is.
     """
     given, caller = _take(config, options, _caller(on_round, on_epoch))
-    source, target = (Location.of(path, given.storage_options) for path in (model, model if output is None else output))
-    idle_report = runs.update(source, target, data, given, caller)
-    if idle_report is None:
-        return Model(target)
-    if output is not None and str(source) != str(target):
-        Model(source).save(output, overwrite=given.overwrite, storage_options=given.storage_options)
-    unchanged = Model(target)
-    unchanged.report = idle_report
-    return unchanged
+    with ExitStack() as stack:
+        if isinstance(model, Model) and not model.stands_for_folder:
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="raysgns-", ignore_cleanup_errors=True))
+            model.save(scratch)
+            model = scratch
+            caller = replace(caller, keeps_output=output is not None)
+        source = _folder_of(model, given.storage_options)
+        target = source if output is None else Location.of(output, given.storage_options)
+        idle_report = runs.update(source, target, data, given, caller)
+        if idle_report is None:
+            return Model(target)
+        if output is not None and str(source) != str(target):
+            Model(source).save(output, overwrite=given.overwrite, storage_options=given.storage_options)
+        unchanged = Model(target)
+        unchanged.report = idle_report
+        return unchanged
 
 
 def resume(
-    model: PathLike,
+    model: Model | PathLike,
     *,
     address: str | None = None,
     storage_options: StorageOptions = None,
@@ -86,13 +95,13 @@ def resume(
     on_epoch: Callback | None = None,
 ) -> Model:
     """Finishes an interrupted run, with every option that it had. A finished model is returned as it is."""
-    folder = Location.of(model, storage_options)
+    folder = _folder_of(model, storage_options)
     runs.resume(folder, storage_options, address, _caller(on_round, on_epoch))
     return Model(folder)
 
 
 def refresh(
-    model: PathLike,
+    model: Model | PathLike,
     data: Any,
     *,
     config: Config | PathLike | None = None,
@@ -106,7 +115,7 @@ def refresh(
     fails its gate, and BusyError if another process is writing to the folder.
     """
     given, caller = _take(config, options, _caller(on_round, on_epoch))
-    folder = Location.of(model, given.storage_options)
+    folder = _folder_of(model, given.storage_options)
     outcome, idle_report = refresh_folder(folder, data, given, caller)
     current = Model(folder)
     current.outcome = outcome
@@ -115,12 +124,12 @@ def refresh(
     return current
 
 
-def rollback(model: PathLike, version: int | None = None, *, storage_options: StorageOptions = None) -> Model:
+def rollback(model: Model | PathLike, version: int | None = None, *, storage_options: StorageOptions = None) -> Model:
     """Makes a kept version the current one: the one with that number, or else the one before.
 
     The files that it has not trained and the current one has are rejected. Updates skip them until `retry_rejected`.
     """
-    folder = Location.of(model, storage_options)
+    folder = _folder_of(model, storage_options)
     roll_back(folder, version, storage_options)
     return Model(folder)
 
@@ -153,21 +162,37 @@ def load_word2vec_format(
 
 
 def remove(
-    model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
+    model: Model | PathLike,
+    keys: Iterable[Key] = (),
+    *,
+    documents: Iterable[Key] = (),
+    storage_options: StorageOptions = None,
 ) -> Model:
     """Erases keys and documents from every kept version of a model. Later runs there leave them out until `restore`."""
-    folder = Location.of(model, storage_options)
+    folder = _folder_of(model, storage_options)
     removal.edit_model(folder, "remove", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
 
 
 def restore(
-    model: PathLike, keys: Iterable[Key] = (), *, documents: Iterable[Key] = (), storage_options: StorageOptions = None
+    model: Model | PathLike,
+    keys: Iterable[Key] = (),
+    *,
+    documents: Iterable[Key] = (),
+    storage_options: StorageOptions = None,
 ) -> Model:
     """Lets later updates learn removed keys and documents again, from nothing."""
-    folder = Location.of(model, storage_options)
+    folder = _folder_of(model, storage_options)
     removal.edit_model(folder, "restore", keys, documents, storage_options, runtime.open_runtime)
     return Model(folder)
+
+
+def _folder_of(model: Model | PathLike, storage_options: StorageOptions) -> Location:
+    if not isinstance(model, Model):
+        return Location.of(model, storage_options)
+    if not model.is_stored:
+        raise ModelError("This model is in no folder. Store it with model.save(folder), and give that folder.")
+    return model.folder
 
 
 def _take(config: Config | PathLike | None, options: dict[str, Any], caller: runs.Caller) -> tuple[Config, runs.Caller]:

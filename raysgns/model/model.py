@@ -19,7 +19,7 @@ from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.storage.history.history import copy_lists
-from raysgns.storage.manifest import Version, read_manifest
+from raysgns.storage.manifest import Version, find_manifest, read_manifest
 from raysgns.storage.overwriting import check_replaceable, note_replaced
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
@@ -67,6 +67,15 @@ class Model:
     def folder(self) -> Location:
         """Where it was loaded from. That of a model which was trained with no output is gone."""
         return self._folder
+
+    @property
+    def is_stored(self) -> bool:
+        return find_manifest(self._folder) is not None
+
+    @property
+    def stands_for_folder(self) -> bool:
+        """False if its folder is gone, or it was asked for by a number that is not the current version's."""
+        return self.is_stored and (self._wanted_version is None or not self.is_stale())
 
     @property
     def finished(self) -> bool:

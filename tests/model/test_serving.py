@@ -132,3 +132,21 @@ def test_changes_to_documents_and_no_changes_at_all(nights, tmp_path):
         last.export(out, since=7)
     with pytest.raises(ModelError, match="vector_size"):
         last.export(out, since=train([["a", "b"]], vector_size=4))
+
+
+def test_a_loaded_model_stands_for_its_folder(tmp_path):
+    first = train([["a", "b"]], tmp_path / "m", keep_versions=3)
+    update(first, [["a", "c"]])
+    update(first, [["a", "d"]])
+    assert list(raysgns.remove(first, ["b"]).wv) == list(raysgns.load(tmp_path / "m").wv) == ["a", "c", "d"]
+
+    branch = update(raysgns.load(tmp_path / "m", version=1), [["a", "e"]], tmp_path / "branch")
+    assert list(branch.wv) == ["a", "e"] and "e" not in raysgns.load(tmp_path / "m").wv
+
+
+def test_a_model_with_no_folder_is_updated_as_a_copy():
+    first = train([["a", "b"]])
+    third = update(update(first, [["a", "c"]]), [["a", "d"]])
+    assert (list(first.wv), list(third.wv)) == (["a", "b"], ["a", "b", "c", "d"])
+    with pytest.raises(raysgns.ModelError, match=r"model\.save"):
+        raysgns.remove(third, ["a"])
