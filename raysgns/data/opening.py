@@ -3,9 +3,8 @@
 import itertools
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
@@ -16,10 +15,7 @@ from raysgns.data.fields.layout import Layout
 from raysgns.data.fields.paths import Fields
 from raysgns.data.fields.settling import Witness, needs_sample, settle
 from raysgns.data.file_source import FileSource
-from raysgns.data.inputs import as_paths
-from raysgns.data.memory import read_memory
-from raysgns.data.source import MemorySource, Source
-from raysgns.data.splits import stream
+from raysgns.data.source import Source
 from raysgns.data.tables.formats import format_of, readers
 from raysgns.data.tables.table import Table, placing_errors
 from raysgns.data.tables.text import NumberedLines
@@ -101,12 +97,6 @@ def as_it_was_read(config: Config, options: str) -> Config:
 def open_paths(paths: Sequence[PathLike], config: Config) -> list[Source]:
     """A source for each file of these files, folders and globs."""
     return open_groups(list_files(paths, config.storage_options, None).groups, config)
-
-
-def read_pieces(data: Any, config: Config) -> Iterator[MemorySource]:
-    """Reads paths, or data in memory, once and in this process."""
-    paths = as_paths(data)
-    return read_memory(data, config) if paths is None else stream(open_paths(paths, config))
 
 
 def _check_asks_for_no_column(config: Config, name: str) -> None:

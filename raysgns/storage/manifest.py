@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from raysgns.data.inputs import Mark
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
+from raysgns.options.settled_columns import KeyType
 from raysgns.storage import migrations
 from raysgns.storage.figures import Night, StoredOptions
 from raysgns.storage.history.records import Changes, InputFile
@@ -17,8 +18,6 @@ from raysgns.storage.report import Report
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 VERSION_FOLDER = r"v\d+-[0-9a-f]{8}"
-
-KeyType = Literal["string", "int64"]
 
 
 def type_name(kind: pa.DataType | None) -> KeyType:

@@ -44,6 +44,10 @@ class Clock:
         times = read_times(values, name, self.pattern)
         if not times.is_number.any():
             return times
+        is_in_own_unit = not self.is_calendar or _is_epoch(times.whole, self.unit).all()
+        if is_in_own_unit and times.is_number.all() and not self.date_lengths:
+            whole, billionths = _in_seconds(times.whole, times.billionths, self.unit)
+            return times._replace(whole=whole, billionths=billionths)
         whole = times.whole.copy()
         billionths = times.billionths.copy()
         is_present = times.is_present
@@ -105,6 +109,8 @@ class Timing:
     def times(self, columns: Sequence[pa.Array], names: Sequence[str]) -> list[Times]:
         """The time, and then what breaks its ties. The first is missing wherever any is."""
         read = [clock.seconds(*column) for clock, *column in zip(self.clocks, columns, names, strict=True)]
+        if len(read) == 1:
+            return read
         carried, billionths = np.divmod(sum(read[place].billionths for place in self.timed), BILLION)
         whole = sum(read[place].whole for place in self.timed) + carried
         is_present = np.logical_and.reduce([times.is_present for times in read])
@@ -192,6 +198,8 @@ def _is_epoch(numbers: Array, unit: str) -> Array:
 
 
 def _in_seconds(whole: Array, billionths: Array, unit: str) -> tuple[Array, Array]:
+    if unit == "seconds":
+        return whole, billionths
     if TIME_UNITS[unit] == _DAY:
         days = whole - (_SPREADSHEET_1970 if unit == "spreadsheet" else 0)
         # A fraction of a day is a float, which is good to about a millisecond.

@@ -170,7 +170,7 @@ class Reader(LineTable):
             is_still_quoted = rest and re.fullmatch(self._open_quote, f'"{block}')
             rest += block
             if not is_still_quoted:
-                end = _reach(records, rest)
+                end = len(rest) if self._is_plain(rest) else _reach(records, rest)
                 whole = rest[:end]
                 rest = rest[end:]
                 line += whole.count("\n")
@@ -185,6 +185,14 @@ class Reader(LineTable):
                 )
         if rest:
             raise self._malformed(rest, line)
+
+    def _is_plain(self, records: str) -> bool:
+        """Whether they have no quote, and each the right number of fields. This is far quicker than the grammar."""
+        if '"' in records:
+            return False
+        marks = f"{self._delimiter * (len(self._names) - 1)}\n".encode()
+        found = records.encode().translate(None, bytes(set(range(256)) - set(marks) - {ord(self._delimiter)}))
+        return found == marks * (len(found) // len(marks))
 
     def _read(self, records: str, names: list[str] | None = None) -> pa.Table:
         # Arrow reads ahead on a thread, which would abort the process by letting go of Python's memory at exit.

@@ -7,7 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.data.events.grouping import Sequences
-from raysgns.data.opening import read_pieces
+from raysgns.data.inputs import as_paths
+from raysgns.data.memory import read_memory
+from raysgns.data.opening import open_paths
+from raysgns.data.splits import stream
 from raysgns.options.config import Config
 from tests.support import TOPICS, WORDS_A_TOPIC, write_parquet
 
@@ -46,7 +49,8 @@ def plainly_grouped(log, gap=datetime.timedelta.max):
 
 
 def read_sequences(data, config):
-    return Sequences(read_pieces(data, config), config)
+    paths = as_paths(data)
+    return Sequences(stream(open_paths(paths, config)) if paths else read_memory(data, config), config)
 
 
 def grouped(data, **options):
