@@ -13,7 +13,7 @@ from raysgns.data.source import common_type
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop, Training
 from raysgns.driver.progress import Observers
-from raysgns.errors import InputError, ModelError
+from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
 from raysgns.lifecycle.new_rows.hashing import Hasher, MapInOrder
@@ -227,6 +227,9 @@ class Runner:
                 elif is_new and isinstance(error, Exception):
                     with suppress(ModelError):
                         writer.commit(writer.manifest.model, checkpoint.earlier)
+            if isinstance(error, MemoryError):
+                problem = "The run needs more memory than it may have. Lower threads, vector_size or max_vocab_size."
+                raise TrainingError(" ".join([problem, *getattr(error, "__notes__", ())])) from error
             raise
 
     def _after_stopping(self) -> str:

@@ -2,10 +2,11 @@
 
 import tracemalloc
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from raysgns import ConfigError
+from raysgns import ConfigError, TrainingError
 from raysgns.cli import program
 from raysgns.options.config import Config, gather_options
 from raysgns.options.yaml_file import MOST_BYTES
@@ -96,3 +97,11 @@ def test_the_largest_numbers_run(corpus, tmp_path):
     shares = dict.fromkeys(("replay", "checkpoint_seconds", "max_loss_rise"), 1e308)
     train(corpus / "part-0.parquet", tmp_path, holdout=0.2, **counts, **shares)
     assert update(tmp_path, corpus).report.rows_read == 300
+
+
+def test_running_out_of_memory_is_explained(corpus):
+    def allocate(_):
+        np.zeros(1 << 58, np.uint8)
+
+    with pytest.raises(TrainingError, match=r"more memory.*Lower threads"):
+        train(corpus, on_round=allocate)
