@@ -57,6 +57,7 @@ def admit(writer: Writer, gate: Gate, new: Checkpoint, inputs: RunInputs, config
     if not rejected:
         return inputs
     overwriting.note_discarded(writer, new.earlier)
+    writer.draft = None  # that of a run which this command has resumed
     is_all = len(rejected) == len(sources)
     _reject(writer, new, run.report, [file for number, file in enumerate(files) if number in rejected], is_all, config)
     if is_all:
@@ -164,7 +165,8 @@ def _reject(
         files=urls if is_remembered else None,
         missed_nights=(earlier.missed_nights if earlier else 0) + is_missed,
     )
-    reject_update(writer, checkpoint.earlier, run, files, writer.draft)
+    # New features share the blame only for a result that no single file explains.
+    reject_update(writer, checkpoint.earlier, run, files, writer.draft if is_all else None)
 
 
 def _brief(report: Report) -> Report:

@@ -154,6 +154,8 @@ class Runner:
             check_target(config, key_type)
         if self._finish(RunInputs(base, rows, validation, news), config, Checkpoint(run=run, earlier=earlier)):
             self.update(self.writer.folder, data, given.replacing(retry_rejected=False))
+        elif is_idle:  # new features alone do not end a rejection
+            publishing.repeat_rejection(self.writer, run.report, config)
         return None
 
     def _new_run(self, inherited: Config, config: Config, base: Snapshot | None) -> Run:

@@ -175,6 +175,30 @@ def test_a_kill_does_not_hide_a_rejection_even_if_more_files_come(nights):
     assert rejected(nights).files == [str(bad)]
 
 
+def test_new_features_neither_hide_a_rejection_nor_share_it(tmp_path):
+    nights = Nights(tmp_path)
+    features = write_parquet(tmp_path / "features.parquet", {"key": ["t0w0", "t0w1"], "brand": ["a", "a"]})
+    nights.add(rows=400)
+    nights.refresh(epochs=5, max_surprise=0.1, features=features)
+    write_parquet(features, {"key": ["t0w0", "t0w1", "unsold"], "brand": ["a", "a", "a"]})
+    bad = nights.add(BAD["shuffled"])
+    for _ in range(3):
+        assert rejected(nights).files == [str(bad)]
+    assert raysgns.load(nights.model).wv["unsold"].any()
+
+
+def test_rows_that_are_appended_to_a_trained_file_are_judged_by_themselves(nights):
+    log = nights.logs / "app.log"
+    log.write_text("".join(f"{row}\n" for row in ordinary(1_000)))
+    before = counts(nights.refresh())
+    with log.open("a") as file:
+        file.writelines(f"{row}\n" for row in BAD["shuffled"])
+    assert rejected(nights).files == rejected(nights).files == [str(log)]
+    with log.open("a") as file:
+        file.writelines(f"{row}\n" for row in ordinary(100, seed=51))
+    assert sum(counts(nights.refresh()).values()) == sum(before.values()) + 100 * 30
+
+
 def test_a_lasting_change_needs_one_night_without_the_gate(nights):
     def relaunched(seed):
         return [text.upper() for text in ordinary(300, seed)]

@@ -351,7 +351,9 @@ def test_nights_of_refresh_with_a_rival_a_gate_and_a_rollback(options, other_cli
     upload(other_client, f"{text}/part-2.parquet", pa.table({"text": ["t0w0 added words"] * 7}))
     with pytest.raises(raysgns.GateError):
         refresh(max_drift=0)
-    assert (refresh(), served.is_stale(), refresh(retry_rejected=True)) == ("idle", False, "updated")
+    with pytest.raises(raysgns.GateError, match="Nothing is new"):
+        refresh()
+    assert (served.is_stale(), refresh(retry_rejected=True)) == (False, "updated")
     served = served.latest()
     assert counts(served)["added"] == 7
     raysgns.rollback(f"{root}/model", storage_options=options)
