@@ -45,9 +45,9 @@ class Nights:
     def run(self, command, *arguments):
         return CliRunner().invoke(program, [command, *map(str, (self.model, *arguments))])
 
-    def run_refresh(self, *arguments):
+    def run_refresh(self, *arguments, **options):
         """Returns the exit status, the JSON and the messages."""
-        result = self.run("refresh", self.logs, "--json", "--no-ray", *flags(), *arguments)
+        result = self.run("refresh", self.logs, "--json", "--no-ray", *flags(**options), *arguments)
         return result.exit_code, json.loads(result.stdout), result.stderr
 
     def info(self):

@@ -55,7 +55,7 @@ def test_each_gate_stops_shuffled_tokens_and_spam_and_passes_ordinary_days(night
         "drift": {"max_drift": 0.002},
         "score": {"score_tests": {"pairs": pairs}},
     }[gate]
-    nights.refresh(epochs=5, **options)
+    nights.refresh(epochs=5, replay=0, **options)  # the limits are for updates on the new rows alone
     rate = {"learning_rate": 1.6} if gate == "score" else {}  # words of one topic stay the nearest for long
     for bad in (shuffled(600), SPAM):
         (before,) = nights.live(1)
@@ -99,18 +99,18 @@ def test_surprising_rows_are_rejected_before_any_training(nights, validation):
 
 
 def test_a_rejection_prints_its_figures_and_its_remedies_work(nights, validation):
-    gate = (f"--validation={validation}", "--max-loss-rise=0.01", "--epochs=5")
-    assert nights.run_refresh(*gate)[0] == 0
+    gate = (f"--validation={validation}", "--max-loss-rise=0.01", "--replay=0")
+    assert nights.run_refresh(*gate, epochs=5)[0] == 0
     good = nights.add()
     bad = nights.add(shuffled(600))
-    status, facts, messages = nights.run_refresh(*gate)
+    status, facts, messages = nights.run_refresh(*gate, epochs=5)
     check = facts["report"]["gate"][0]
     assert (status, facts["outcome"], facts["version"], facts["rejected_files"]) == (3, "rejected", 2, [str(bad)])
     assert check["after"] > check["limit"] == pytest.approx(1.01 * check["before"])
     assert all(str(told) in messages for told in (f"{check['before']:.4f}", f"{check['after']:.4f}", bad))
     assert counts(raysgns.load(nights.model)) == tokens_of(nights.logs / "000.parquet", good)
 
-    status, facts, _ = nights.run_refresh(*gate)
+    status, facts, _ = nights.run_refresh(*gate, epochs=5)
     assert (status, facts["outcome"], facts["report"]["files_rejected"]) == (3, "rejected", 1)
     assert nights.run("update", bad, "--retry-rejected", "--no-ray").exit_code == 3
     assert nights.run_refresh("--retry-rejected", "--no-gate")[0] == 0
@@ -119,7 +119,7 @@ def test_a_rejection_prints_its_figures_and_its_remedies_work(nights, validation
 
 
 def test_a_resumed_update_is_gated_and_the_files_that_came_since_are_trained(nights, validation):
-    nights.refresh(epochs=5, validation=validation, max_loss_rise=0.01)
+    nights.refresh(epochs=5, replay=0, validation=validation, max_loss_rise=0.01)
     bad = nights.add(shuffled(600))
     nights.kill(2)
     nights.add()
@@ -139,7 +139,8 @@ def test_a_rejected_update_into_another_folder_changes_neither(nights, tmp_path)
 def test_tests_are_found_again_from_another_folder_and_a_lost_one_rejects_nothing(nights, pairs, monkeypatch):
     monkeypatch.chdir(nights.folder)
     shutil.copy(pairs, "pairs.txt")
-    nights.run_refresh("--score-tests", json.dumps({"pairs": "pairs.txt", "sequences": ["logs/000.parquet"]}))
+    write_parquet(nights.folder / "rows.parquet", topic_table(50, seed=98))
+    nights.run_refresh("--score-tests", json.dumps({"pairs": "pairs.txt", "sequences": ["rows.parquet"]}))
     monkeypatch.chdir(nights.logs)
     names = [check.name for check in nights.live(1, max_score_drop=1)[0].report.gate]
     assert names == [f"spearman on {nights.folder / 'pairs.txt'}", "hit_rate on sequences"]
