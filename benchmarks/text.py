@@ -2,8 +2,10 @@
 
 import statistics
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -42,7 +44,8 @@ def write_prose(corpus: Path, folder: Path, quotes: str) -> Path:
 def reading_speed(data: Path, **options: str) -> float:
     """Million tokens a second that one core reads, tokenises and numbers."""
     brief = {"vector_size": 1, "epochs": 1, "sample": 1e-6, "window": 1, "tokenizer": "words"}
-    report = raysgns.train(data, **harness.REPEATABLE | brief | options).report
+    with mock.patch("time.perf_counter", time.process_time):  # so that other programs have less say
+        report = raysgns.train(data, **harness.REPEATABLE | brief | options).report
     return report.tokens_read / report.seconds["read"] / 1e6
 
 
