@@ -17,7 +17,7 @@ from raysgns.protocol.actors import Server
 from raysgns.protocol.client import Client, Reply
 from raysgns.protocol.messages import Push, RoundedRows, RowValues, Ticket
 from raysgns.protocol.placement import private_slots
-from raysgns.worker.row_plan import Itinerary
+from raysgns.worker.row_plan import RowPlan
 
 # The first legs are short and bring most of the rows, so the links must be free to run well ahead.
 _LEGS_AHEAD = 4
@@ -57,10 +57,10 @@ class _TableCopy:
 
 
 class BlockCopy(AbstractContextManager["BlockCopy"]):
-    def __init__(self, servers: Sequence[Client[Server]], itinerary: Itinerary, settings: Settings) -> None:
-        self._servers, self._legs = servers, len(itinerary.legs)
+    def __init__(self, servers: Sequence[Client[Server]], row_plan: RowPlan, settings: Settings) -> None:
+        self._servers, self._legs = servers, len(row_plan.legs)
         self._pull = Server.pull_rounded if settings.rounds_rows else Server.pull
-        private, stays = private_slots(settings.threads), itinerary.stays
+        private, stays = private_slots(settings.threads), row_plan.stays
         self._copies = {
             name: _TableCopy(stay.rows, private * (name in KEY_TABLES), settings) for name, stay in stays.items()
         }

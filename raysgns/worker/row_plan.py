@@ -48,7 +48,7 @@ class Stay(NamedTuple):
         return stay
 
 
-class Itinerary(NamedTuple):
+class RowPlan(NamedTuple):
     """Slots count from 0 here. The tokens' rows come first in both key tables, and then other negatives in one."""
 
     legs: list[Leg]
@@ -77,7 +77,7 @@ def divide(block: Block, threads: int) -> list[Block]:
     return [block.part(start, stop) for start, stop in itertools.pairwise(edges)]
 
 
-def plan_itinerary(
+def plan_rows(
     objective: Objective,
     shard: Shard,
     epoch: Epoch,
@@ -86,7 +86,7 @@ def plan_itinerary(
     own: OwnNegatives | None,
     documents: Array,
     pieces: Pieces | None,
-) -> Itinerary:
+) -> RowPlan:
     """`draws` are rows from the unigram table, and `documents` the rows of the block's documents."""
 
     def survey(part: Block, drawn: Array) -> _Survey:
@@ -129,7 +129,7 @@ def plan_itinerary(
         stays["documents"] = _place_documents(epoch, parts[0], legs, documents, slots)
     if pieces:
         stays["pieces"], pieces = _place_pieces(pieces, [found.ids for found in surveys])
-    return Itinerary(legs, stays, by_id, slots, ids, pieces)
+    return RowPlan(legs, stays, by_id, slots, ids, pieces)
 
 
 def _place_pieces(pieces: Pieces, ids_by_leg: list[Array]) -> tuple[Stay, Pieces]:

@@ -26,7 +26,7 @@ from raysgns.worker.held_out_documents import infer_first_rows
 from raysgns.worker.ingest import Ingest
 from raysgns.worker.negatives import USES
 from raysgns.worker.phrases import Survey
-from raysgns.worker.row_plan import Itinerary, divide, plan_itinerary
+from raysgns.worker.row_plan import RowPlan, divide, plan_rows
 from raysgns.worker.threads import places, train_block
 
 # With 8,000 draws or fewer, so few keys are ever negatives in a block that similarity scores collapse.
@@ -103,8 +103,8 @@ class ShardWorker(Worker):
             slots = Slots(shard.rows + self._private, draws + self._private, documents, first, 0)
             result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block, pieces)
         else:
-            itinerary = plan_itinerary(self._objective, shard, epoch, parts, draws, own, documents, pieces)
-            result = self._travel(itinerary, epoch, block, shard.chances, assignment.shard)
+            row_plan = plan_rows(self._objective, shard, epoch, parts, draws, own, documents, pieces)
+            result = self._travel(row_plan, epoch, block, shard.chances, assignment.shard)
             waiting = result.waiting_seconds + drawing
             result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
         packing = time.perf_counter() - started - result.kernel_seconds - result.waiting_seconds
@@ -120,8 +120,8 @@ class ShardWorker(Worker):
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
         pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
-        itinerary = plan_itinerary(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
-        return self._travel(itinerary, epoch, block, shard.chances, None)
+        row_plan = plan_rows(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
+        return self._travel(row_plan, epoch, block, shard.chances, None)
 
     def infer(self, assignment: Assignment, rate: float) -> Inferred:
         ingest = self._ingest(assignment)
@@ -161,24 +161,22 @@ class ShardWorker(Worker):
         draws = int((block.stop - block.start) * self._objective.drawing.negatives)
         return min(max(draws, fewest), _MOST_NEGATIVES)
 
-    def _travel(
-        self, itinerary: Itinerary, epoch: Epoch, block: Block, chances: Array, shard: int | None
-    ) -> BlockResult:
+    def _travel(self, row_plan: RowPlan, epoch: Epoch, block: Block, chances: Array, shard: int | None) -> BlockResult:
         """Trains the legs on a copy of their rows. Without a shard, nothing is pushed."""
-        by_id, (first, _), results = itinerary.by_id + self._private, places(epoch, block.start, block.stop), []
-        with BlockCopy(self._servers, itinerary, self._settings) as copy:
-            for number, leg in enumerate(itinerary.legs):
-                slots = Slots(by_id, leg.negatives + self._private, itinerary.documents, first, 0)
+        by_id, (first, _), results = row_plan.by_id + self._private, places(epoch, block.start, block.stop), []
+        with BlockCopy(self._servers, row_plan, self._settings) as copy:
+            for number, leg in enumerate(row_plan.legs):
+                slots = Slots(by_id, leg.negatives + self._private, row_plan.documents, first, 0)
                 copy.await_rows(number)
                 results.append(
-                    self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block, itinerary.pieces)
+                    self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block, row_plan.pieces)
                 )
                 if shard is not None:
                     copy.push(Ticket(block.round, shard, number))
             curvature = None
             if block.measures_curvature and results:
-                if itinerary.pieces:
-                    compose_for_good(copy.tables, itinerary.pieces, itinerary.ids, by_id)
+                if row_plan.pieces:
+                    compose_for_good(copy.tables, row_plan.pieces, row_plan.ids, by_id)
                 curvature = self._objective.curvature(*copy.trained(), chances)
             copy.await_pushes()
         return BlockResult(
@@ -188,7 +186,7 @@ class ShardWorker(Worker):
             waiting_seconds=copy.waiting_seconds,
             bytes_moved=copy.bytes_moved,
             curvature=curvature,
-            keys=len(itinerary.stays["words"].rows),
+            keys=len(row_plan.stays["words"].rows),
         )
 
     def _run(

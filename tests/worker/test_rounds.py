@@ -40,7 +40,7 @@ def test_negatives_do_not_come_from_the_one_document_of_a_leg():
 def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, monkeypatch, objective):
     monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 100)
     monkeypatch.setattr("raysgns.worker.block._LEGS_AHEAD", 0)  # so that no row arrives during a leg
-    plans, plan, run, legs_trained = [], worker_module.plan_itinerary, worker_module.ShardWorker._run, []
+    plans, plan, run, legs_trained = [], worker_module.plan_rows, worker_module.ShardWorker._run, []
 
     def run_and_compare(worker, tables, epoch, slots, frequent, block, pieces):
         before, leg = {name: rows.sums.copy() for name, rows in tables.items()}, plans[-1].legs
@@ -55,7 +55,7 @@ def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, mon
         legs_trained.append(number)
         return result
 
-    monkeypatch.setattr(worker_module, "plan_itinerary", lambda *given: plans.append(plan(*given)) or plans[-1])
+    monkeypatch.setattr(worker_module, "plan_rows", lambda *given: plans.append(plan(*given)) or plans[-1])
     monkeypatch.setattr(worker_module.ShardWorker, "_run", run_and_compare)
     # In 16 dimensions the spherical objective places under two words in three, even on one worker that moves no row.
     options = {"epochs": 5} if objective == "sgns" else {"vector_size": 100, "epochs": 20}
