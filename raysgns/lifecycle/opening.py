@@ -13,6 +13,7 @@ from raysgns.data.opening import open_sources
 from raysgns.data.source import Source
 from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.driver.checks import check_has_whole_events
+from raysgns.errors import InputError
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location, PathLike
 from raysgns.lifecycle import run_options
@@ -65,7 +66,13 @@ class InputOpener:
     def _open_files(self, paths: Sequence[PathLike], base: Snapshot | None, output: Location) -> list[Source]:
         history = History(base, output)
         known = [record.url for record in history.files.values()]
-        listing = list_files(paths, self.config.storage_options, output, known).without(self._other_files())
+        everything = list_files(paths, self.config.storage_options, output, known)
+        listing = everything.without(self._other_files())
+        if base is None and everything.group_of and not listing.group_of:
+            raise InputError(
+                f"Every file of the input, such as {next(iter(everything.group_of))}, is also given as validation or "
+                "another option, and so is not trained on. Give the input files of its own."
+            )
         return open_new_rows(listing, history, self.hasher, self.run)
 
     def _other_files(self) -> set[str]:

@@ -281,6 +281,8 @@ def test_an_idle_refresh_opens_no_file(folder, monkeypatch):
 def test_files_that_serve_the_run_otherwise_are_not_trained_on(folder):
     folder.replace_all({"0.txt": day(0), "held/out.txt": ["held out all all"] * 9, "items.csv": ["key,kind", "all,a"]})
     options = {"validation": folder.path / "held", "features": folder.path / "items.csv"}
+    with pytest.raises(InputError, match="also given as validation"):
+        train(folder.path / "held", validation=folder.path / "held/out.txt")
     assert counts(folder.refresh(**options)) == keys(day(0))
     folder.write("1.txt", day(1))
     assert counts(folder.refresh()) == keys(day(0), day(1))
