@@ -1,22 +1,18 @@
 """Writing a table of vectors in the formats that other programs read."""
 
-import io
-import posixpath
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import IO, Any, NamedTuple
+from contextlib import contextmanager
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from fsspec.compression import compr
-from fsspec.utils import infer_compression
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, ModelError
-from raysgns.files.compression import extensions_of
+from raysgns.files.compression import compressing, extensions_of
 from raysgns.files.location import Location, explaining
 from raysgns.model.formats import fasttext
 from raysgns.model.stored import VectorSource
@@ -39,8 +35,6 @@ _ROW_GROUP_BYTES = 32 << 20
 _WORD2VEC_BREAKS = " \t\n\r\v\f\0"
 _OTHER_BREAKS = {"projector": "\t\n\r", "fasttext": "\0"}
 # fsspec knows these only if other packages are installed, or not at all.
-_ARROW_CODECS = {".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4", ".gzip": "gzip", ".br": "brotli"}
-_OTHER_PACKINGS = (".7z", ".lz", ".lzo", ".rar", ".snappy", ".sz", ".tar", ".tgz", ".z")
 
 
 class Exported(NamedTuple):
@@ -85,7 +79,7 @@ def export(
         _write_projector(table, target)
     elif format == "fasttext":
         assert model
-        with _creating(target) as raw, _compressing(raw, target) as file:
+        with _creating(target) as raw, compressing(raw, target) as file:
             for content in fasttext.contents(*table, model):
                 file.write(content)
     else:
@@ -152,34 +146,8 @@ def _as_text(vectors: Array, separator: str) -> list[bytes]:
     return rows.cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
 
 
-class _Unclosed(io.RawIOBase):
-    """Arrow closes the stream that it compresses into, which would publish an upload that has failed."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
-
-    def write(self, content: Any) -> int:
-        self._file.write(content)
-        return len(content)
-
-    def writable(self) -> bool:
-        return True
-
-
-def _compressing(raw: IO[bytes], target: Location) -> Any:
-    """gensim goes by the name too, and would fail on plain text in a file called .gz."""
-    extension = posixpath.splitext(target.name.lower())[1]
-    if extension in _ARROW_CODECS:
-        return pa.CompressedOutputStream(pa.PythonFile(_Unclosed(raw), "w"), _ARROW_CODECS[extension])
-    if compression := infer_compression(target.name):
-        return compr[compression](raw, mode="w")
-    if extension in _OTHER_PACKINGS:
-        raise ConfigError(f"Cannot write {target} as {extension}. End its name with .gz, .bz2, .xz, .zst or .lz4.")
-    return nullcontext(raw)
-
-
 def _write_word2vec(table: Exported, target: Location, format: str) -> None:
-    with _creating(target) as raw, _compressing(raw, target) as file:
+    with _creating(target) as raw, compressing(raw, target) as file:
         if format != "glove":
             file.write(b"%d %d\n" % (len(table.keys), table.stored.vector_size))
         for keys, _, vectors in table.pieces():
