@@ -79,7 +79,8 @@ class BatchPreparer:
         if state.phrases is not None and self._phrases is None:
             self._phrases = self._hosts.reader.ask(Reader.share, state.phrases)
         with state.timing("read"):
-            plans = [replace(plan, phrases=self._phrases) for plan in self._deal(batch)]
+            hashes = None if state.position.counted else self.upkeep.files.hashes_a_shard
+            plans = [replace(plan, phrases=self._phrases, most_hashes=hashes) for plan in self._deal(batch)]
             self.dispatcher.begin_batch(plans)
             reports = self.dispatcher.run(Worker.read, _jobs(plans))
         with state.timing("count"), nullcontext() if state.position.counted else state.changing_model():
@@ -103,7 +104,7 @@ class BatchPreparer:
             self._admit_ids(has_tokens)
             for report in (*reports, *bound):
                 state.report.add(**report.tallies)
-            self.upkeep.files.note_spans(spans, origins)
+            self.upkeep.files.note_spans(spans, origins, [piece for report in reports for piece in report.pieces])
         state.end_counting(rows if is_new else 0, has_tokens, sum(shard_tokens))
         return shard_tokens
 

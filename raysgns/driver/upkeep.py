@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from raysgns.data.inputs import Mark
 from raysgns.data.source import Span, Split
+from raysgns.data.subsets.fingerprints import Piece
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.run_state import RunState
 from raysgns.errors import InputError
@@ -26,14 +27,18 @@ class FileRecord(Protocol):
     @property
     def replays(self) -> bool: ...
 
+    @property
+    def hashes_a_shard(self) -> int | None:
+        """Of how many rows each is to send the hashes. None if the rows need no fingerprints."""
+
     def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
         """Earlier rows to train beside so many new tokens."""
 
     def note_reached(self, mark: Mark) -> None:
         """The run has counted its input up to `mark`."""
 
-    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
-        """The spans of a new batch, with their tokens. It comes after `note_reached`."""
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins, pieces: Sequence[Piece]) -> None:
+        """The spans of a new batch, with their tokens, and their fingerprints. It comes after `note_reached`."""
 
 
 class Upkeep(Protocol):

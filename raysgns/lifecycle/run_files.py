@@ -3,17 +3,21 @@
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
 from raysgns.data.inputs import Mark
 from raysgns.data.source import Source, Span, Split
+from raysgns.data.subsets.fingerprints import Piece
 from raysgns.driver.run_state import RunState
 from raysgns.driver.upkeep import FileRecord, Origins
+from raysgns.lifecycle.new_rows.first_run import WorkersHashes
 from raysgns.lifecycle.replay import draw_replay
+from raysgns.storage.history import history
 from raysgns.storage.history.history import NO_POSITION, CountedRange, History
 from raysgns.storage.history.ids import IdSet
-from raysgns.storage.history.records import IdRange
+from raysgns.storage.history.records import IdRange, KnownFile
 from raysgns.storage.history.rereading import HAS_CHANGED, Rereader
 
 log = logging.getLogger("raysgns")
@@ -29,12 +33,22 @@ class RunFiles(FileRecord):
         # One for each source, or none if the input is in memory.
         self._files = self._history.with_ids(state.run.files or [])
         self._waiting = [deque(self._history.uncounted_end(file.taken)) for file in self._files]
+        unhashed = {number: self._files[number] for number, file in enumerate(state.run.files or []) if not file.taken}
+        self._hashes = WorkersHashes(self._history, unhashed)
+        self._finished = state.position.mark.source
         own = IdSet([ids for file in self._files for ids in file.taken])
         self._rereader = Rereader(self._history, state.settings, self._history.counted.without(own))
 
     @property
     def replays(self) -> bool:
         return bool(self._state.settings.replay and self._state.run.rows_before)
+
+    @property
+    def hashes_a_shard(self) -> int | None:
+        if not self._hashes:
+            return None
+        has_log = any(source.has_events for source in self._sources)  # which one shard hashes
+        return history.MOST_HASHES // (1 if has_log else self._state.settings.num_workers)
 
     def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
         settings = self._state.settings
@@ -45,11 +59,13 @@ class RunFiles(FileRecord):
         return splits, {(split.span.source, split.span.range_start): 0 for split in splits}
 
     def note_reached(self, mark: Mark) -> None:
+        self._finished = mark.source
         self._state.reach_files(min(mark.source + (mark.unread is not None), len(self._files)))
 
-    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins, pieces: Sequence[Piece]) -> None:
         if not self._files:
             return
+        self._hashes.add(pieces)
         logged = [number for number, source in enumerate(self._sources) if source.has_events]
         log_tokens = 0
         for span, tokens in sorted(spans):
@@ -64,8 +80,16 @@ class RunFiles(FileRecord):
         for first, stop in (ids for number in logged for ids in self._files[number].taken):
             self._history.count(CountedRange(first, stop, NO_POSITION, log_tokens))
             log_tokens = 0
+        self._tie([self._history.files[self._files[number].name] for number in logged])
+
+    def _tie(self, records: Sequence[KnownFile]) -> None:
+        """Files of events that were not hashed before the run are yet to be marked as one log."""
+        name = next((record.log for record in records if record.log), None)
+        for record in records:
+            self._history.files[record.name] = replace(record, log=record.log or name or records[0].name)
 
     def tables(self) -> dict[str, pa.Table]:
+        self._hashes.enter(self._finished)
         return self._history.tables()
 
     def _report_missing(self) -> None:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.source import Source, Span, Split
 from raysgns.data.splits import cut, deal
+from raysgns.data.subsets.fingerprints import Piece
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
@@ -46,6 +47,7 @@ class ShardPlan:
     validation: list[Split]
     phrases: Ref[pa.Table] | None = None
     words: Ref[Words] | None = None  # only while pairs are counted, to find phrases
+    most_hashes: int | None = None  # to report of its rows, if they are to be fingerprinted
     # The rest is settled after every shard's hand has been read and counted.
     replayed: list[Split] = field(default_factory=list)
     origins: dict[tuple[int, int], int] = field(default_factory=dict)
@@ -64,6 +66,7 @@ class ShardReport:
     tallies: Counter[str]  # by the name of a field of Report
     spans: list[tuple[Span, int]] = field(default_factory=list)  # what was read, with its tokens
     tokens: int = 0  # to train on in each epoch
+    pieces: list[Piece] = field(default_factory=list)  # the fingerprints of what was read
 
 
 @dataclass(frozen=True)

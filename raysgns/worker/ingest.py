@@ -9,8 +9,10 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array, empty
 from raysgns.data.columns import INTEGER, as_keys
+from raysgns.data.events.log import Log, observing_events
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.source import Chunk, Source, Span, Split, read_splits
+from raysgns.data.subsets.fingerprints import Collector
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.subwords import bags_of
 from raysgns.data.text.tokenize import Tokens
@@ -42,8 +44,9 @@ class Ingest:
         self.held_out: Shard | None = None
         self._document_rows: Array | None = None
         self._held_places = [empty(np.int64)]  # of the held-out rows, among all that were read
-        spans = self._read(plan.hand.splits.fetch(), is_new=True)
-        self.report = ShardReport(self._tallies, spans)
+        collector = None if plan.most_hashes is None else Collector(plan.most_hashes)
+        spans = self._read(plan.hand.splits.fetch(), is_new=True, collector=collector)
+        self.report = ShardReport(self._tallies, spans, pieces=collector.pieces if collector else [])
         self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
 
     def tally(self) -> Tally:
@@ -102,17 +105,24 @@ class Ingest:
             self._document_rows = scratch.mapped()
         return self._document_rows
 
-    def _tokenized(self, splits: list[Split]) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
+    def _tokenized(
+        self, splits: list[Split], collector: Collector | None = None
+    ) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
+        if collector:
+            splits = [observing_events(split, collector.add) for split in splits]
+
         def split_text(read: tuple[Source, Chunk]) -> Tokens:
             source, chunk = read
+            if collector and not isinstance(source, Log):
+                collector.add(chunk)
             return self._analyzer.tokens(chunk.texts, source.name)
 
         # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
         return map_on_threads(split_text, read_splits(splits), min(self._settings.threads, 4))
 
-    def _read(self, splits: list[Split], is_new: bool) -> list[tuple[Span, int]]:
+    def _read(self, splits: list[Split], is_new: bool, collector: Collector | None = None) -> list[tuple[Span, int]]:
         spans = []
-        for (source, chunk), tokens in self._tokenized(splits):
+        for (source, chunk), tokens in self._tokenized(splits, collector):
             values, lengths = tokens.values, tokens.lengths
             if is_new:
                 self._tallies.update(

@@ -55,7 +55,7 @@ def test_one_row_of_ten_million_tokens_is_trained_whole(objective, monkeypatch):
     model = train(table, objective=objective, epochs=1, sample=1e-5, vector_size=8)
     assert (model.report.tokens_trained, model.report.rounds) == (10_000_000, 4)
     assert model.table("context")[11].any()
-    assert objective == "sgns" or model.dv.counts.tolist() == [10_000_000]
+    assert objective != "spherical" or model.dv.counts.tolist() == [10_000_000]
 
 
 @both_objectives
@@ -67,7 +67,7 @@ def test_every_token_is_a_centre_once_an_epoch(objective, workers, monkeypatch):
     model = train(rows, objective=objective, num_workers=workers, epochs=3)
     assert model.report.tokens_trained == 3 * 20_003
     # A token alone in its row has no pair, but it does have a document.
-    assert sum(drawn) == 3 * (20_000 if objective == "sgns" else 20_003)
+    assert sum(drawn) == 3 * (20_003 if objective == "spherical" else 20_000)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_the_held_out_loss_is_repeatable_and_falls(corpus, objective):
     assert report.held_out[-1].loss < 0.9 * still.held_out[0].loss
     assert report.rows_held_out == still.rows_held_out == pytest.approx(120, abs=35)
     assert sum(counts(model).values()) == 30 * (600 - report.rows_held_out)
-    assert report.documents == (600 - report.rows_held_out) * (objective == "spherical")
+    assert report.documents == 600 * (objective == "spherical")  # the held-out ones are inferred
 
 
 def test_training_stops_when_the_validation_loss_stops_falling(corpus, tmp_path):

@@ -134,7 +134,15 @@ def test_files_that_are_joined_while_they_are_still_there(folder):
     folder.counts(parts)
     expected = keys(day(0), alike(1), day(2))
     assert folder.counts(parts | joined | {"2.parquet": day(2)}) == folder.counts(joined) == expected
-    assert folder.counts(joined | parts) == counts(train(folder.path)) == expected
+    assert folder.counts(joined | parts) == expected
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_first_training_counts_a_log_and_its_copies_once_and_hashes_the_rest_on_the_way(folder, workers):
+    files = {"app.log": day(0) + day(1), "app.log.1.gz": day(0), "b.txt": day(2), "c.txt.gz": day(3, 3_000)}
+    expected = keys(day(0), day(1), day(2), day(3, 3_000))
+    assert folder.counts(files, num_workers=workers) == expected
+    assert folder.counts({"all.txt": day(3, 3_000) + shuffled(day(0) + day(1) + day(2))}) == expected
 
 
 def test_the_same_rows_in_another_partition_are_other_rows(folder):
@@ -248,7 +256,7 @@ def test_events_are_known_one_by_one(folder):
 def test_without_the_hashes_old_rows_are_known_in_order_or_by_their_sum(folder, monkeypatch):
     monkeypatch.setattr(history, "MOST_HASHES", 60)
     folder.counts({f"{number}.txt": day(number) for number in range(3)})
-    assert len(list((folder.model / "rows").iterdir())) == 1
+    assert len(list(folder.model.glob("rows/*"))) <= 1
     assert folder.counts({"a.txt": day(3) + day(1) + day(0), "2.txt": day(2)}) == keys(*map(day, range(4)))
     rows = shuffled([row for number in range(4) for row in day(number)])
     assert folder.counts({"b.txt": rows}) == keys(rows)

@@ -106,7 +106,7 @@ def test_train_and_update_give_the_same_model_as_on_disk(
     assert updated.report.rows_read == 100
     assert updated.report.tokens_replayed > 0
     assert fingerprint(updated) == fingerprint(update(tmp_path / "model", on_disk, replay=1))
-    assert [name[0] for name in names(other_client, f"{root}/model")] == ["m", "v", "v"]  # and the version before
+    assert [name[0] for name in names(other_client, f"{root}/model")] == ["m", "r", "v", "v"]
 
 
 def test_a_run_resumes_from_its_checkpoint(options, root, text, corpus):

@@ -55,7 +55,7 @@ def test_a_run_is_stopped_resumed_and_updated_as_on_disk(store, root, corpus, tm
     updated = update(f"{root}/model", f"{root}/text/*.parquet", storage_options=options, replay=1)
     assert (updated.report.rows_read, updated.report.tokens_replayed > 0) == (100, True)
     assert fingerprint(updated) == fingerprint(update(tmp_path / "model", on_disk, replay=1))
-    assert [name[0] for name in Location.of(f"{root}/model", options).names()] == ["m", "v"]
+    assert [name[0] for name in Location.of(f"{root}/model", options).names()] == ["m", "r", "v", "v"]
 
 
 def test_many_files_of_text_are_read_at_once(store, root, tmp_path):

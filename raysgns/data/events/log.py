@@ -1,7 +1,8 @@
 """A whole log as one source of sequences."""
 
+import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 from raysgns.data.columns import STRING
 from raysgns.data.events.grouping import HASHES, Sequences
 from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, common_type, even_ranges
-from raysgns.data.splits import stream
+from raysgns.data.splits import read_whole
 from raysgns.data.subsets.unread import FinishedFile
 from raysgns.errors import TrainingError
 from raysgns.options.config import Config
@@ -27,6 +28,8 @@ class Log(Source):
         self._parts = parts
         self._config = config
         self._hashes = hashes
+        self.numbers: Sequence[int] = range(len(parts))  # of the parts, among a run's sources
+        self.observer: Callable[[Chunk], None] | None = None
         self._hashing = version("duckdb")
         self.name = parts[0].name
         self.column = parts[0].column
@@ -56,14 +59,30 @@ class Log(Source):
             )
         for span in spans:
             hashes = range(span.range_start, span.range_stop)
-            sequences = Sequences(stream(self._parts), self._config, hashes, with_times=False)
+            sequences = Sequences(self._events(), self._config, hashes, with_times=False)
             yield from as_chunks(sequences, span, self._config.has_documents)
             nothing = pa.array([], pa.large_list(self.key_type or STRING))
             last = Chunk(span._replace(stop_row=0), nothing, pa.array([], self.id_type or STRING))
             yield replace(last, tallies=Counter(sequences.tallies))
 
+    def _events(self) -> Iterator[MemorySource]:
+        for number, part in zip(self.numbers, self._parts, strict=True):
+            for piece in read_whole(part, number):
+                if self.observer:
+                    self.observer(piece.chunk)
+                yield piece
+
     def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
         return self.scan(sorted(split.span for split in splits))
+
+
+def observing_events(split: Split, observer: Callable[[Chunk], None]) -> Split:
+    """Every split of a log reads every event, so only the first shows them to the observer."""
+    if not isinstance(split.source, Log) or split.span.range_start:
+        return split
+    log = copy.copy(split.source)
+    log.observer = observer
+    return replace(split, source=log)
 
 
 def as_chunks(sequences: Sequences, span: Span, with_ids: bool) -> Iterator[Chunk]:
@@ -85,5 +104,7 @@ def grouped(sources: Sequence[Source], config: Config) -> Sequence[Source]:
     if not (parts := [source for source in sources if source.has_events]):
         return sources
     places = [FinishedFile() if source.has_events else source for source in sources]
-    places[sources.index(parts[0])] = Log(parts, config)
+    log = Log(parts, config)
+    log.numbers = [number for number, source in enumerate(sources) if source.has_events]
+    places[log.numbers[0]] = log
     return places

@@ -3,7 +3,7 @@
 Models store these hashes, so they must never change.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -45,6 +45,17 @@ class Summary(NamedTuple):
         ordered, total, first, last, *sample = np.frombuffer(bytes.fromhex(text), ">u8").tolist()
         return cls(ordered, total, first, last, tuple(sample))
 
+    @classmethod
+    def joined(cls, parts: Sequence[tuple["Summary", int]]) -> Self:
+        """Of consecutive parts of a file, each with its number of rows, which is not 0."""
+        ordered = rows = 0
+        for part, count in parts:
+            ordered += part.ordered * pow(int(_BASE), rows, 2**64)
+            rows += count
+        sample = cls.of(np.array([part.sample for part, _ in parts], np.uint64).ravel()).sample
+        total = sum(part.total for part, _ in parts)
+        return cls(ordered % 2**64, total % 2**64, parts[0][0].first, parts[-1][0].last, sample)
+
     def text(self) -> str:
         return np.array([self.ordered, self.total, self.first, self.last, *self.sample], ">u8").tobytes().hex()
 
@@ -82,11 +93,42 @@ class Task(NamedTuple):
     splits: list[Split]
 
 
-class Block(NamedTuple):
-    """About a chunk of a file, which can be read again by itself."""
+class Piece(NamedTuple):
+    """The fingerprints of a chunk."""
 
     span: Span
-    hashes: Array
+    size: int  # in bytes
+    summary: Summary
+    hashes: Array | None
+
+
+class Collector:
+    """Fingerprints chunks as a worker reads them. It keeps the hashes of only so many rows."""
+
+    def __init__(self, most_rows: int) -> None:
+        self.pieces: list[Piece] = []
+        self._room = most_rows
+
+    def add(self, chunk: Chunk) -> None:
+        if len(chunk):
+            hashes = row_hashes(chunk)
+            self._room -= len(hashes)
+            kept = hashes if self._room >= 0 else None
+            self.pieces.append(Piece(chunk.span, chunk.texts.nbytes, Summary.of(hashes), kept))
+
+
+def blocks_of(pieces: Iterable[tuple[Span, int]]) -> list[int]:
+    """Joins consecutive spans, given with their sizes, until each is worth a read. Returns them as records do."""
+    blocks: list[Span] = []
+    room = 0
+    for span, size in pieces:
+        if room > 0 and (blocks[-1].range_start, blocks[-1].stop_row) == (span.range_start, span.start_row):
+            blocks[-1] = blocks[-1]._replace(stop_row=span.stop_row)
+        else:
+            blocks.append(span)
+            room = CHUNK_BYTES // 2
+        room -= size
+    return [number for block in blocks for number in block[1:]]
 
 
 def tasks_for(sources: Sequence[Source]) -> Iterator[Task]:
@@ -104,18 +146,9 @@ def tasks_for(sources: Sequence[Source]) -> Iterator[Task]:
             yield Task(number, splits)
 
 
-def read_blocks(task: Task) -> list[Block]:
-    blocks: list[tuple[Span, list[Array]]] = []
-    room = 0
-    for chunk in task.splits[0].source.read(task.splits):
-        if blocks and room > 0 and blocks[-1][0].range_start == chunk.span.range_start:
-            span, parts = blocks.pop()
-            blocks.append((span._replace(stop_row=chunk.span.stop_row), [*parts, row_hashes(chunk)]))
-        else:
-            blocks.append((chunk.span, [row_hashes(chunk)]))
-            room = CHUNK_BYTES // 2
-        room -= chunk.texts.nbytes
-    return [Block(span, np.concatenate(parts)) for span, parts in blocks]
+def read_hashes(task: Task) -> list[tuple[Span, int, Array]]:
+    """Each chunk's span, size and hashes."""
+    return [(chunk.span, chunk.texts.nbytes, row_hashes(chunk)) for chunk in task.splits[0].source.read(task.splits)]
 
 
 def row_hashes(chunk: Chunk) -> Array:

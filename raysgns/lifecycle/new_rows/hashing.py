@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.data.inputs import writing_scratch
-from raysgns.data.source import Source
-from raysgns.data.subsets.fingerprints import Summary, read_blocks, tasks_for
+from raysgns.data.source import Source, Span
+from raysgns.data.subsets.fingerprints import Summary, blocks_of, read_hashes, tasks_for
 from raysgns.files.file import File
 from raysgns.files.scratch import ScratchArray
 from raysgns.options.config import Config
@@ -52,16 +52,16 @@ class Hasher:
         """The hashes wait on disk, so that memory does not grow with the input."""
         scratch = ScratchArray(np.uint64)
         rows = [0] * len(sources)
-        blocks: list[list[int]] = [[] for _ in sources]
+        spans: list[list[tuple[Span, int]]] = [[] for _ in sources]
         for task, read in self._map(sources):
-            for span, hashes in read:
+            for span, size, hashes in read:
                 with writing_scratch():
                     scratch.append(hashes)
                 rows[task.number] += len(hashes)
-                blocks[task.number] += span[1:]
+                spans[task.number].append((span, size))
         with writing_scratch():
             parts = np.split(scratch.mapped(), np.cumsum(rows[:-1], dtype=np.int64))
-        return list(map(Hashed, parts, blocks, deleted or [None] * len(sources)))
+        return list(map(Hashed, parts, map(blocks_of, spans), deleted or [None] * len(sources)))
 
     def _map(self, sources: Sequence[Source]) -> Iterator[tuple[Any, Any]]:
         is_large = sum(source.weight for source in sources) > _MOST_DRIVER_BYTES
@@ -70,5 +70,5 @@ class Hasher:
             and is_large
             and all(source.file and source.file.location.is_shared for source in sources)
         ):
-            return self.map_in_order(read_blocks, tasks_for(sources), self.config)
-        return map_on_threads(read_blocks, tasks_for(sources), self.config.threads or pa.cpu_count())
+            return self.map_in_order(read_hashes, tasks_for(sources), self.config)
+        return map_on_threads(read_hashes, tasks_for(sources), self.config.threads or pa.cpu_count())

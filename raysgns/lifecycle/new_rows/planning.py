@@ -12,6 +12,7 @@ from raysgns.data.subsets.unread import FinishedFile, UnreadRows
 from raysgns.errors import InputError
 from raysgns.files.file import File
 from raysgns.files.listing import Listing
+from raysgns.lifecycle.new_rows.first_run import to_hash_first
 from raysgns.lifecycle.new_rows.hashing import Hasher
 from raysgns.lifecycle.new_rows.recognition import Recognition
 from raysgns.lifecycle.rejection import describe_rejected
@@ -31,7 +32,7 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     # An empty file may be filled tomorrow, and no reader could open it yet.
     files = {str(file.location): file for group in listing.groups for file in group if file.size or not run.is_update}
     recognition = Recognition(listing, history, hasher)
-    recognition.run(list(files.values()))
+    recognition.run(list(files.values()) if run.is_update else to_hash_first(list(files.values())))
     if recognition.edited and config.strict:
         raise InputError(
             f"{recognition.edited[0]} has changed: rows that were trained are no longer in it, nor in any other file. "
@@ -42,9 +43,14 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     history.lists.write({name: numbers for name, numbers in recognition.lists.items() if name in needed})
     run.changes = recognition.changes
     run.files = _choose(listing, recognition, history, config, run)
+    if not run.is_update:
+        chosen = {entry.url: entry for entry in run.files}
+        unhashed = {url: _unhashed(files[url], listing, config) for url in files if url not in recognition.records}
+        run.files = [entry for url in files if (entry := chosen.get(url) or unhashed.get(url))]
     run.report.files_changed += recognition.edited
     run.report.files_ignored += listing.ignored + sum(map(len, listing.groups)) - len(files)
-    return _Opening(history, config, recognition.sources).open([(entry, files[entry.url]) for entry in run.files])
+    opened = recognition.sources if run.is_update else {}  # a first run's columns are settled on all its files
+    return _Opening(history, config, opened).open([(entry, files[entry.url]) for entry in run.files])
 
 
 def reopen_files(run: Run, history: History, config: Config) -> list[Source]:
@@ -105,6 +111,20 @@ def _entry(record: KnownFile, group: int, taken: list[tuple[int, int]], read_let
         group=group,
         taken=taken,
         read_letters=read_letters,
+    )
+
+
+def _unhashed(file: File, listing: Listing, config: Config) -> InputFile:
+    url = str(file.location)
+    options = reading_options(config)
+    return InputFile(
+        url=url,
+        size=file.size,
+        stamp=file.stamp,
+        digest=file.digest,
+        options=options,
+        table=listing.table_of(url),
+        group=listing.group_of[url],
     )
 
 

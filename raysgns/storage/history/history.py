@@ -91,7 +91,7 @@ class History:
         return max([int(handled.max(initial=0)), *(record.stop_id for record in self.files.values())])
 
     def with_ids(self, files: Sequence[InputFile]) -> list[InputFile]:
-        """A run of an earlier format has files with no ids. Those that have no record either are given one."""
+        """Files that were not hashed before their run get a range of ids each, and a record if they have none."""
         if all(file.taken for file in files):
             return list(files)
         by_bytes = {(record.url, record.digest): record for record in self.files.values()}
@@ -99,13 +99,16 @@ class History:
         next_id = self.next_id()
         completed = []
         for file in files:
+            if file.taken:
+                completed.append(file)
+                continue
             record = by_bytes.get((file.url, file.digest)) or (by_digest.get(file.digest) if file.unread else None)
             if record is None:
                 seen: dict[str, Any] = {field.name: getattr(file, field.name) for field in fields(SeenFile)}
                 seen["name"] = str(next_id)
                 record = self.files[str(next_id)] = KnownFile(**seen, first_id=next_id, stop_id=next_id + RESERVED_IDS)
                 next_id += RESERVED_IDS
-            completed.append(replace(file, name=record.name, taken=[(record.first_id, record.stop_id)]))
+            completed.append(replace(file, name=record.name, taken=[(record.first_id, record.first_id + RESERVED_IDS)]))
         return completed
 
     def uncounted_end(self, taken: Sequence[IdRange]) -> list[IdRange]:

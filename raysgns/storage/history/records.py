@@ -31,6 +31,7 @@ class SeenFile:
     digest: str
     checksum: str = ""  # of a file that is known only by its bytes, if it has one
     options: str = ""  # the reading options, as JSON
+    table: str = ""  # the id of its Delta table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,6 @@ class KnownFile(SeenFile):
     summary: str = ""  # of their hashes. It is empty if the file is known only by its bytes
     blocks: list[int] = field(default_factory=list)  # each one's range_start, start_row, stop_row and range_stop
     deletions: str = ""  # a digest of its deletion vector
-    table: str = ""  # the id of its Delta table
     log: str = ""  # files of events with the same one are read together
     has_left: bool = False  # a run has listed its place, and not found it there
     is_replaced: bool = False  # it has left, and other files hold all its rows
@@ -66,7 +66,7 @@ class InputFile(SeenFile):
     """A file of which a run reads some rows, or all."""
 
     group: int  # which of the run's inputs it was found under
-    taken: list[IdRange] = field(default_factory=list)  # the ids of those rows, in the file's order
+    taken: list[IdRange] = field(default_factory=list)  # the ids of those rows, in order. Empty if it was not hashed
     read_letters: int = 0  # of the first of those rows, which was trained while it was half written
     unread: Span | None = None  # where an earlier run left off, in a run of format 2
 
