@@ -315,7 +315,7 @@ def test_an_update_sees_past_a_cached_listing(options, other_client, root, text,
 
     for _ in range(2):
         model = update(f"{root}/model", text, storage_options=options)
-        assert counts(model) == before | {"added": 7, "words": 7}
+        assert counts(model) == before | {"added": 7, "rewritten": 1, "words": 8}
     assert f"{text}/part-0.parquet" in caplog.text
 
 

@@ -39,6 +39,9 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
             "To train the rows that are new in it, turn strict off."
         )
 
+    if edited := recognition.edited:
+        log.warning("%s file(s), such as %s, no longer hold rows that were trained.", f"{len(edited):,}", edited[0])
+
     needed = history.list_names()
     history.lists.write({name: numbers for name, numbers in recognition.lists.items() if name in needed})
     run.changes = recognition.changes

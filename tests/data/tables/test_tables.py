@@ -104,12 +104,11 @@ def test_mapped_columns_are_refused_with_a_way_round(tmp_path):
     assert counts(train(DeltaTable(tmp_path).scan())) == {"w1": 1, "x": 1}
 
 
-def test_a_partition_column_is_refused_with_a_way_round(table, tmp_path):
+def test_a_partition_is_a_column(table, tmp_path):
     options, plain = {"objective": "spherical", "id_column": "day"}, tmp_path / "plain"
     write_parquet(plain / "day=z/a.parquet", ["a b"])
-    for path in (table, plain):
-        with pytest.raises(InputError, match=r"'day' is a partition column.*partitioning='hive'.*scan\(\)"):
-            train(path, **options)
+    assert sorted(train(table, **options).dv.index_to_key) == ["a b/é", "z"]
+    assert train(plain, **options).dv.index_to_key == ["z"]
     assert sorted(train(DeltaTable(table).scan(), **options).dv.index_to_key) == ["a b/é", "z"]
     assert train(pyarrow.dataset.dataset(plain, partitioning="hive"), **options).dv.index_to_key == ["z"]
 
