@@ -17,7 +17,7 @@ from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location, explaining
 from raysgns.options.learning import Analysis
 
-MOST_TOKEN_BYTES = 100_000
+MOST_TOKEN_BYTES = 1 << 20
 _MOST_DEFINITION_BYTES = 256 << 20
 
 

@@ -113,7 +113,7 @@ def test_a_token_has_a_limit(as_row):
         return tokenize(pa.array([as_row("x" * size)]), Tokenizer(), pa.large_string(), "the test")
 
     assert read(MOST_TOKEN_BYTES).values[-1].as_py() == "x" * MOST_TOKEN_BYTES
-    with pytest.raises(InputError, match=r"^the test has a token of 100,001 bytes, which starts with 'x{20}'\."):
+    with pytest.raises(InputError, match=r"^the test has a token of 1,048,577 bytes, which starts with 'x{20}'\."):
         read(MOST_TOKEN_BYTES + 1)
 
 
