@@ -95,7 +95,7 @@ def apply_changes(copy, path):
 
 def test_a_copy_follows_the_model_by_its_changes_alone(nights, tmp_path):
     nights.add(["a b c a b c", "d e d e rare"])
-    copy, out = rows_of(nights.refresh(keep_versions=3, max_vocab_size=6).wv), tmp_path / "changes.parquet"
+    copy, out = rows_of(nights.refresh(keep_versions=3, max_vocab_size=6, replay=0).wv), tmp_path / "changes.parquet"
     nights.add(["a new a new a new"])
     nights.refresh()
     raysgns.remove(nights.model, "e")
@@ -116,7 +116,7 @@ def test_a_copy_follows_the_model_by_its_changes_alone(nights, tmp_path):
 
 def test_changes_to_documents_and_no_changes_at_all(nights, tmp_path):
     nights.add({"id": [1, 2], "text": ["a b", "b c"]})
-    first, out = nights.refresh(objective="spherical", id_column="id", keep_versions=2), tmp_path / "changes.parquet"
+    first, out = nights.refresh(objective="spherical", id_column="id", replay=0), tmp_path / "changes.parquet"
     first.export(out, since=1)
     assert (len(pq.read_table(out)), pq.read_schema(out).names) == (0, ["key", "count", "vector", "gone"])
     nights.add({"id": [3], "text": ["a c"]})

@@ -71,11 +71,11 @@ def test_a_skip_gram_model_says_which_objective_has_documents(corpus):
             ask()
 
 
-def test_new_documents_join_and_old_ones_keep_their_vectors(tmp_path):
+def test_new_documents_join_and_without_replay_old_ones_keep_their_vectors(tmp_path):
     model = train(write_parquet(tmp_path / "days/0.parquet", topic_table(60)), tmp_path / "m", **SPHERICAL)
     for day in range(1, 11):
         write_parquet(tmp_path / f"days/{day}.parquet", topic_table(60, seed=day, first_id=60 * day))
-        before, model = model.dv, update(tmp_path / "m", tmp_path / "days", num_servers=1 + day % 3)
+        before, model = model.dv, update(tmp_path / "m", tmp_path / "days", replay=0, num_servers=1 + day % 3)
         assert np.array_equal(model.dv[before.index_to_key], before.vectors)
         assert model.dv.index_to_key == [f"doc-{i}" for i in range(60 * day + 60)]
 
