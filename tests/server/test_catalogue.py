@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import raysgns
-from raysgns.driver.loop import Loop
+from raysgns.driver import checks
 from raysgns.files.location import Location
 from raysgns.protocol.actors import Catalogue
 from raysgns.storage.snapshot import open_snapshot
@@ -75,17 +75,17 @@ def test_the_number_of_catalogues_changes_no_bit(options):
 
 
 def test_no_catalogue_holds_every_key_and_together_they_draw_as_one_table(monkeypatch):
-    seen, check = {}, Loop._check_trained
+    seen, check = {}, checks.check_trained
 
-    def look(loop):
-        hosts = loop.runtime.hosts
+    def look(state, model):
+        hosts = model.hosts
         seen["keys"] = [sum(part.keys for part in parts) for parts in hosts.ask_catalogues(Catalogue.sizes)]
-        catalogue = Catalogues(hosts.catalogues, loop.runtime.settings)
+        catalogue = Catalogues(hosts.catalogues, state.settings)
         seen["lexicon"] = catalogue.lexicon(None)
         seen["draws"] = catalogue.draw_negatives(200_000, 1, hosts.ask_parts(Catalogue.weights))
-        check(loop)
+        check(state, model)
 
-    monkeypatch.setattr(Loop, "_check_trained", look)
+    monkeypatch.setattr(checks, "check_trained", look)
     tokens = np.random.default_rng(0).zipf(1.3, (3_000, 30)) % 300
     train(tokens.tolist(), num_workers=8, num_servers=4, epochs=1)
     assert sum(seen["keys"]) == 300 and max(seen["keys"]) < 100
