@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,6 @@ from raysgns.data.events.log import Log
 from raysgns.data.opening import as_it_was_read
 from raysgns.data.source import Source, Span, Split
 from raysgns.data.subsets.selection import Pick, Selection
-from raysgns.errors import RaysgnsError
 from raysgns.options.config import Config
 from raysgns.storage.history.history import History
 from raysgns.storage.history.ids import Claims
@@ -37,13 +35,10 @@ class _Block(NamedTuple):
 
 def can_replay(history: History, config: Config) -> bool:
     """Whether any of a few earlier files, from the newest to the oldest, can still be read."""
-    rereader = Rereader(history, config)
+    rereader = Rereader(history, config, is_optional=True)
     records = rereader.records()
-    for place in dict.fromkeys(np.linspace(len(records) - 1, 0, min(len(records), _PLACES)).astype(int)):
-        with suppress(RaysgnsError):  # such as a store that this run has no credentials for
-            if rereader.open(records[place]) is not None:
-                return True
-    return False
+    places = np.linspace(len(records) - 1, 0, min(len(records), _PLACES)).astype(int)
+    return any(rereader.open(records[place]) for place in dict.fromkeys(places))
 
 
 def draw_replay(rereader: Rereader, tokens: float, first_number: int, config: Config, seed: int) -> list[Split]:

@@ -37,7 +37,8 @@ class RunFiles(FileRecord):
         self._hashes = WorkersHashes(self._history, unhashed)
         self._finished = state.position.mark.source
         own = IdSet([ids for file in self._files for ids in file.taken])
-        self._rereader = Rereader(self._history, state.settings, self._history.counted.without(own))
+        earlier = self._history.counted.without(own)
+        self._rereader = Rereader(self._history, state.settings, earlier, is_optional=not self._is_replay_asked_for)
 
     @property
     def replays(self) -> bool:

@@ -296,13 +296,13 @@ def test_files_that_serve_the_run_otherwise_are_not_trained_on(folder):
     assert counts(folder.refresh()) == keys(day(0), day(1))
 
 
-def test_replay_skips_a_file_that_was_archived(tmp_path):
-    content = "\n".join(day(0)).encode()
-    (tmp_path / "new.txt").write_text("\n".join(day(1)))
+@pytest.mark.parametrize(("answer", "replay"), [("InvalidObjectState", 2), ("AccessDenied", None)])
+def test_replay_skips_a_file_that_was_archived_or_if_it_was_not_asked_for_any(folder, answer, replay):
     with web_server(None, is_archive=True) as web:
-        web.files["/bucket/a.txt"] = content
+        web.files["/bucket/a.txt"] = "\n".join(day(0)).encode()
         options = {"storage_options": {"anon": True, "endpoint_url": web.url}}
-        train("s3://bucket/a.txt", tmp_path / "m", **options)
-        web.manner = "InvalidObjectState"
-        model = update(tmp_path / "m", tmp_path / "new.txt", replay=1, **options)
-    assert (counts(model), model.report.files_gone) == (keys(day(0), day(1)), ["s3://bucket/a.txt"])
+        train("s3://bucket/a.txt", folder.model, **options)
+        update(folder.model, folder.write("1.txt", day(1)), **options)
+        web.manner = answer
+        model = update(folder.model, folder.write("2.txt", day(2)), replay=replay, **options)
+    assert (counts(model), model.report.files_gone) == (keys(*map(day, range(3))), ["s3://bucket/a.txt"])

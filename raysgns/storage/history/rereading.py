@@ -38,8 +38,14 @@ class CountedRows(NamedTuple):
 class Rereader:
     """It notes in the history which files are missing."""
 
-    def __init__(self, history: History, config: Config, counted: IdSet | None = None) -> None:
-        """Only the rows in `counted` are read, which by default are all that the model has counted."""
+    def __init__(
+        self, history: History, config: Config, counted: IdSet | None = None, is_optional: bool = False
+    ) -> None:
+        """Only the rows in `counted` are read, which by default are all that the model has counted.
+
+        If that `is_optional`, any file that cannot be opened counts as missing, such as for want of credentials.
+        """
+        self._is_optional = is_optional
         self.history = history
         self.missing: list[Missing] = []
         self._config = config
@@ -114,4 +120,6 @@ class Rereader:
         except RaysgnsError as error:
             if reason := why_unreadable(error):
                 return reason
+            if self._is_optional:
+                return "cannot be read"
             raise
