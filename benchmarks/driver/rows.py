@@ -12,25 +12,34 @@ import numpy as np
 import raysgns
 from benchmarks import harness
 from benchmarks.output import print_table
-from raysgns.lifecycle import opening
+from raysgns.data.subsets.fingerprints import Collector
+from raysgns.lifecycle.new_rows.first_run import WorkersHashes
+
+
+def timed(owner: Any, name: str, spent: list[float]) -> Any:
+    function = getattr(owner, name)
+
+    def timed_call(*arguments: Any) -> Any:
+        started = time.perf_counter()
+        result = function(*arguments)
+        spent.append(time.perf_counter() - started)
+        return result
+
+    return mock.patch.object(owner, name, timed_call)
 
 
 def first_training(name: str, data: Path, **options: Any) -> list[str]:
-    """The planning includes opening the files, which a run would do in any case."""
-    plan = opening.open_new_rows
-    spent = []
-
-    def timed_plan(*arguments: Any) -> Any:
-        started = time.perf_counter()
-        sources = plan(*arguments)
-        spent.append(time.perf_counter() - started)
-        return sources
-
-    with tempfile.TemporaryDirectory() as folder, mock.patch.object(opening, "open_new_rows", timed_plan):
+    """Adds up the time of every thread in hashing rows and storing the hashes, so it overstates the delay."""
+    spent: list[float] = []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        timed(Collector, "add", spent),
+        timed(WorkersHashes, "enter", spent),
+    ):
         started = time.perf_counter()
         raysgns.train(data, folder, use_ray=False, **options)
         whole = time.perf_counter() - started
-    return [name, f"{spent[0]:.2f}", f"{whole:.1f}", f"{spent[0] / whole:.1%}"]
+    return [name, f"{sum(spent):.2f}", f"{whole:.1f}", f"{sum(spent) / whole:.1%}"]
 
 
 def rewritten(files: int) -> list[str]:
@@ -63,7 +72,7 @@ def main() -> None:
         first_training("corpus", arguments.corpus),
         first_training("events", arguments.events, config="items", **log),
     ]
-    print_table(["input", "planning, s", "training in all, s", "share"], trainings)
+    print_table(["input", "hashing, s", "training in all, s", "share"], trainings)
 
 
 if __name__ == "__main__":
