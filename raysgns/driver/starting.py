@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from raysgns.data.columns import INTEGER, STRING
-from raysgns.data.source import Source, common_type
+from raysgns.data.source import MemorySource, Source, common_type
 from raysgns.data.text.sample import check_are_tokens, choose_tokenizer, draw_sample
 from raysgns.data.text.tokenize import Tokenizer, read_definition
 from raysgns.driver.live_model import LiveModel
@@ -51,7 +51,8 @@ def settle_tokenizer(state: RunState, model: LiveModel, sources: Sequence[Source
     if settings.tokenizer_file:
         _take_definition(Location.of(settings.tokenizer_file, settings.storage_options), state, model)
     elif state.tokenizer is None and not settings.group_by and not (state.is_resumed and state.run.files):
-        sample = draw_sample(sources)
+        is_elsewhere = settings.use_ray and not any(isinstance(source, MemorySource) for source in sources)
+        sample = (model.hosts.reader.ask(Reader.sample, sources) if is_elsewhere else None) or draw_sample(sources)
         if not (state.snapshot or state.position.batch):
             check_are_tokens(sample.lists)
         name = choose_tokenizer(sample.texts)

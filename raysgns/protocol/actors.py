@@ -10,6 +10,7 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.inputs import Batch, Mark
 from raysgns.data.source import Source
+from raysgns.data.text.sample import Sample
 from raysgns.files.location import Location
 from raysgns.protocol import messages
 from raysgns.protocol.client import Arguments, Client, Payload, Ref, Result, gather
@@ -194,6 +195,9 @@ class Reader(Protocol):
 
     def deal(self, seed: int) -> list[messages.Hand]:
         """The last mini-batch, for each shard."""
+
+    def sample(self, sources: Sequence[Source]) -> Sample | None:
+        """Rows to settle the tokenizer by. None if it cannot read them, as where it cannot see the files."""
 
     def share(self, payload: Payload) -> Ref[Payload]:
         """Keeps what every worker needs, so that the driver sends it once."""

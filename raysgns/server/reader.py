@@ -1,12 +1,15 @@
 """Reading, on the cluster, what has to be read in order: mini-batches of files, and published vectors."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
 
 from raysgns.data.inputs import Batch, Mark, stream_batches
 from raysgns.data.source import Source
+from raysgns.data.text.sample import Sample, draw_sample
+from raysgns.errors import InputError
 from raysgns.files.location import Location
 from raysgns.model.formats.published import read_published
 from raysgns.options.settings import Settings
@@ -31,6 +34,11 @@ class InputReader(Reader):
     def deal(self, seed: int) -> list[Hand]:
         assert self._batch and self._batch.sources is not None
         return deal_hands(self._batch.sources, self._settings.num_workers, seed, self._make_ref)
+
+    def sample(self, sources: Sequence[Source]) -> Sample | None:
+        with suppress(InputError):
+            return draw_sample(sources)
+        return None
 
     def share(self, payload: Payload) -> Ref[Payload]:
         return self._make_ref(payload)

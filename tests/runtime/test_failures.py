@@ -295,7 +295,7 @@ def test_a_block_that_fails_stops_the_run_with_its_reason(tmp_path, intercept):
     calls = []
     intercept(lambda client, method, arguments: calls.append(method))
     with pytest.raises(raysgns.InputError, match=r"text\.txt.*(?i:utf-8)") as caught:
-        train(tmp_path / "text.txt", tmp_path / "model", use_ray=True, num_workers=1)
+        train(tmp_path / "text.txt", tmp_path / "model", use_ray=True, num_workers=1, tokenizer="whitespace")
     assert calls.count("read") == 1
     assert "Traceback" not in str(caught.value)
     assert not (tmp_path / "model").exists()

@@ -294,7 +294,8 @@ class TestBytesFetched:
         return [stored.row_group(group).column(1).total_compressed_size for group in range(4)]
 
     def test_a_run_fetches_one_column_once(self, options, root, text_bytes, fetched):
-        train(f"{root}/wide.parquet", storage_options=options, epochs=2, window=1, negative=1)
+        given = {"tokenizer": "whitespace", "epochs": 2, "window": 1, "negative": 1}  # so that no sample is drawn
+        train(f"{root}/wide.parquet", storage_options=options, **given)
         # Besides the column: the footer twice and both ends for the fingerprint, at 64 KiB each.
         assert sum(text_bytes) <= sum(fetched) < sum(text_bytes) + 5 * (64 << 10)
 
