@@ -28,7 +28,8 @@ def lines_of(day, part):
 @pytest.mark.parametrize(
     "set_up", [pytest.param(each, marks=() if each in QUICK_ONES else pytest.mark.slow) for each in SET_UPS]
 )
-def test_every_line_is_counted_once(tmp_path, set_up):
+@pytest.mark.parametrize("has_late_lines", [True, False])
+def test_every_line_is_counted_once(tmp_path, set_up, has_late_lines):
     logs = tmp_path / "logs"
     log = logs / "app.log"
     logs.mkdir(0o755)
@@ -44,7 +45,7 @@ def test_every_line_is_counted_once(tmp_path, set_up):
         write(lines_of(day, "morning"))
         model = raysgns.refresh(tmp_path / "model", logs, **QUICK | {"epochs": 1})
         assert counts(model) == expected
-        if "olddir" not in set_up:  # which would take these lines away unseen
+        if has_late_lines and "olddir" not in set_up:  # which would take these lines away unseen
             write(lines_of(day, "evening"))
         directives = set_up.replace("olddir", f"olddir={tmp_path}/old").split()
         directives += [f"dateformat=-2024010{day}", "rotate=2"]

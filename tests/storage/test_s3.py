@@ -166,7 +166,8 @@ def test_on_ray_a_model_is_aligned_in_place_and_forgets(local_ray, options, root
         assert len(old.wv) == 180
         train(corpus, folder, align_to=folder, max_n=3, features=features, num_workers=2, **machines)
         comparison = raysgns.compare(old, folder, storage_options=options)
-        model = update(folder, [["t0w0", "t0w1", "new"]] * 50, expire_after=1, num_workers=3, **machines)
+        forgetting = {"expire_after": 1, "overwrite": True}  # which lets it lose nearly all its keys
+        model = update(folder, [["t0w0", "t0w1", "new"]] * 50, num_workers=3, **forgetting, **machines)
         assert comparison["same_space"] and set(model.wv) == {"t0w0", "t0w1", "new"}
         results.append((comparison, fingerprint(model)))
     assert results[0] == results[1]

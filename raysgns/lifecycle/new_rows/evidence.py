@@ -110,8 +110,9 @@ def judge_whole(hit: Hit, hashes: Array, pool: Pool, is_in_order: bool, has_grow
     if hit.earlier.is_wanted:
         is_plain = is_own.any() and (is_in_order or is_tied[is_own].mean() >= 0.5)
         return Verdict.CARRIED if is_plain else Verdict.UNSURE
-    is_enough = bits[is_own].sum() >= _SOME_BITS or has_grown
-    return Verdict.CARRIED if is_own.any() and is_tied[is_own].all() and is_enough else Verdict.UNRELATED
+    if has_grown and (is_tied & (is_own | (len(values) > 2))).any():
+        return Verdict.CARRIED
+    return Verdict.CARRIED if is_tied[is_own].all() and bits[is_own].sum() >= _SOME_BITS else Verdict.UNRELATED
 
 
 def judge_overlap(old: Tally, new: Tally, have_just_left: bool) -> Verdict:

@@ -120,17 +120,25 @@ class Matching:
         for each in wanted:
             by_first_row[each.summary.first].append(each)
         at_url = {each.url: [each] for each in wanted}
+        states = defaultdict[int, list[FileRows]](list)  # by their first row: what a file may have been on the way
+        for each in self._earlier if wanted else ():
+            states[each.summary.first].append(each)
         for file in self._open_files():
             for each in by_first_row[file.summary.first] + at_url.get(file.url, []):
                 if each.is_wanted and each.rows <= file.rows and not file.accounted and file.may_hold(each):
-                    self._try_growth(file, each)
+                    self._try_growth(file, each, states[file.summary.first])
+            states[file.summary.first].append(file)
 
-    def _try_growth(self, file: NewFile, earlier: FileRows) -> None:
+    def _try_growth(self, file: NewFile, earlier: FileRows, states: Sequence[FileRows]) -> None:
         summary = earlier.summary
         last = earlier.rows - 1
         if int(file.own_hashes[last]) == summary.last:
-            if ordered_sum(file.own_hashes[: earlier.rows]) == summary.ordered:
-                _begin_as(file, earlier)
+            if _begins_with(file, earlier):
+                # Copies of a growing log are its beginnings too, and the longest has the most of its rows.
+                later = [each for each in states if earlier.rows < each.rows <= file.rows and file.may_hold(each)]
+                later.sort(key=lambda each: -each.rows)
+                _begin_as(file, next((each for each in later if _begins_with(file, each)), earlier))
+                earlier.mark_found(slice(None))
         elif (
             file.is_text
             and may_be_rotated(file.url, earlier.url)
@@ -184,7 +192,8 @@ class Matching:
         if earlier.hashes is None:
             verdict = Verdict.UNSURE if earlier.is_wanted else Verdict.UNRELATED
         else:
-            has_grown = start == 0 and first.is_text and may_be_rotated(first.url, earlier.url)
+            is_named_alike = may_be_rotated(first.url, earlier.url) or may_be_rotated(earlier.url, first.url)
+            has_grown = start == 0 and first.is_text and is_named_alike
             verdict = judge_whole(hit, earlier.hashes, pool, start is not None, has_grown)
         follows_old_rows = start and not first.is_free[start - 1]
         if verdict is Verdict.CARRIED or (verdict is Verdict.UNSURE and follows_old_rows):
@@ -265,6 +274,10 @@ def _is_copy(file: NewFile, earlier: FileRows) -> bool:
     if earlier.is_wanted or file.digest == earlier.digest or file.url == earlier.url:
         return True
     return splitext(file.url)[1] != splitext(earlier.url)[1] or is_telling(file.own_hashes)
+
+
+def _begins_with(file: NewFile, earlier: FileRows) -> bool:
+    return ordered_sum(file.own_hashes[: earlier.rows]) == earlier.summary.ordered
 
 
 def _begin_as(file: NewFile, earlier: FileRows, rows: int | None = None) -> None:
