@@ -67,7 +67,7 @@ def main() -> None:
     log = dict(zip(("group_by", "order_by", "column"), arguments.columns, strict=True))
 
     rewritten(6)  # loads the kernels
-    print_table(["files rewritten", "rows trained", "seconds"], map(rewritten, (60, 600, 6_000)))
+    print_table(["files rewritten", "rows trained", "seconds"], map(rewritten, (60, 600)))
     trainings = [
         first_training("corpus", arguments.corpus),
         first_training("events", arguments.events, config="items", **log),

@@ -168,8 +168,8 @@ def hashes_of(values: pa.Array) -> Array:
     if pa.types.is_struct(values.type):
         hashes = np.zeros(len(values), np.uint64)
         for field, column in zip(values.type, values.flatten(), strict=True):
-            is_key = field.name.startswith((ITEM, "group"))  # which may be a number in one file, and text in another
-            hashes = hashes * _BASE + hashes_of(column.cast(STRING) if is_key else column)
+            is_key = field.name.startswith((ITEM, "group"))
+            hashes = hashes * _BASE + (_hashes_of_event_keys(column) if is_key else hashes_of(column))
         return _mixed(hashes)
     if is_list(values.type):
         lengths = pc.list_value_length(values).to_numpy().astype(np.int64)
@@ -179,6 +179,15 @@ def hashes_of(values: pa.Array) -> Array:
     if scalar_key_type(values.type) == STRING or pa.types.is_decimal(values.type):
         return _hashes_of_keys(values)
     return _mixed(values.cast(INTEGER, safe=False).to_numpy().view(np.uint64))
+
+
+def _hashes_of_event_keys(keys: pa.Array) -> Array:
+    """A key may be a number in one file, and its digits in another."""
+    hashes = hashes_of(keys)
+    if keys.type == STRING:
+        is_number = pc.match_substring_regex(keys, r"^(0|-?[1-9][0-9]{0,17})$").fill_null(False)
+        hashes[is_number.to_numpy(zero_copy_only=False)] = hashes_of(keys.filter(is_number).cast(INTEGER))
+    return hashes
 
 
 def _hashes_of_keys(values: pa.Array) -> Array:
