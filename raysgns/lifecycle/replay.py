@@ -64,15 +64,17 @@ class _Draw:
     def take(self, tokens: float, first_number: int) -> list[Split]:
         records = self._rereader.records()
         logs = self._rereader.logs(records)
-        places = [(record, at) for record in records if not record.log for at in range(record.block_count)]
+        starts = np.cumsum([0, *(0 if record.log else record.block_count for record in records)])
+        blocks = int(starts[-1])
         enough_places = min(_PLACES, tokens / _FEWEST_TOKENS_A_PLACE)
-        for place in self._random.permutation(len(places) + len(logs)):
+        for place in self._random.permutation(blocks + len(logs)):
             if self._tokens >= tokens and self._places >= enough_places:
                 break
-            if place < len(places):
-                self._add_block(*places[place])
+            if place < blocks:
+                number = int(starts.searchsorted(place, "right")) - 1
+                self._add_block(records[number], int(place - starts[number]))
             else:
-                self._add_log(logs[place - len(places)])
+                self._add_log(logs[place - blocks])
 
         share = min(1.0, tokens / self._tokens) if self._tokens else 0
         splits = []

@@ -37,9 +37,10 @@ class Writer:
             self._existed = fs.exists(path)
             if not self._existed and self.folder.lacks_bucket():
                 raise ModelError(f"Cannot write to {self.folder}: its bucket does not exist. Create it first.")
-            others = [name for name in self.folder.names() if not self._is_own(name)]
-            if others and find_manifest(self.folder) is None:
-                raise ModelError(f"{self.folder} holds {others[0]!r} and is not a model. Choose a new or empty folder.")
+            names = self.folder.names()
+            other = next((name for name in names if not self._is_own(name)), None)
+            if other and find_manifest(self.folder) is None:
+                raise ModelError(f"{self.folder} holds {other!r} and is not a model. Choose a new or empty folder.")
             self.folder.make_folder()
             self._lease = LocalLease(self.folder) if self.folder.is_local else RemoteLease(self.folder)
         try:
