@@ -65,16 +65,16 @@ class _Draw:
         records = self._rereader.records()
         logs = self._rereader.logs(records)
         starts = np.cumsum([0, *(0 if record.log else record.block_count for record in records)])
-        blocks = int(starts[-1])
+        block_count = int(starts[-1])
         enough_places = min(_PLACES, tokens / _FEWEST_TOKENS_A_PLACE)
-        for place in self._random.permutation(blocks + len(logs)):
+        for place in self._random.permutation(block_count + len(logs)):
             if self._tokens >= tokens and self._places >= enough_places:
                 break
-            if place < blocks:
+            if place < block_count:
                 number = int(starts.searchsorted(place, "right")) - 1
                 self._add_block(records[number], int(place - starts[number]))
             else:
-                self._add_log(logs[place - blocks])
+                self._add_log(logs[place - block_count])
 
         share = min(1.0, tokens / self._tokens) if self._tokens else 0
         splits = []
