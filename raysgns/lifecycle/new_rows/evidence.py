@@ -18,6 +18,7 @@ from raysgns.lifecycle.new_rows.pool import FileRows, Pool, Tally
 _MANY_CHANGES = 24
 _MANY_ROWS = 8
 # A tie of a row that occurs n times has a chance of at most 1 / sqrt(2 pi n). These are sums of such chances' bits.
+_FEW_BITS = 3
 _SOME_BITS = 3.9  # three single rows, or one that occurs 36 times
 _MANY_BITS = 20
 _CERTAIN_BITS = 60
@@ -109,6 +110,7 @@ def judge_whole(hit: Hit, hashes: Array, pool: Pool, is_in_order: bool, has_grow
     is_own = _is_among(values, hit.own)
     if hit.earlier.is_wanted:
         is_plain = is_own.any() and (is_in_order or is_tied[is_own].mean() >= 0.5)
+        is_plain |= is_tied.all() and bits.sum() >= _FEW_BITS
         return Verdict.CARRIED if is_plain else Verdict.UNSURE
     if has_grown and (is_tied & (is_own | (len(values) > 2))).any():
         return Verdict.CARRIED

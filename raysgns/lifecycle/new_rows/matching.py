@@ -205,10 +205,10 @@ class Matching:
                 self._doubts.append(Doubt(suspects, [earlier]))
 
     def _settle_plain_doubts(self) -> None:
-        """A file that holds other old rows was made of old files. So was one whose rows add up to theirs exactly."""
+        """Files that hold other old rows were made of old files. So were those whose rows add up to theirs."""
         by_file = defaultdict[NewFile, list[Doubt]](list)
         for doubt in self._doubts:
-            if doubt.stands() and doubt.earlier[0].hashes is not None and all(file.accounted for file in doubt.files):
+            if doubt.stands() and doubt.earlier[0].hashes is not None and any(file.accounted for file in doubt.files):
                 doubt.settle_as_old()
             elif len(doubt.files) == 1:
                 by_file[doubt.files[0]].append(doubt)
