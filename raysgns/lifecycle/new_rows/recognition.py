@@ -83,8 +83,8 @@ class Recognition:
     def _find_untouched(self) -> None:
         for record in list(self._history.files.values()):
             file = self._files.get(record.url)
-            is_same = file and file.stamp and (file.size, file.stamp) == (record.size, record.stamp)
-            if file and is_same and not record.is_replaced and record.deletions == deletions_of(file):
+            is_same = file and finding.is_untouched(file, record) and record.deletions == deletions_of(file)
+            if is_same and not record.is_replaced:
                 self.records[record.url] = self._enter(replace(record, has_left=False)) if record.has_left else record
 
     def _find_renamed(self) -> None:

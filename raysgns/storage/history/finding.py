@@ -35,8 +35,7 @@ def options_after_move(record: SeenFile, url: str) -> str:
 
 def open_as_before(file: File, record: SeenFile, config: Config) -> Source:
     """With every row, also those that a deletion vector hides."""
-    reading = as_it_was_read(config, options_after_move(record, str(file.location)))
-    return open_sources([file.with_deleted_rows()], reading)[0]
+    return open_with_options([file], [options_after_move(record, str(file.location))], [0], config)[0]
 
 
 def open_with_options(
