@@ -19,7 +19,8 @@ def test_the_ngrams_are_fasttexts(min_n, max_n):
         assert sorted(ids) == sorted(ft_ngram_hashes(word, min_n, max_n, 1_000_003))
 
 
-def test_a_lap_matches_its_twin():
+@pytest.mark.parametrize("length", [0.1, 1.5])  # of the context rows
+def test_a_lap_matches_its_twin(length):
     """Key 1 has a piece twice and one with no row, key 3 has no piece, and key 4 is not moved."""
     size, rate, bags, lengths = 102, 0.8, [[], [0, 1, 1], [1, 2], [], [2]], np.array([0, 4, 2, 0, 1])
     words, table = random_rows(5, size, 1), random_rows(3, size, 2)
@@ -35,14 +36,18 @@ def test_a_lap_matches_its_twin():
         np.testing.assert_allclose(words.vectors, own + members @ rows / (lengths[:, None] + 1), atol=1e-6)
         words.vectors[:] += changes
         words.sums[:] += gains
+        context.sums[:] += gains
         return 3.0, 4.0
 
     epoch, block = make_epoch([[1, 2, 3, 4]], 2), Block(0, 4, 0, 0, (rate, rate))
-    tables = {"words": words, "pieces": table}
+    context = random_rows(5, size, 4)
+    context.vectors[:] *= length
+    tables = {"words": words, "context": context, "pieces": table}
     assert train_in_laps(train, tables, pieces, epoch, np.arange(5, dtype=np.int32), block, 1) == (3, 4)
 
     roots = np.sqrt(10 + gains)
-    brakes = np.minimum(rate / 2 * (roots - np.sqrt(10)), 1) * roots @ members
+    moment = (context.vectors.T * gains / gains.sum()) @ context.vectors
+    brakes = np.minimum(rate * max(np.linalg.eigvalsh(moment)[-1], 0.5) * (roots - np.sqrt(10)), 1) * roots @ members
     shares = members * roots[:, None] / (np.sqrt(10 + gains @ members) + brakes)
     np.testing.assert_allclose(table.sums, 10 + gains @ members)
     np.testing.assert_allclose(table.vectors, rows + shares.T @ changes, atol=1e-6)
