@@ -54,29 +54,63 @@ def braked_adagrad(table, sums, slots, gradients, squares, brakes, rate):
         table[slot] += rate / (np.sqrt(sums[slot]) + rate * brakes[slots == slot].sum()) * gradient
 
 
+def sigmoid(x):
+    return np.exp(-np.logaddexp(0, -x))
+
+
+class RunningMeans:
+    """What a thread remembers from step to step."""
+
+    def __init__(self, shape):
+        self.offset = shape.score_offset
+        self.steps = 0
+        self.error = 0
+        self.input = np.zeros(shape.vector_size)
+        self.negative = np.zeros(shape.vector_size)
+
+    def step(self, x, y, stiff_x, stiff_y, labels, weights):
+        """Returns the loss, and then the gradients, squares and brakes of the inputs x and of the outputs y."""
+        scores = x @ y.T - self.offset
+        errors = labels - sigmoid(scores)
+        loss = (weights * np.logaddexp(0, np.where(labels, -scores, scores))).sum()
+        squares = weights * errors**2
+
+        drawn = weights * ~labels
+        usual_x = drawn * np.minimum(self.error, 4 * sigmoid(x @ self.negative - self.offset))[:, None]
+        usual_y = drawn * np.minimum(self.error, 4 * sigmoid(y @ self.input - self.offset))
+        stiff_input, stiff_negative = stiffness(np.array([self.input, self.negative]), [0, 1])
+        brakes_x = np.maximum(weights * abs(errors) * stiff_y, usual_x * np.maximum(stiff_y, stiff_negative))
+        brakes_y = np.maximum((weights * abs(errors)).T * stiff_x, usual_y.T * np.maximum(stiff_x, stiff_input))
+
+        self.steps += 1
+        share = max(1 / self.steps, 1 / 6)
+        self.error += share * (np.average(-errors, weights=drawn) - self.error)
+        self.input += share * (np.average(x, axis=0, weights=drawn.sum(axis=1)) - self.input)
+        self.negative += share * (y[~labels].mean(axis=0) - self.negative)
+        for_x = (weights * errors + usual_x) @ y - np.outer(usual_x.sum(axis=1), self.negative)
+        for_y = (weights * errors + usual_y).T @ x - np.outer(usual_y.sum(axis=0), self.input)
+        return (
+            loss,
+            (for_x, squares.sum(axis=1), brakes_x.sum(axis=1)),
+            (for_y, squares.sum(axis=0), brakes_y.sum(axis=1)),
+        )
+
+
 def skip_gram(tables, windows, count, shape, rates):
     """Returns the loss and the pairs."""
-    (words, word_sums, context, context_sums), loss, all_pairs = tables, 0, 0
-    usual = mean_word = mean_negative = 0
-    for number, (first, inputs, outputs, labels, weights) in enumerate(skip_gram_steps(windows, count, shape), 1):
-        x, y, rate = words[inputs], context[outputs], rates[0] + (rates[1] - rates[0]) * first / count
-        scores, pairs = x @ y.T - shape.score_offset, weights[:, labels].sum(axis=1)
-        errors = labels - 1 / (1 + np.exp(-scores))
-        loss += (weights * np.logaddexp(0, np.where(labels, -scores, scores))).sum()
-        all_pairs += pairs.sum()
-
-        share, smoothed = max(1 / number, 1 / 6), usual * weights * ~labels
-        usual += share * (np.average(-errors[:, ~labels], weights=weights[:, ~labels]) - usual)
-        mean_word += share * (np.average(x, axis=0, weights=pairs) - mean_word)
-        mean_negative += share * (y[~labels].mean(axis=0) - mean_negative)
-        for_x = (weights * errors + smoothed) @ y - np.outer(smoothed.sum(axis=1), mean_negative)
-        for_y = (weights * errors + smoothed).T @ x - np.outer(smoothed.sum(axis=0), mean_word)
-
-        squares, magnitudes = weights * errors**2, np.maximum(weights * abs(errors), smoothed)
-        stiff_x, stiff_y = stiffness(x, inputs), stiffness(y, outputs)
-        braked_adagrad(words, word_sums, inputs, for_x, squares.sum(axis=1), magnitudes @ stiff_y, rate)
-        braked_adagrad(context, context_sums, outputs, for_y, squares.sum(axis=0), stiff_x @ magnitudes, rate)
-    return loss, all_pairs
+    words, word_sums, context, context_sums = tables
+    means = RunningMeans(shape)
+    all_loss = all_pairs = 0
+    for first, inputs, outputs, labels, weights in skip_gram_steps(windows, count, shape):
+        rate = rates[0] + (rates[1] - rates[0]) * first / count
+        x = words[inputs]
+        y = context[outputs]
+        loss, for_x, for_y = means.step(x, y, stiffness(x, inputs), stiffness(y, outputs), labels, weights)
+        braked_adagrad(words, word_sums, inputs, *for_x, rate)
+        braked_adagrad(context, context_sums, outputs, *for_y, rate)
+        all_loss += loss
+        all_pairs += weights[:, labels].sum()
+    return all_loss, all_pairs
 
 
 def triplet_loss(anchor, positive, negative, margin):
@@ -129,11 +163,14 @@ def curvature_merge(row, before, changes, gains, moment, rate):
 
 def cbow(tables, windows, count, shape, rates):
     """Returns the loss. It is skip-gram's step on eight means, whose gradients are shared out among their words."""
-    (words, word_sums, context, context_sums), loss = tables, 0
-    usual = mean_input = mean_negative = 0
-    listed, draws = list(list_windows(windows, count)), itertools.cycle(windows.negatives[: windows.draw_count[0]])
-    for number, first in enumerate(range(0, count, 8), 1):
-        group, rate = listed[first : first + 8], rates[0] + (rates[1] - rates[0]) * first / count
+    words, word_sums, context, context_sums = tables
+    means = RunningMeans(shape)
+    listed = list(list_windows(windows, count))
+    draws = itertools.cycle(windows.negatives[: windows.draw_count[0]])
+    all_loss = 0
+    for first in range(0, count, 8):
+        group = listed[first : first + 8]
+        rate = rates[0] + (rates[1] - rates[0]) * first / count
         drawn = -(-len(group) * shape.negative // shape.shared_windows)
         outputs = np.array([*itertools.islice(draws, drawn), *(centre for centre, *_ in group)])
         labels = np.arange(len(outputs)) >= drawn
@@ -143,24 +180,14 @@ def cbow(tables, windows, count, shape, rates):
             array[first:count][:8, None] for array in (windows.starts, windows.stops, windows.centres)
         )
         shares = ((starts <= places) & (places < stops) & (places != centres)) / (stops - starts - 1)
-        x, y = np.array([words[others].mean(axis=0) for _, others, *_ in group]), context[outputs]
-        scores = x @ y.T - shape.score_offset
-        errors = labels - 1 / (1 + np.exp(-scores))
-        loss += (weights * np.logaddexp(0, np.where(labels, -scores, scores))).sum()
-
-        share, smoothed = max(1 / number, 1 / 6), usual * weights * ~labels
-        usual += share * (np.average(-errors[:, ~labels], weights=weights[:, ~labels]) - usual)
-        mean_input += share * (x.mean(axis=0) - mean_input)
-        mean_negative += share * (y[~labels].mean(axis=0) - mean_negative)
-        for_x = (weights * errors + smoothed) @ y - np.outer(smoothed.sum(axis=1), mean_negative)
-        for_y = (weights * errors + smoothed).T @ x - np.outer(smoothed.sum(axis=0), mean_input)
-
-        squares, magnitudes = weights * errors**2, np.maximum(weights * abs(errors), smoothed)
+        x = np.array([words[others].mean(axis=0) for _, others, *_ in group])
+        y = context[outputs]
         stiff_x = np.maximum(1, 4 * (x**2).sum(axis=1) / min(REACH, x.shape[1] / 2))
-        for_words = (shares.T @ amounts for amounts in (for_x, squares.sum(axis=1), magnitudes @ stiffness(y, outputs)))
-        braked_adagrad(words, word_sums, windows.kept[places], *for_words, rate)
-        braked_adagrad(context, context_sums, outputs, for_y, squares.sum(axis=0), stiff_x @ magnitudes, rate)
-    return loss
+        loss, for_x, for_y = means.step(x, y, stiff_x, stiffness(y, outputs), labels, weights)
+        braked_adagrad(words, word_sums, windows.kept[places], *(shares.T @ amounts for amounts in for_x), rate)
+        braked_adagrad(context, context_sums, outputs, *for_y, rate)
+        all_loss += loss
+    return all_loss
 
 
 def recommend(model, history):

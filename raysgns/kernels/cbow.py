@@ -22,15 +22,17 @@ from raysgns.kernels.sgns import (
     Tile,
     apportion,
     chance_and_loss,
+    clear,
     forget,
     judge,
     move,
+    score_means,
     score_outputs,
     size_moves,
     stiffen,
     take_negatives,
 )
-from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
+from raysgns.kernels.simd import LANES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
 from raysgns.kernels.windows import Windows
 
 # Repeats of a key in a step are found by these last bits of its slot. Keys that share them are braked a little more.
@@ -115,14 +117,22 @@ def _judge_centres(centres: int, offset: Any, step: Step, means: Means) -> Any:
 
 @inlined
 def _move_context(
-    context: Array, inputs: int, negatives: int, column: int, tile: Tile, rows: Array, step: Step, means: Means
+    context: Array,
+    running_means: Array,
+    inputs: int,
+    negatives: int,
+    column: int,
+    tile: Tile,
+    rows: Array,
+    step: Step,
+    means: Means,
 ) -> None:
     """Also leaves the means' gradients in `rows`. They are of the context rows as they were."""
     centres = INPUTS + negatives
     for j in range(inputs):
         keep_rolled()
         store_tile(rows, j, column, load_tile(context, step.slots[centres + j], column, tile) * means.errors[j])
-    move(rows, context, inputs, 0, negatives, column, tile, step)
+    move(rows, context, running_means, inputs, 0, negatives, column, tile, step)
     for j in range(inputs):
         keep_rolled()
         simd.prefetch_tile(context, step.upcoming[centres + j], column, tile)
@@ -180,7 +190,10 @@ def train_cbow(
 ) -> tuple[float, float]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, windows)."""
     windows, step, means = simd.pointers(drawn), simd.pointers(step_scratch), simd.pointers(means_scratch)
-    rows, tile_width, zero = means_scratch.rows, len(tile) * LANES, simd.constant_scores(0)
+    rows = means_scratch.rows
+    running_means = step_scratch.means
+    tile_width = len(tile) * LANES
+    zero = simd.constant_scores(0)
     last_column = (shape.vector_size + LANES - 1) // LANES // len(tile) * tile_width
     per_reach = f32(max(1 / REACH, 2 / shape.vector_size))
     loss, cursor = 0.0, 0
@@ -197,11 +210,7 @@ def train_cbow(
         is_used = _share_out(windows, first, inputs, low, high, means)
         store_scores(step.pairs, 0, is_used)
         cursor = take_negatives(windows, cursor, 0, negatives, is_used * (f32(shape.negative) / f32(negatives)), step)
-        for i in range(negatives):
-            keep_rolled()
-            store_scores(step.scores, INPUTS * i, zero)
-            store_scores(step.norms, INPUTS + i // SCORES * SCORES, zero)
-        store_scores(step.norms, 0, zero)
+        clear(negatives, step)
         store_scores(step.norms, centres, zero)
         store_scores(means.errors, 0, zero)
 
@@ -209,24 +218,26 @@ def train_cbow(
             _average(words.vectors, windows, first, inputs, low, column, tile, step, means)
             _score_centres(context.vectors, inputs, centres, column, tile, step, means)
             score_outputs(context.vectors, negatives, column, tile, step)
+            score_means(context.vectors, running_means, 0, negatives, column, tile, step)
         if last_tile is not None:
             _average(words.vectors, windows, first, inputs, low, last_column, last_tile, step, means)
             _score_centres(context.vectors, inputs, centres, last_column, last_tile, step, means)
             score_outputs(context.vectors, negatives, last_column, last_tile, step)
+            score_means(context.vectors, running_means, 0, negatives, last_column, last_tile, step)
         stiffness = load_scores(step.norms, 0) * (per_reach * f32(_OVERLAP**2))
         store_scores(step.stiffness, 0, simd.maximum(stiffness, f32(1)))
         stiffen(INPUTS, centres + inputs, per_reach, step)
-        loss += judge(0, negatives, f32(shape.score_offset), step)
+        loss += judge(0, negatives, f32(shape.score_offset), per_reach, step)
         loss += _judge_centres(centres, f32(shape.score_offset), step, means)
         _size_words(simd.pointers(words).sums, windows, low, high, rate, step, means)
         size_moves(simd.pointers(context).sums, INPUTS, centres + inputs, rate, step)
         store_scores(step.sizes, 0, is_used)  # so that `move` adds plain gradients to `rows`
         apportion(0, negatives, step)
         for column in range(0, last_column, tile_width):
-            _move_context(context.vectors, inputs, negatives, column, tile, rows, step, means)
+            _move_context(context.vectors, running_means, inputs, negatives, column, tile, rows, step, means)
             _move_words(words.vectors, windows, low, high, column, tile, rows, means)
         if last_tile is not None:
-            _move_context(context.vectors, inputs, negatives, last_column, last_tile, rows, step, means)
+            _move_context(context.vectors, running_means, inputs, negatives, last_column, last_tile, rows, step, means)
             _move_words(words.vectors, windows, low, high, last_column, last_tile, rows, means)
         forget(step)
     return loss, float(window_count)

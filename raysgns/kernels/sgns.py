@@ -26,6 +26,9 @@ INPUTS = SCORES
 REACH = 16.0
 # The running means forget at this rate a step. Any slower, and in a tiny vocabulary they lag enough to oscillate.
 FORGETTING = 1 / 6
+# A row's usual error is at most this many times the error of its score against the running mean.
+_MOST_USUAL = 4.0
+_MEAN_INPUT, _MEAN_NEGATIVE = range(2)  # in `Step.means`
 _WINDOWS_AHEAD = 40
 _MOST_VECTORS = 13  # in a tile: AVX2 has 16 registers
 
@@ -48,6 +51,7 @@ class Step(NamedTuple):
     upcoming: Array  # the slots that the next step is likely to have in the same places
     norms: Array  # squared
     stiffness: Array  # how hard the row brakes those that it is scored against
+    usual: Array  # its score against the other table's running mean, and later its usual error with such rows
     squares: Array  # of the row's errors, summed
     brakes: Array
     sizes: Array  # of the row's move, for each unit of its gradient
@@ -56,7 +60,8 @@ class Step(NamedTuple):
     weights: Array  # a vector an output, and later the multiple of that output that each input gets
     scores: Array  # a vector an output, and later the multiple of each input that this output gets
     inputs: Array  # the inputs' rows as they were before the step, tile by tile
-    means: Array  # the running means of the inputs and of the negatives, likewise
+    means: Array  # (2, width): the running means of the inputs and of the negatives
+    mean_norms: Array  # theirs, squared
     running: Array  # the running mean of a negative's error, and the weight that the means give to the next step
     terms: Array  # of the polynomials
 
@@ -64,9 +69,13 @@ class Step(NamedTuple):
     def allocate(cls, shape: Shape) -> "Step":
         rows = 4 * INPUTS + 2 * INPUTS * shape.negative // shape.shared_windows  # no weight is as much as 2
         slots, upcoming = np.zeros((2, rows), np.int32)
-        by_row, by_output = aligned_rows(7, rows), aligned_rows(2, rows * INPUTS)
-        inputs, means = (aligned_rows(count, shape.vector_size).ravel() for count in (INPUTS, INPUTS))
-        return cls(slots, upcoming, *by_row, *by_output, inputs, means, np.array([0, 1], f32), simd.polynomial_terms())
+        by_row = aligned_rows(8, rows)
+        by_output = aligned_rows(2, rows * INPUTS)
+        inputs = aligned_rows(INPUTS, shape.vector_size).ravel()
+        means = aligned_rows(2, shape.vector_size)
+        mean_norms = np.zeros(2, f32)
+        running = np.array([0, 1], f32)
+        return cls(slots, upcoming, *by_row, *by_output, inputs, means, mean_norms, running, simd.polynomial_terms())
 
 
 def tiles(vector_size: int) -> tuple[Tile, Tile | None]:
@@ -96,6 +105,35 @@ def score_outputs(context: Array, outputs: int, column: int, tile: Tile, step: S
         scores, norm = simd.score_packed(step.inputs, column, context, step.slots[INPUTS + i], tile)
         store_scores(step.scores, INPUTS * i, load_scores(step.scores, INPUTS * i) + scores)
         step.norms[INPUTS + i] += norm
+
+
+@inlined
+def score_means(
+    context: Array, means: Array, positions: int, outputs: int, column: int, tile: Tile, step: Step
+) -> None:
+    """Adds one tile's share to the scores of the inputs and the negatives against each other's running mean."""
+    scores, norm = simd.score_packed(step.inputs, column, means, _MEAN_NEGATIVE, tile)
+    store_scores(step.usual, 0, load_scores(step.usual, 0) + scores)
+    step.mean_norms[_MEAN_NEGATIVE] += norm
+    mean = load_tile(means, _MEAN_INPUT, column, tile)
+    step.mean_norms[_MEAN_INPUT] += simd.dot(mean, mean)
+    for i in range(positions, outputs):
+        keep_rolled()
+        step.usual[INPUTS + i] += simd.dot(load_tile(context, step.slots[INPUTS + i], column, tile), mean)
+
+
+@inlined
+def clear(outputs: int, step: Step) -> None:
+    """Zeroes what the tiles add their shares to."""
+    zero = simd.constant_scores(0)
+    for i in range(outputs):
+        keep_rolled()
+        store_scores(step.scores, INPUTS * i, zero)
+    for rows in range(0, INPUTS + outputs, SCORES):
+        keep_rolled()
+        store_scores(step.norms, rows, zero)
+        store_scores(step.usual, rows, zero)
+    step.mean_norms[_MEAN_INPUT] = step.mean_norms[_MEAN_NEGATIVE] = 0
 
 
 @inlined
@@ -130,8 +168,23 @@ def chance_and_loss(z: Any, step: Step) -> Any:
 
 
 @inlined
-def judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
+def _set_usual(rows: int, offset: Any, step: Step) -> None:
+    """Gives eight rows their usual errors: that of all rows, or less for one that scores low against the mean.
+
+    What `apportion` does with a usual error cancels on average, and is noise in a row that has no real errors.
+    Nothing would pull such a row back or slow it down, and as it grew it would shake the others harder.
+    """
+    chance, _ = chance_and_loss(load_scores(step.usual, rows) - offset, step)
+    store_scores(step.usual, rows, simd.minimum(chance * f32(_MOST_USUAL), step.running[0]))
+
+
+@inlined
+def judge(positions: int, outputs: int, offset: Any, per_reach: Any, step: Step) -> Any:
     """Turns each score into the size of its weighted error, and sums squares and brakes. Returns the loss."""
+    _set_usual(0, offset, step)
+    for rows in range(INPUTS + positions, INPUTS + outputs, SCORES):
+        keep_rolled()
+        _set_usual(rows, offset, step)
     loss = squares = brakes = simd.constant_scores(0)
     for i in range(outputs):
         keep_rolled()
@@ -146,10 +199,17 @@ def judge(positions: int, outputs: int, offset: Any, step: Step) -> Any:
         weights = load_scores(step.weights, INPUTS * i)
         store_scores(step.scores, INPUTS * i, chance * weights)
         square = chance * weights * chance
-        # A negative moves rows by the usual error too, even where its own is nil.
-        force = simd.maximum(chance, f32(0) if i < positions else step.running[0]) * weights
-        step.squares[INPUTS + i], step.brakes[INPUTS + i] = simd.total(square), simd.total(force * stiffness)
-        squares, brakes = squares + square, fma(force, step.stiffness[INPUTS + i], brakes)
+        step.squares[INPUTS + i] = simd.total(square)
+        squares = squares + square
+        on_inputs = chance * step.stiffness[INPUTS + i]
+        on_output = chance * stiffness
+        if i >= positions:  # the usual error moves a row too, along both the row drawn and the running mean
+            stiffer = max(step.stiffness[INPUTS + i], step.mean_norms[_MEAN_NEGATIVE] * per_reach)
+            on_inputs = simd.maximum(on_inputs, load_scores(step.usual, 0) * stiffer)
+            stiffer_ones = simd.maximum(stiffness, step.mean_norms[_MEAN_INPUT] * per_reach)
+            on_output = simd.maximum(on_output, stiffer_ones * step.usual[INPUTS + i])
+        step.brakes[INPUTS + i] = simd.total(on_output * weights)
+        brakes = fma(on_inputs, weights, brakes)
     store_scores(step.squares, 0, squares)
     store_scores(step.brakes, 0, brakes)
     return simd.total(loss)
@@ -176,45 +236,61 @@ def apportion(positions: int, outputs: int, step: Step) -> None:
     Most of a negative's error is the usual one, and which row was drawn adds only noise to that
     part. So it pushes away from the running mean of such rows, and only the rest from the one drawn.
     """
-    sizes, weights = load_scores(step.sizes, 0), load_scores(step.weights, INPUTS * positions)
-    usual, surplus = weights * step.running[0], simd.constant_scores(0)
-    pull, draws = -simd.total(usual), f32(outputs - positions)
-    for i in range(outputs):
+    sizes = load_scores(step.sizes, 0)
+    weights = load_scores(step.weights, INPUTS * positions)  # of any one negative
+    weight = simd.total(weights)
+    usual = weights * load_scores(step.usual, 0)
+    for i in range(positions):
         keep_rolled()
-        errors, size = load_scores(step.scores, INPUTS * i), step.sizes[INPUTS + i]
-        if i >= positions:
-            errors = usual - errors
-            surplus = surplus - errors
+        errors = load_scores(step.scores, INPUTS * i)
         store_scores(step.weights, INPUTS * i, errors * sizes)
-        store_scores(step.scores, INPUTS * i, errors * size)
-        step.pulls[INPUTS + i] = pull * size
+        store_scores(step.scores, INPUTS * i, errors * step.sizes[INPUTS + i])
+    all_errors = simd.constant_scores(0)
+    for i in range(positions, outputs):
+        keep_rolled()
+        errors = load_scores(step.scores, INPUTS * i)
+        size = step.sizes[INPUTS + i]
+        store_scores(step.weights, INPUTS * i, (usual - errors) * sizes)
+        store_scores(step.scores, INPUTS * i, (weights * step.usual[INPUTS + i] - errors) * size)
+        step.pulls[INPUTS + i] = -weight * step.usual[INPUTS + i] * size
+        all_errors = all_errors + errors
+    draws = f32(outputs - positions)
     store_scores(step.pulls, 0, usual * sizes * -draws)
-    step.running[0] += step.running[1] * simd.total(surplus) / (simd.total(weights) * draws)
+    step.running[0] += step.running[1] * (simd.total(all_errors) / (weight * draws) - step.running[0])
 
 
 @inlined
 def move(
-    words: Array, context: Array, inputs: int, positions: int, outputs: int, column: int, tile: Tile, step: Step
+    words: Array,
+    context: Array,
+    means: Array,
+    inputs: int,
+    positions: int,
+    outputs: int,
+    column: int,
+    tile: Tile,
+    step: Step,
 ) -> None:
     """Moves one tile of every row, and of the running means."""
     share = step.running[1]
-    values = simd.load_packed(step.means, 0, column, tile) * (f32(1) - share)
+    values = load_tile(means, _MEAN_INPUT, column, tile) * (f32(1) - share)
     each = share / simd.total(load_scores(step.pairs, 0))
     for j in range(inputs):
         keep_rolled()
         values = fma(simd.load_packed(step.inputs, j, column, tile), each * step.pairs[j], values)
-    simd.store_packed(step.means, 0, column, values)
-    values, each = simd.load_packed(step.means, 1, column, tile) * (f32(1) - share), share / f32(outputs - positions)
+    store_tile(means, _MEAN_INPUT, column, values)
+    values = load_tile(means, _MEAN_NEGATIVE, column, tile) * (f32(1) - share)
+    each = share / f32(outputs - positions)
     for i in range(positions, outputs):
         keep_rolled()
         values = fma(load_tile(context, step.slots[INPUTS + i], column, tile), each, values)
-    simd.store_packed(step.means, 1, column, values)
+    store_tile(means, _MEAN_NEGATIVE, column, values)
 
     for j in range(inputs):
         keep_rolled()
         simd.prefetch_tile(words, step.upcoming[j], column, tile)
         values = load_tile(words, step.slots[j], column, tile)
-        values = fma(simd.load_packed(step.means, 1, column, tile), step.pulls[j], values)
+        values = fma(load_tile(means, _MEAN_NEGATIVE, column, tile), step.pulls[j], values)
         for i in range(outputs):
             keep_rolled()
             values = fma(load_tile(context, step.slots[INPUTS + i], column, tile), step.weights[INPUTS * i + j], values)
@@ -226,7 +302,7 @@ def move(
             keep_rolled()
             values = fma(simd.load_packed(step.inputs, j, column, tile), step.scores[INPUTS * i + j], values)
         if i >= positions:
-            values = fma(simd.load_packed(step.means, 0, column, tile), step.pulls[INPUTS + i], values)
+            values = fma(load_tile(means, _MEAN_INPUT, column, tile), step.pulls[INPUTS + i], values)
         store_tile(context, step.slots[INPUTS + i], column, values)
 
 
@@ -303,7 +379,8 @@ def train_skip_gram(
 ) -> tuple[float, float]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, pairs)."""
     windows, step = simd.pointers(drawn), simd.pointers(scratch)
-    tile_width, zero = len(tile) * LANES, simd.constant_scores(0)
+    means = scratch.means
+    tile_width = len(tile) * LANES
     last_column = (shape.vector_size + LANES - 1) // LANES // len(tile) * tile_width
     per_reach = f32(max(1 / REACH, 2 / shape.vector_size))  # in few dimensions, rows cannot but point alike
     loss, all_pairs, first, cursor = 0.0, 0.0, 0, 0
@@ -327,24 +404,24 @@ def train_skip_gram(
             for i in range(outputs):
                 keep_rolled()
                 simd.prefetch(simd.row(context.vectors, step.upcoming[INPUTS + i]), 0)
-                store_scores(step.scores, INPUTS * i, zero)
-                store_scores(step.norms, INPUTS + i // SCORES * SCORES, zero)
-            store_scores(step.norms, 0, zero)
+            clear(outputs, step)
 
             for column in range(0, last_column, tile_width):
                 _score(words.vectors, context.vectors, outputs, column, tile, step)
+                score_means(context.vectors, means, positions, outputs, column, tile, step)
             if last_tile is not None:
                 _score(words.vectors, context.vectors, outputs, last_column, last_tile, step)
+                score_means(context.vectors, means, positions, outputs, last_column, last_tile, step)
             stiffen(0, inputs, per_reach, step)
             stiffen(INPUTS, INPUTS + outputs, per_reach, step)
-            loss += judge(positions, outputs, f32(shape.score_offset), step)
+            loss += judge(positions, outputs, f32(shape.score_offset), per_reach, step)
             size_moves(simd.pointers(words).sums, 0, inputs, rate, step)
             size_moves(simd.pointers(context).sums, INPUTS, INPUTS + outputs, rate, step)
             apportion(positions, outputs, step)
             for column in range(0, last_column, tile_width):
-                move(words.vectors, context.vectors, inputs, positions, outputs, column, tile, step)
+                move(words.vectors, context.vectors, means, inputs, positions, outputs, column, tile, step)
             if last_tile is not None:
-                move(words.vectors, context.vectors, inputs, positions, outputs, last_column, last_tile, step)
+                move(words.vectors, context.vectors, means, inputs, positions, outputs, last_column, last_tile, step)
             forget(step)
             all_pairs += pairs
         first += inputs

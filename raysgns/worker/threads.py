@@ -16,8 +16,10 @@ from raysgns.protocol.placement import HOT_ROWS
 
 # Threads take this many tokens at a time, and share their private rows after each stretch.
 STRETCH_TOKENS = 16_384
-# A small block gets fewer threads, or most of it would be trained at once, from rows that are out of date.
-_SHORTEST_STRETCH, _FEWEST_STRETCHES = 512, 4
+# Each thread takes at least so many, or most of a small block would be trained at once, from rows that are out of date.
+_FEWEST_STRETCHES = 4
+# Sharing the hot rows costs more than training a shorter stretch, so a small block gets fewer threads.
+_SHORTEST_STRETCH = 512
 
 
 def places(epoch: Epoch, start: int, stop: int) -> tuple[int, int]:

@@ -1,6 +1,10 @@
-"""Repetitive input must not ruin a skip-gram model, and a ruined model must not be saved."""
+"""Repetitive input must not ruin a model, and a ruined model must not be saved."""
 
+import itertools
+from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,8 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import raysgns
+from raysgns.worker import threads
 from tests.support import fingerprint, topic_precision, topic_table, train, update
 
+ITEMS = Path(__file__).parents[2] / "configs" / "items.yaml"
 MACHINES = [{}, {"threads": 8}, {"num_workers": 8}]
 
 
@@ -22,21 +28,103 @@ def largest_score(model):
     return abs(model.wv.vectors @ model.table("context").vectors.T).max()
 
 
+def longest_row(model):
+    return max(np.linalg.norm(table.vectors, axis=1).max() for table in (model.wv, model.table("context")))
+
+
+def assert_sound(model):
+    assert model.report.closing_loss() < 1.1 * starting_loss(model.config.negative)
+    assert largest_score(model) < 50  # keys that never meet are rightly pushed far apart
+    assert longest_row(model) < 50  # in a tiny vocabulary, rows wander along directions that change no score
+
+
+def planted(seed=0):
+    """Each row is drawn from one of ten groups of five keys."""
+    random = np.random.default_rng(seed)
+    keys = 5 * random.integers(10, size=(3_000, 1)) + random.integers(5, size=(3_000, 12))
+    return np.char.add("key", keys.astype(str)).tolist()
+
+
+@contextmanager
+def racing_threads(seed):
+    """Even a tiny block gets all its threads, and each trains a stretch before any shares one, as on many cores.
+
+    They take turns in a seeded order. Yields a list of how many trained in each block.
+    """
+    used = []
+
+    def in_turns(racing):
+        order = np.random.default_rng(seed).permutation(len(racing))
+        turns = list(itertools.zip_longest(*(racing[thread] for thread in order)))
+        used.append(sum(result is not None for result in turns[0]))
+        return [result for turn in turns for result in turn if result is not None]
+
+    with mock.patch.multiple(threads, run_side_by_side=in_turns, _SHORTEST_STRETCH=1):
+        yield used
+
+
 @given(
     keys=st.sampled_from([1, 2, 3, 5, 8, 14, 30]),
     run=st.sampled_from([1, 3, 40, 500]),
+    repeated_row=st.sampled_from(["", "pq", "pqr"]),
     window=st.sampled_from([1, 5, 20, 200]),
     negative=st.sampled_from([1, 5, 15]),
     vector_size=st.sampled_from([2, 16, 100]),
-    kind=st.sampled_from([*MACHINES, {"incremental": True, "batch_tokens": 1_000, "epochs": 1}]),
+    max_n=st.sampled_from([0, 5]),
+    shared_windows=st.sampled_from([1, 4, 16]),
+    objective=st.sampled_from([*({"backward_weight": weight} for weight in (0, 0.1, 0.5, 1)), {"objective": "cbow"}]),
+    kind=st.sampled_from(
+        [*MACHINES, {"num_workers": 3, "threads": 4}, {"incremental": True, "batch_tokens": 1_000, "epochs": 1}]
+    ),
     seed=st.integers(0, 99),
 )
-def test_no_mix_of_vocabulary_window_and_repetition_diverges(tmp_path_factory, keys, run, kind, seed, **options):
-    random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("model")
-    days = random.integers(keys, size=6_000 // run).repeat(run).reshape(2, -1, 500).tolist()
-    for model in (train(days[0], folder, seed=seed, **options, **kind), update(folder, days[1], **kind)):
-        assert model.report.closing_loss() < 1.1 * starting_loss(options["negative"])
-        assert largest_score(model) < 50  # keys that never meet are rightly pushed far apart
+def test_no_mix_of_vocabulary_window_and_repetition_diverges(
+    tmp_path_factory, keys, run, repeated_row, shared_windows, objective, kind, seed, **options
+):
+    folder = tmp_path_factory.mktemp("model")
+    tokens = np.random.default_rng(seed).integers(keys, size=6_000 // run).repeat(run)
+    first_day, second_day = np.char.add("key", tokens.astype(str)).reshape(2, -1, 500).tolist()
+    repeats = [list(repeated_row)] * 2_000 if repeated_row else []
+    each_run = kind | {"shared_windows": shared_windows}
+    with racing_threads(seed) as used:
+        assert_sound(train(first_day + repeats, folder, seed=seed, **options, **objective, **each_run))
+        assert_sound(update(folder, second_day + repeats, **each_run))
+    assert max(used) == kind.get("threads", 1)
+
+
+@pytest.mark.parametrize(("row", "backward_weight"), [("pqr", 0), ("pqr", 0.1), ("pq", 0.5)])
+def test_updates_that_one_row_floods_stay_bounded(tmp_path, row, backward_weight):
+    """The flood's keys soon have no errors against the others' rows, so no gradient would undo noise in them."""
+    options = {"config": ITEMS, "vector_size": 100, "epochs": 4, "backward_weight": backward_weight}
+    train(planted(), tmp_path, **options)
+    for day in (1, 2):
+        model = update(tmp_path, planted(day) + [list(row)] * 20_000, **options)
+        assert_sound(model)
+        assert model.report.closing_loss() < 1.5
+
+
+def test_a_first_run_that_one_row_floods_stays_bounded():
+    model = train(planted() + [list("pqr")] * 20_000, backward_weight=0.1, epochs=5)
+    assert_sound(model)
+    assert model.report.closing_loss() < 1.3
+
+
+@pytest.mark.parametrize("objective", ["sgns", "cbow"])
+def test_keys_that_share_all_their_pieces_train_on_workers_as_on_one(objective):
+    lengths = np.random.default_rng(0).integers(5, 60, size=(2_000, 12))
+    rows = planted() + [["a" * length for length in row] for row in lengths]
+    alone, together = (train(rows, objective=objective, max_n=5, epochs=4, num_workers=count) for count in (1, 4))
+    assert_sound(together)
+    assert max(point.loss for point in together.report.curve[-10:]) < 1.25 * alone.report.closing_loss()
+
+
+@pytest.mark.parametrize("seed", [41, 96])
+def test_eight_threads_on_two_keys_in_two_dimensions_stay_bounded(seed):
+    rows = np.random.default_rng(seed).integers(2, size=(6, 1)).repeat(500, axis=1).tolist()
+    for order in range(5):
+        with racing_threads(order) as used:
+            assert_sound(train(rows, seed=seed + order, window=200, negative=1, vector_size=2, threads=8))
+        assert set(used) == {8}
 
 
 @pytest.mark.parametrize("keys", [1, 3, 30])
@@ -46,7 +134,7 @@ def test_nor_does_it_with_enough_tokens_for_eight_threads(tmp_path, keys, run, w
     days = np.random.default_rng(0).integers(keys, size=36_000 // run).repeat(run).reshape(2, -1, 500).tolist()
     first = train(days[0], tmp_path, window=window, negative=negative, vector_size=vector_size, threads=8)
     for model in (first, update(tmp_path, days[1], threads=8)):
-        assert model.report.closing_loss() < 1.1 * starting_loss(negative)
+        assert_sound(model)
 
 
 @pytest.mark.parametrize("seed", [41, 96])

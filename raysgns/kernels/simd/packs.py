@@ -145,6 +145,12 @@ def maximum(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", b, a), b, a)
 
 
+@_operation(2)
+def minimum(builder: Any, a: ir.Value, b: ir.Value) -> ir.Value:
+    """The lesser of the two. A NaN in `a` is kept."""
+    return builder.select(builder.fcmp_ordered("<", b, a), b, a)
+
+
 @_operation(3)
 def if_negative(builder: Any, test: ir.Value, value: ir.Value, otherwise: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", test, ir.Constant(test.type, None)), value, otherwise)
