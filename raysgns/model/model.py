@@ -13,6 +13,7 @@ from raysgns.files.location import Location, PathLike, StorageOptions, explainin
 from raysgns.model.formats.export import export, export_changes, format_by_name
 from raysgns.model.formats.fasttext import Surroundings
 from raysgns.model.keys import Key, Neighbours
+from raysgns.model.moving_in.advice import FOR_MODELS, advising
 from raysgns.model.recommending import recommend
 from raysgns.model.removed import check_stay_out
 from raysgns.model.vectors import KeyedVectors
@@ -32,6 +33,7 @@ _reopening = threading.Lock()
 log = logging.getLogger("raysgns")
 
 
+@advising(FOR_MODELS)
 class Model:
     """Word vectors, document vectors and the reports of the runs that made them. Get one from `raysgns.load`.
 

@@ -4,22 +4,26 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.composed import Pieces
-from raysgns.model.formats.export import Exported, arrow_table, export
-from raysgns.model.keys import Key, Keys, Neighbours
+from raysgns.model.formats.export import Exported, arrow_table, export, export_counts
+from raysgns.model.keys import Key, Keys, Neighbours, is_many
+from raysgns.model.moving_in.advice import FOR_VECTORS, READ_ONLY, advising
 from raysgns.model.search.index import ExactIndex, best_places
 from raysgns.model.spelling import Speller
 from raysgns.model.stored import VectorSource
 
 __all__ = ["Key", "KeyedVectors"]
+
+_COSMUL_EPSILON = 1e-6  # gensim's
 
 log = logging.getLogger("raysgns")
 
@@ -41,6 +45,18 @@ def _as_list(terms: Any) -> list[Any]:
     return [terms] if is_one else list(terms)
 
 
+def _cosine(first: Array, second: Array) -> float:
+    """Exactly 1 for equal vectors, and 0 if one is zero."""
+    first = first.astype(np.float64)
+    second = second.astype(np.float64)
+    return float(first @ second / (math.sqrt((first @ first) * (second @ second)) or 1))
+
+
+class _EmptyListError(InputError, ZeroDivisionError):
+    """Programs that were written for gensim catch the second."""
+
+
+@advising(FOR_VECTORS)
 class KeyedVectors:
     """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key.
 
@@ -99,6 +115,21 @@ class KeyedVectors:
         """Whether the key was trained, in just this spelling. Others may have vectors too."""
         return self.lookup.find(key) is not None
 
+    def __setitem__(self, key: object, vector: object) -> NoReturn:
+        raise TypeError(READ_ONLY)
+
+    def has_index_for(self, key: Key) -> bool:
+        """The same as `in`."""
+        return key in self
+
+    def get_index(self, key: Key, default: int | None = None) -> int:
+        """The key's row in `vectors`. Like `in`, this takes the key in just this spelling."""
+        if (place := self.lookup.find(key)) is not None:
+            return place
+        if default is None:
+            raise self.lookup.unknown(key)
+        return default
+
     def spell(self, key: Key) -> Key:
         """The key that a query takes it for: itself if the model has it, and otherwise as training would spell it."""
         return self.lookup.spell(key)  # type: ignore[no-any-return]
@@ -133,6 +164,10 @@ class KeyedVectors:
         """A key's vector; with `norm`, at unit length."""
         return _unit(self._row(key)) if norm else self._row(key)
 
+    def get_normed_vectors(self) -> Array:
+        """A copy of `vectors` with each row at unit length. A row of zeros stays so."""
+        return self.cosine_index.rows(slice(None))
+
     def get_mean_vector(
         self,
         keys: Iterable[Key | Array],
@@ -161,7 +196,40 @@ class KeyedVectors:
 
     def similarity(self, w1: Key, w2: Key) -> float:
         """The cosine between two keys."""
-        return float(self._vector_of(w1, True) @ self._vector_of(w2, True))
+        return _cosine(self._vector_of(w1, False), self._vector_of(w2, False))
+
+    def n_similarity(self, ws1: Iterable[Key], ws2: Iterable[Key]) -> float:
+        """The cosine between the means of two lists of keys. Unknown keys are left out."""
+        lists = [keys if isinstance(keys, str) else _as_list(keys) for keys in (ws1, ws2)]
+        if not all(lists):
+            raise _EmptyListError("n_similarity needs at least one key in each list.")
+        return _cosine(*(self.get_mean_vector(keys, pre_normalize=False) for keys in lists))
+
+    def distance(self, w1: Key, w2: Key) -> float:
+        """One less the cosine between two keys."""
+        return 1 - self.similarity(w1, w2)
+
+    def distances(self, word_or_vector: Key | Sequence[float] | Array, other_words: Iterable[Key] = ()) -> Array:
+        """The `distance` from a key or a vector to each of some keys, or with none to every key."""
+        term = np.asarray(word_or_vector, np.float32) if is_many(word_or_vector) else word_or_vector
+        others = _as_list(other_words)
+        index = ExactIndex.of_cosines(self[others]) if others else self.cosine_index
+        return 1 - next(index.scores(self._query([term], None)[0][None]))
+
+    def closer_than(self, key1: Key, key2: Key) -> list[Key]:
+        """The keys that are nearer to the first than the second is, in the table's order."""
+        return self.key_array.take(self._places_closer_than(key1, key2)).to_pylist()  # type: ignore[no-any-return]
+
+    def rank(self, key1: Key, key2: Key) -> int:
+        """The second key's place among the neighbours of the first. The nearest has 1."""
+        return len(self._places_closer_than(key1, key2)) + 1
+
+    def most_similar_to_given(self, key1: Key, keys_list: Iterable[Key]) -> Key:
+        """The one of some keys that is nearest to a key."""
+        keys: list[Key] = _as_list(keys_list)
+        if not keys:
+            raise InputError("most_similar_to_given needs at least one key to choose from.")
+        return keys[self.distances(key1, keys).argmin()]
 
     def doesnt_match(self, words: Iterable[Key]) -> Key:
         """The key that is furthest from the mean of all. Unknown keys are left out, with a warning."""
@@ -180,15 +248,24 @@ class KeyedVectors:
         positive: Any = None,
         negative: Any = None,
         topn: int = 10,
-        *,
+        clip_start: int = 0,
+        clip_end: int | None = None,
         restrict_vocab: int | None = None,
+        *,
         allow: Iterable[Key] | None = None,
         exclude: Iterable[Key] = (),
     ) -> Neighbours: ...
 
     @overload
     def most_similar(
-        self, positive: Any = None, negative: Any = None, *, topn: None, restrict_vocab: int | None = None
+        self,
+        positive: Any = None,
+        negative: Any = None,
+        *,
+        topn: None,
+        clip_start: int = 0,
+        clip_end: int | None = None,
+        restrict_vocab: int | None = None,
     ) -> Array: ...
 
     @overload
@@ -207,8 +284,11 @@ class KeyedVectors:
         positive: Any = None,
         negative: Any = None,
         topn: int | None = 10,
-        *,
+        clip_start: int = 0,
+        clip_end: int | None = None,
         restrict_vocab: int | None = None,
+        indexer: None = None,
+        *,
         queries: Iterable[Any] | None = None,
         allow: Iterable[Key] | None = None,
         exclude: Iterable[Key] = (),
@@ -216,32 +296,65 @@ class KeyedVectors:
         """The `topn` keys nearest to the positive terms less the negative ones, with their cosines, best first.
 
         A term is a key, a vector, or a pair of one of those and a weight. The query's own keys are
-        left out, and so are those of `exclude`. `allow` searches only the keys that it lists, and
-        `restrict_vocab` only that many of the first. With `topn=None` the result is an array of all the cosines.
+        left out, and so are those of `exclude`. `allow` searches only the keys that it lists,
+        `restrict_vocab` only that many of the first, and `clip_start` and `clip_end` only the rows between them.
+        With `topn=None` the result is an array of all the cosines.
 
         `queries` asks many questions in one pass and gives a list of results. Each is what
         `positive` would be, and `allow` and `exclude` may then have a list for each.
         """
         if queries is not None and (positive is not None or negative is not None):
             raise ConfigError("Give queries, or positive and negative, not both. A query may hold (key, -1) terms.")
-        if not isinstance(restrict_vocab, int | np.integer | None):
-            raise ConfigError(
-                f"restrict_vocab is a number of the most frequent keys, not a {type(restrict_vocab).__name__}. "
-                "To search some keys alone, give them as allow."
-            )
-        if restrict_vocab is not None and restrict_vocab < 0:
-            raise ConfigError(f"restrict_vocab must be at least 0, not {restrict_vocab}.")
+        if indexer is not None:
+            raise ConfigError("The search is exact, and takes no indexer. Give many questions at once, as queries.")
         if topn is None and (allow is not None or _as_list(exclude)):
             raise ConfigError("topn=None gives every key's cosine. With allow or exclude, give topn a number.")
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
-        index = self.cosine_index.first(restrict_vocab) if restrict_vocab else self.cosine_index
+        start, stop = self._searched_rows(restrict_vocab, clip_start, clip_end)
+        index = self.cosine_index if stop == len(self) else self.cosine_index.first(stop)
         allowed = self.lookup.allowed_places(allow, exclude, len(asked))
+        if start:
+            allowed = (np.arange(start, stop) if among is None else among[among >= start] for among in allowed)
         cosines = index.scores(np.array([vector for vector, _ in asked]))
         results = [
-            row if topn is None else self.lookup.with_scores(best_places(row, topn, among, own), row)
+            row[start:] if topn is None else self.lookup.with_scores(best_places(row, int(topn), among, own), row)
             for row, (_, own), among in zip(cosines, asked, allowed, strict=True)
         ]
         return results[0] if queries is None else results
+
+    def similar_by_key(self, key: Key, topn: Any = 10, restrict_vocab: int | None = None) -> Any:
+        """`most_similar` of one key."""
+        return self.most_similar([key], topn=topn, restrict_vocab=restrict_vocab)
+
+    def similar_by_word(self, word: Key, topn: Any = 10, restrict_vocab: int | None = None) -> Any:
+        """`most_similar` of one word."""
+        return self.similar_by_key(word, topn, restrict_vocab)
+
+    def similar_by_vector(
+        self, vector: Sequence[float] | Array, topn: Any = 10, restrict_vocab: int | None = None
+    ) -> Any:
+        """`most_similar` of one vector."""
+        term = np.asarray(vector, np.float32).reshape(-1) if is_many(vector) else vector
+        return self.most_similar([term], topn=topn, restrict_vocab=restrict_vocab)
+
+    def most_similar_cosmul(
+        self, positive: Any = None, negative: Any = None, topn: int | None = 10, restrict_vocab: int | None = None
+    ) -> Any:
+        """As `most_similar`, but a score is the product of the positive terms' cosines over that of the negative ones.
+
+        This is Levy and Goldberg's 3CosMul. Each cosine is first brought between 0 and 1, and terms have no weights.
+        """
+        positives = _as_list(positive)
+        terms = positives + _as_list(negative)
+        if not positives:
+            raise InputError("At least one positive key or vector is needed.")
+        vectors = np.array([self.get_mean_vector([term], ignore_missing=False) for term in terms], np.float32)
+        index = self.cosine_index.first(self._searched_rows(restrict_vocab)[1])
+        factors = (1 + np.array(list(index.scores(vectors)))) / 2
+        scores = factors[: len(positives)].prod(axis=0) / (factors[len(positives) :].prod(axis=0) + _COSMUL_EPSILON)
+        if topn is None:
+            return scores
+        return self.lookup.with_scores(best_places(scores, int(topn), left_out=self._places_of(terms)), scores)
 
     def to_arrow(self) -> pa.Table:
         """The columns key, count and vector, as in a Parquet export."""
@@ -262,17 +375,50 @@ class KeyedVectors:
     def save_word2vec_format(
         self,
         fname: PathLike,
-        *,
+        fvocab: PathLike | None = None,
         binary: bool = False,
+        *,
         write_header: bool = True,
+        prefix: str = "",
         escape: bool = False,
         storage_options: StorageOptions = None,
     ) -> None:
-        """Writes word2vec's text or binary format, or without the header GloVe's. See `Model.export`."""
+        """Writes word2vec's text or binary format, or without the header GloVe's. See `Model.export`.
+
+        `fvocab` gets a key and its count on each line, and `prefix` is put before every key.
+        """
         if binary and not write_header:
             raise ConfigError("The binary format cannot be read without its header. Leave write_header on.")
         format = "word2vec-binary" if binary else "word2vec" if write_header else "glove"
-        export(self.exported, Location.of(fname, storage_options), format, escape)
+        keys = self.key_array.cast(pa.large_string())
+        table = self.exported._replace(keys=pc.utf8_replace_slice(keys, 0, 0, prefix))
+        export(table, Location.of(fname, storage_options), format, escape)
+        if fvocab is not None:
+            export_counts(table, Location.of(fvocab, storage_options), escape)
+
+    def _searched_rows(
+        self, restrict_vocab: int | None, clip_start: int = 0, clip_end: int | None = None
+    ) -> tuple[int, int]:
+        """As in gensim, `restrict_vocab` wins, and an end of 0 is no end."""
+        for name, rows in {"restrict_vocab": restrict_vocab, "clip_start": clip_start, "clip_end": clip_end}.items():
+            if not isinstance(rows, int | np.integer | None):
+                raise ConfigError(
+                    f"{name} is a number of the most frequent keys, not a {type(rows).__name__}. "
+                    "To search some keys alone, give them as allow."
+                )
+            if rows is not None and rows < 0:
+                raise ConfigError(f"{name} must be at least 0, not {rows}.")
+        searched = slice(restrict_vocab) if restrict_vocab else slice(clip_start, clip_end or None)
+        return searched.indices(len(self))[:2]
+
+    def _places_closer_than(self, key1: Key, key2: Key) -> Array:
+        cosines = self.most_similar([key1], topn=None)
+        is_closer = cosines > cosines[self.lookup.place(key2)]
+        is_closer[list(self._places_of([key1]))] = False
+        return np.flatnonzero(is_closer)
+
+    def _places_of(self, terms: list[Any]) -> set[int]:
+        return {place for place in map(self.lookup.seek, terms) if place is not None}
 
     def _row(self, key: Any) -> Array:
         if (place := self.lookup.seek(key)) is not None:
@@ -319,4 +465,4 @@ class KeyedVectors:
         if not all(isinstance(weight, int | float | np.number) for weight in weights):
             raise InputError("A pair must be a term and its weight. To ask several questions at once, use queries.")
         vector = self.get_mean_vector(terms, weights, post_normalize=True, ignore_missing=False)
-        return vector, {place for place in map(self.lookup.seek, terms) if place is not None}
+        return vector, self._places_of(terms)

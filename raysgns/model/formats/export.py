@@ -86,6 +86,14 @@ def export(
         _write_word2vec(table, target, format)
 
 
+def export_counts(table: Exported, target: Location, escape: bool) -> None:
+    """Writes the vocabulary file that goes with word2vec's formats: a key and its count on each line."""
+    keys = table.keys.cast(pa.large_string())
+    names = (_escaped(keys, _WORD2VEC_BREAKS) if escape else keys).cast(pa.large_binary()).to_pylist()
+    with _creating(target) as raw, compressing(raw, target) as file:
+        file.write(b"".join(b"%b %d\n" % line for line in zip(names, table.counts.tolist(), strict=True)))
+
+
 def arrow_schema(key_type: pa.DataType, vector_size: int) -> pa.Schema:
     key_type = pa.int64() if pa.types.is_integer(key_type) else pa.string()
     return pa.schema({"key": key_type, "count": pa.int64(), "vector": pa.list_(pa.float32(), vector_size)})

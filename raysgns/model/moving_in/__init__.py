@@ -1,0 +1,1 @@
+"""What a program, or a model, that comes from gensim or fastText needs."""
