@@ -15,8 +15,13 @@ def test_a_driver_is_no_ray_client(local_ray):
     assert ray_internals.is_ray_client() is False
 
 
-def test_auto_leads_to_the_running_cluster(local_ray):
-    assert ray_internals.auto_address() == ray.get_runtime_context().gcs_address
+def test_auto_leads_to_the_running_cluster(local_ray, tmp_path, monkeypatch):
+    address = ray.get_runtime_context().gcs_address
+    # Tests that run beside this one have clusters too. Among several, Ray takes the one that `ray start` noted.
+    (tmp_path / "ray").mkdir()
+    (tmp_path / "ray" / "ray_current_cluster").write_text(address)
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    assert ray_internals.auto_address() == address
 
 
 def test_free_cpus_are_told_by_node(local_ray):
