@@ -14,7 +14,10 @@ from raysgns.model.formats.export import export, export_changes, format_by_name
 from raysgns.model.formats.fasttext import Surroundings
 from raysgns.model.keys import Key, Neighbours
 from raysgns.model.moving_in.advice import FOR_MODELS, advising
-from raysgns.model.recommending import recommend
+from raysgns.model.recommending.calls import infer_histories, recommend
+from raysgns.model.recommending.histories import could_be_either, takes_histories
+from raysgns.model.recommending.queries import ONLY_NEARLY
+from raysgns.model.recommending.recommender import Wishes
 from raysgns.model.removed import check_stay_out
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
@@ -48,6 +51,7 @@ class Model:
         self._folder = folder
         self._wants_checkpoint = checkpoint
         self._wanted_version = version
+        self._warnings: set[str] = set()
         self._open()
 
     def __repr__(self) -> str:
@@ -142,38 +146,101 @@ class Model:
 
     @overload
     def recommend(
-        self, history: Iterable[Key], topn: int = 10, allow: Iterable[Key] | None = None, exclude: Iterable[Key] = ()
+        self,
+        history: Iterable[Key],
+        topn: int = 10,
+        allow: Iterable[Key] | None = None,
+        exclude: Iterable[Key] = (),
+        *,
+        repeats: bool = False,
+        popularity: float = 1,
+        approximate: bool = False,
     ) -> Neighbours: ...
 
     @overload
     def recommend(
         self,
         *,
-        histories: Iterable[Iterable[Key]],
+        histories: Any,
         topn: int = 10,
-        allow: Iterable[Key] | None = None,
-        exclude: Iterable[Key] = (),
+        allow: Iterable[Key] | Iterable[Iterable[Key] | None] | None = None,
+        exclude: Iterable[Key] | Iterable[Iterable[Key] | None] = (),
+        repeats: bool = False,
+        popularity: float = 1,
+        approximate: bool = False,
     ) -> list[Neighbours]: ...
 
     def recommend(
-        self, history: Any = None, topn: int = 10, allow: Any = None, exclude: Any = (), *, histories: Any = None
+        self,
+        history: Any = None,
+        topn: int = 10,
+        allow: Any = None,
+        exclude: Any = (),
+        *,
+        histories: Any = None,
+        repeats: bool = False,
+        popularity: float = 1,
+        approximate: bool = False,
     ) -> Any:
         """The `topn` keys that are likeliest after a history, which is oldest first, with their scores.
 
-        The history's own keys are left out, and so are those of `exclude`. `allow` lists the only keys that may
-        be given. Unknown keys are skipped, and an empty history gets the most popular. A history may be a dictionary of
-        keys and their weights. `histories` gives a list for each, and `allow` and `exclude` may have one for each.
-        """
-        tables = self._read(lambda opened: (opened.table("queries"), opened.table("candidates")))
-        return recommend(*tables, history, histories, topn, allow, exclude)
+        Those of `exclude` are left out, and `allow` lists the only keys that may be given. Unknown keys are skipped,
+        and an empty history gets the most popular. A history may be a dictionary of keys and their weights.
+        `histories` gives a list for each, and `allow` and `exclude` may then have one for each.
 
-    def infer(self, texts: Any, *, epochs: int | None = None, column: str | None = None) -> Array:
-        """A vector for each text or token list, with the words frozen. One with no known token gets zeros.
+        The history's own keys are left out too, unless `repeats` ranks them by how often and how lately they came.
+        `popularity` multiplies the part of a score that comes from the key's count. `approximate` searches an index,
+        which the first such call builds.
+        """
+        if (history is None) == (histories is None):
+            raise ConfigError("Give one history, or a list of them as histories. An empty one is [].")
+        wishes = Wishes(topn, repeats, popularity, approximate)
+        return recommend(self.pinned("candidates"), history, histories, allow, exclude, wishes)
+
+    def infer(
+        self,
+        rows: Any = None,
+        *,
+        texts: Any = None,
+        histories: Any = None,
+        epochs: int | None = None,
+        column: str | None = None,
+        popularity: float | None = None,
+    ) -> Array:
+        """A vector for each text, token list or history. Give them as `texts` or as `histories` to say which they are.
+
+        Otherwise they are a spherical model's documents. For any other model, they are histories if they have weights,
+        or if it has the next-item objective, was trained on events or has integer keys. Else they are texts.
+
+        A text with no known token gets zeros. A history's vector is one number longer than a text's, and its inner
+        product with the table "candidates" is the score of `recommend`, with the same `popularity`.
 
         A model that was trained with `group_by` also takes a table of events, and gives a vector for each id, in order.
         """
-        inferrer, config = self._read(lambda opened: (opened.inferrer, opened.config))
-        return inferrer.infer_all(texts, config.replacing(epochs=epochs, column=column or config.column))
+        given = [one for one in (rows, texts, histories) if one is not None]
+        if len(given) != 1:
+            raise ConfigError("infer takes one list of texts or of histories.")
+        version = self.pinned()
+        config = version.config.replacing(epochs=epochs, column=column or version.config.column)
+        are_histories = histories is not None
+        if rows is not None:
+            are_histories = takes_histories(version.config, version.key_type, rows)
+            if could_be_either(version.config, rows):
+                self._warn_once(
+                    f"This model was trained on plain lists, which may be texts or histories. These are taken for "
+                    f"{'histories' if are_histories else 'texts'}. To say which, call infer with texts= or histories=."
+                )
+        if are_histories:
+            if epochs is not None:
+                raise ConfigError("epochs applies to documents. A history's vector needs no training.")
+            wishes = Wishes(popularity=1 if popularity is None else popularity)
+            version = self.pinned("candidates")
+            if not version.scoring.queries.are_summed:
+                self._warn_once(ONLY_NEARLY)
+            return infer_histories(version, given[0], config, wishes.popularity)
+        if popularity is not None:
+            raise ConfigError("popularity applies to histories, and these are taken for texts. Give them as histories.")
+        return self._read(lambda opened: opened.inferrer).infer_all(given[0], config)
 
     def tokenize(self, text: Any) -> list[Any]:
         """The tokens that training would make of one text or token list, with the model's phrases joined."""
@@ -233,6 +300,11 @@ class Model:
             replaced = writer.manifest.model
             writer.publish(version.model_copy(update={"folder": folder.name}), keep_versions)
             note_replaced(writer, replaced if replaced != version else None)
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning(message)
 
     def _open(self) -> None:
         if isinstance(self._wanted_version, Version):

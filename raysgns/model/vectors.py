@@ -15,7 +15,7 @@ from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.composed import Pieces
 from raysgns.model.formats.export import Exported, arrow_table, export, export_counts
-from raysgns.model.keys import Key, Keys, Neighbours, is_many
+from raysgns.model.keys import Key, Keys, Neighbours, is_many, searched_together
 from raysgns.model.moving_in.advice import FOR_VECTORS, READ_ONLY, advising
 from raysgns.model.search.index import ExactIndex, best_places
 from raysgns.model.spelling import Speller
@@ -43,6 +43,13 @@ def _as_list(terms: Any) -> list[Any]:
         return []
     is_one = isinstance(terms, str | bytes) or _is_vector(terms) or not isinstance(terms, Iterable)
     return [terms] if is_one else list(terms)
+
+
+def _between(among: Array | None, start: int, stop: int) -> Array | None:
+    """The places to search in a table that has been cut off at `stop`."""
+    if among is None:
+        return np.arange(start, stop) if start else None
+    return among[slice(*among.searchsorted((start, stop)))]
 
 
 def _cosine(first: Array, second: Array) -> float:
@@ -312,14 +319,18 @@ class KeyedVectors:
         asked = [self._query(one, negative) for one in ([positive] if queries is None else _as_list(queries))]
         start, stop = self._searched_rows(restrict_vocab, clip_start, clip_end)
         index = self.cosine_index if stop == len(self) else self.cosine_index.first(stop)
-        allowed = self.lookup.allowed_places(allow, exclude, len(asked))
-        if start:
-            allowed = (np.arange(start, stop) if among is None else among[among >= start] for among in allowed)
-        cosines = index.scores(np.array([vector for vector, _ in asked]))
-        results = [
-            row[start:] if topn is None else self.lookup.with_scores(best_places(row, int(topn), among, own), row)
-            for row, (_, own), among in zip(cosines, asked, allowed, strict=True)
-        ]
+        vectors = np.array([vector for vector, _ in asked])
+        if topn is None:
+            results: list[Any] = [row[start:] for row in index.scores(vectors)]
+        else:
+            filters = self.lookup.filters(allow, exclude, len(asked))
+            results = []
+            for alike in searched_together(asked, filters, len(asked)):
+                among = _between(alike[0][1].among, start, stop)
+                cosines = index.scores(vectors[len(results) : len(results) + len(alike)], among)
+                for row, ((_, own), filter) in zip(cosines, alike, strict=True):
+                    best = best_places(row, int(topn), among, own.union(filter.left_out.tolist()))
+                    results.append(self.lookup.with_scores(*best))
         return results[0] if queries is None else results
 
     def similar_by_key(self, key: Key, topn: Any = 10, restrict_vocab: int | None = None) -> Any:
@@ -354,7 +365,7 @@ class KeyedVectors:
         scores = factors[: len(positives)].prod(axis=0) / (factors[len(positives) :].prod(axis=0) + _COSMUL_EPSILON)
         if topn is None:
             return scores
-        return self.lookup.with_scores(best_places(scores, int(topn), left_out=self._places_of(terms)), scores)
+        return self.lookup.with_scores(*best_places(scores, int(topn), left_out=self._places_of(terms)))
 
     def to_arrow(self) -> pa.Table:
         """The columns key, count and vector, as in a Parquet export."""

@@ -10,8 +10,9 @@ from raysgns.arrays import other_than
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
-from raysgns.model.candidates import scoring_tables
 from raysgns.model.keys import Key
+from raysgns.model.recommending.candidates import Scoring, scoring_of
+from raysgns.model.recommending.recommender import Recommender
 from raysgns.model.spelling import Speller
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import KeyedVectors
@@ -99,6 +100,15 @@ class ModelVersion:
         words = self.table("words")
         return Inferrer(self.speller, words.key_array, words.counts, words.vectors, self.state.document_rate)
 
+    @cached_property
+    def scoring(self) -> Scoring:
+        return scoring_of(self.table("words"), self.table("context"), self.config)
+
+    @cached_property
+    def recommender(self) -> Recommender:
+        with self._reading:  # so that threads which start together make one table of candidates
+            return Recommender(self.scoring.queries, self.table("candidates").vectors, self.scoring.popular)
+
     def table(self, name: str) -> KeyedVectors:
         if name not in TABLES:
             raise ConfigError(f"table must be one of {', '.join(TABLES)}, not {name!r}.")
@@ -124,7 +134,7 @@ class ModelVersion:
     def _read_tables(self, name: str) -> dict[str, KeyedVectors]:
         """The table of that name, and any that is made along with it."""
         if name in ("queries", "candidates"):
-            return scoring_tables(self.table("words"), self.table("context"), self.config)
+            return self.scoring.tables
         if name == "documents":
             self._require_documents()
         return {name: read_table(self.snapshot, name, self.analyzer)}

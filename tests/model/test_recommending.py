@@ -13,7 +13,7 @@ from gensim.models.fasttext import load_facebook_model
 
 import raysgns
 from raysgns.cli import program
-from raysgns.model import recommending
+from raysgns.model.recommending import recommender
 from tests import reference
 from tests.support import aisle_sessions, train, update, write_parquet
 
@@ -53,7 +53,7 @@ def test_a_history_is_scored_by_the_formula(model, history):
 
 
 def test_many_histories_get_what_each_would_alone(model, monkeypatch):
-    monkeypatch.setattr(recommending, "SCORES_AT_ONCE", 30 * len(model.wv))
+    monkeypatch.setattr(recommender, "SCORES_AT_ONCE", 2 * len(model.wv))
     for histories in (HISTORIES, pa.array(HISTORIES), map(np.array, HISTORIES)):
         for found, history in zip(model.recommend(histories=histories), HISTORIES, strict=True):
             assert_same(found, model.recommend(history))

@@ -8,10 +8,10 @@ from scipy.sparse import csr_array
 
 from raysgns.arrays import Array
 from raysgns.evaluation.sequences.reading import ItemLists
-from raysgns.model.recommending import LAST_ITEMS
 from raysgns.vocab.index import KeyIndex
 
 _RECENT_ROWS = 5_000
+LAST_ITEMS = 10
 _WINDOW, _FADING = 10, 0.7
 
 

@@ -10,8 +10,10 @@ from raysgns.evaluation.figures import Scores, batches, coverage, share
 from raysgns.evaluation.sequences.baselines import Counts
 from raysgns.evaluation.sequences.reading import ItemLists
 from raysgns.evaluation.spaces import unit
-from raysgns.model.recommending import scores_after
-from raysgns.model.search.index import best_places
+from raysgns.model.keys import Filter
+from raysgns.model.recommending.histories import History
+from raysgns.model.recommending.recommender import Wishes
+from raysgns.model.search.index import Ranked, best_places
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 
@@ -30,15 +32,16 @@ def score_rankings(model: ModelVersion, table: str, tested: Sequence[ItemLists],
             if end - start >= 2:
                 histories.append([place for place in places[start : end - 1] if place >= 0])
                 targets.append(places[end - 1])
-    known = [[place for place in history if place < len(candidates)] for history in histories]
-    rankers = {
-        "model": scores_after(model.table("queries"), candidates, known),
+    known = (History(np.array([place for place in one if place < len(candidates)], np.int64)) for one in histories)
+    baselines = {
         "cosine": _cosines(model.table(table), tested),
         "popularity": itertools.repeat(counts.popularity()),
         "recent_popularity": itertools.repeat(counts.recent_popularity()),
         "co_occurrence": counts.co_occurrence(histories),
     }
-    rankings = {name: _measure(ranker, histories, targets, topn, len(counts.index)) for name, ranker in rankers.items()}
+    lists = {"model": model.recommender.best(known, itertools.repeat(Filter()), Wishes(topn))}
+    lists |= {name: _best(scores, histories, topn) for name, scores in baselines.items()}
+    rankings = {name: _measure(ranked, targets, len(counts.index)) for name, ranked in lists.items()}
     total = sum(len(rows.lengths) for rows in tested)
     facts = {
         "popularity": rankings["popularity"],
@@ -62,13 +65,15 @@ def _cosines(items: KeyedVectors, tested: Iterable[ItemLists]) -> Iterator[Array
                 yield cosines if has_vector else items.counts
 
 
-def _measure(
-    ranker: Iterable[Array], histories: Sequence[Sequence[int]], targets: Sequence[int], topn: int, items: int
-) -> Scores:
+def _best(scores: Iterable[Array], histories: Sequence[Sequence[int]], topn: int) -> Iterator[Ranked]:
+    return (best_places(row, topn, left_out=history) for row, history in zip(scores, histories, strict=False))
+
+
+def _measure(lists: Iterable[Ranked], targets: Sequence[int], items: int) -> Scores:
     shown: set[int] = set()
     found = []
-    for scores, history, target in zip(ranker, histories, targets, strict=False):
-        best = best_places(scores, topn, left_out=set(history))
+    for ranked, target in zip(lists, targets, strict=True):
+        best = ranked.places.tolist()
         shown.update(best)
         if target in best:
             found.append(best.index(target) + 1)

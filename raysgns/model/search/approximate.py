@@ -1,4 +1,4 @@
-"""Approximate search with Faiss, tuned against exact search on a sample of the keys.
+"""Approximate search with Faiss, tuned against exact search on a sample of queries.
 
 The index groups the candidates into lists by k-means, and keeps two bits of each number. A query scans the most
 promising lists for a shortlist, which is then scored exactly. A table's first keys stay out of the index and are always
@@ -7,7 +7,7 @@ searched: they are the most frequent, so they score well with queries from far o
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError
-from raysgns.model.search.index import Best, ExactIndex, Index, blocks, inner_products
+from raysgns.model.search.index import Best, ExactIndex, Index, as_pairs, blocks, inner_products
 from raysgns.parallel import map_on_threads
 
 RECALL = 0.95
@@ -57,14 +57,18 @@ class _FaissIndex:
         index.nprobe = self.probes
         return index
 
-    def search(self, queries: Array, count: int) -> Best:
+    def search(self, queries: Array, count: int, left_out: Sequence[Array] = ()) -> Best:
         _faiss()
-        head = self.head.search(queries, count)
-        found = np.sort(self._index.search(queries @ self.rotation, _shortlist(count, self.probes))[1])
-        rows = np.arange(len(queries)).repeat(found.shape[1])
+        head = self.head.search(queries, count, left_out)
+        length = _shortlist(count, self.probes) + max(map(len, left_out), default=0)
+        found = np.sort(self._index.search(queries @ self.rotation, length)[1])
+        rows = np.arange(len(queries)).repeat(length)
         places = found + len(self.head)
         scores = inner_products(queries, rows, self.candidates, places.ravel()).reshape(found.shape)
         scores[found < 0] = -np.inf  # the lists held too few
+        barred_rows, barred_places = as_pairs(left_out)
+        total = len(self.candidates)
+        scores.ravel()[np.isin(rows * total + places.ravel(), barred_rows * total + barred_places)] = -np.inf
         places = np.hstack([head.places, places])
         scores = np.hstack([head.scores, scores])
         order = np.argsort(-scores, kind="stable")[:, :count]
@@ -95,39 +99,59 @@ def _build(candidates: Array, lists: int, random: np.random.Generator) -> tuple[
     return rotation, faiss.serialize_index(index)
 
 
-def tuned_index(candidates: Array, count: int, queries: Callable[[Array], Array], threads: int) -> Index:
-    """The quickest index that reaches RECALL for `count` rows. `queries` gives those of the keys at some places."""
-    _faiss()
-    exact = ExactIndex(candidates)
-    total = len(candidates)
-    random = np.random.default_rng(0)
-    head, rest = np.split(candidates, [max(int(_HEAD * total), count)])
-    lists = min(math.isqrt(len(rest)), len(rest) // _TRAINING_KEYS_A_LIST)
-    steps = sorted({min(round(4 * 2 ** (step / 2)), lists) for step in range(2 * lists.bit_length())})
-    steps = [probes for probes in steps if _shortlist(count, probes) <= _LONGEST_SHORTLIST * total]
-    if not steps:
-        log.info("There are too few keys for an index, so the search is exact and its recall is 1.")
+class ApproximateIndexes:
+    """A table's index, which is built on first use, and is tuned for each kind of search."""
+
+    def __init__(self, exact: ExactIndex) -> None:
+        self._exact = exact
+        self._head = int(_HEAD * len(exact))
+        rest = len(exact) - self._head
+        self._lists = min(math.isqrt(rest), rest // _TRAINING_KEYS_A_LIST)
+
+    @cached_property
+    def _untuned(self) -> _FaissIndex:
+        log.info("Building an index of %s keys.", f"{len(self._exact):,}")
+        candidates = self._exact.vectors
+        built = _build(candidates[self._head :], self._lists, np.random.default_rng(0))
+        return _FaissIndex(candidates, self._exact.first(self._head), *built, probes=0)
+
+    def tuned(self, count: int, trial: Callable[[Index, Array], Array], sample: Array) -> Index:
+        """The quickest index that reaches RECALL for `count` rows.
+
+        `trial` searches an index for each of some of the `sample`, and gives the best scores, in order.
+        """
+        _faiss()
+        exact = self._exact
+        steps = sorted({min(round(4 * 2 ** (step / 2)), self._lists) for step in range(2 * self._lists.bit_length())})
+        steps = [probes for probes in steps if _shortlist(count, probes) <= _LONGEST_SHORTLIST * len(exact)]
+        if not steps:
+            log.info("There are too few keys for an index, so the search is exact and its recall is 1.")
+            return exact
+        tuning, checking = np.array_split(sample, 2)
+        floors = trial(exact, tuning)[:, -1:]  # a key that ties with the last true one is as good
+        for probes in steps:
+            tuned = replace(self._untuned, probes=probes)
+            recalls = (trial(tuned, tuning) >= floors).mean(axis=1)
+            if recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(tuning)) >= RECALL:
+                hits = trial(tuned, checking) >= trial(exact, checking)[:, -1:]
+                log.info(
+                    f"Searching {probes:,} of {self._lists:,} lists. The recall at {hits.shape[1]:,} is "
+                    f"{hits.mean():.3f}, on {len(checking):,} queries that the tuning did not see."
+                )
+                return replace(tuned)  # without the opened index, which need not travel
+        log.warning("The index cannot be sure of a recall of %s, so the search is exact and its recall is 1.", RECALL)
         return exact
 
-    def scores(index: Index, sample: Array) -> Array:
+
+def tuned_index(candidates: Array, count: int, queries: Callable[[Array], Array], threads: int) -> Index:
+    """For the neighbours of a table's own keys. `queries` gives those of the keys at some places."""
+
+    def trial(index: Index, sample: Array) -> Array:
         results = map_on_threads(
             lambda own: index.search(queries(own), count).without(own), blocks(sample, count), threads
         )
         return np.concatenate([best.scores for _, best in results])
 
-    log.info("Building an index of %s keys.", f"{total:,}")
-    untuned = _FaissIndex(candidates, ExactIndex(head), *_build(rest, lists, random), probes=0)
-    tuning, checking = np.array_split(random.choice(total, min(total, 2 * _SAMPLE_KEYS), replace=False), 2)
-    floors = scores(exact, tuning)[:, -1:]  # a key that ties with the last true neighbour is as good
-    for probes in steps:
-        tuned = replace(untuned, probes=probes)
-        recalls = (scores(tuned, tuning) >= floors).mean(axis=1)
-        if recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(tuning)) >= RECALL:
-            recall = (scores(tuned, checking) >= scores(exact, checking)[:, -1:]).mean()
-            log.info(
-                f"Searching {probes:,} of {lists:,} lists. The recall at {count - 1:,} is {recall:.3f}, "
-                f"on {len(checking):,} keys that the tuning did not see."
-            )
-            return replace(tuned)  # without the opened index, which need not travel
-    log.warning("The index cannot be sure of a recall of %s, so the search is exact and its recall is 1.", RECALL)
-    return exact
+    total = len(candidates)
+    sample = np.random.default_rng(0).choice(total, min(total, 2 * _SAMPLE_KEYS), replace=False)
+    return ApproximateIndexes(ExactIndex(candidates)).tuned(count, trial, sample)

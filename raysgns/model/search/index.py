@@ -1,23 +1,25 @@
 """The index: the one way to find the best few rows of a table.
 
-A few questions each take their `scores` for the whole table, and then `best_places`. A question from every key goes to
-`search`, which takes the table a tile at a time: a tile stays in the cache, and memory does not grow with the table.
-Everywhere, of equal scores the earlier row comes first.
+A few questions may each take their `scores`, and then `best_places`. `search` takes the table a tile at a time: a tile
+stays in the cache, and memory does not grow with the table. Everywhere, of equal scores the earlier row comes first.
+`among` are the places of the only rows to search, ascending. No other row is read.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, empty
 
 # Queries share a pass over the whole table until their scores fill this many floats.
 SCORES_AT_ONCE = 1 << 25
 
 _TILE_KEYS = 1 << 9
+# Fewer queries than this get wider tiles, or Python's work for each tile would show.
+_FEW_QUERIES = 32
 _COMBINED_TILE_KEYS = 1 << 11
 _BLOCK_QUERIES = 1 << 10
 _BLOCK_RESULTS = 1 << 18
@@ -27,6 +29,13 @@ _PRODUCTS_A_PAIR = 64
 
 # From the rows of a tile and some terms' scores for them: runs of questions, each with its scores for those rows.
 Combiner = Callable[[slice, Array], Iterable[tuple[slice, Array]]]
+
+
+class Ranked(NamedTuple):
+    """Of one query, best first."""
+
+    places: Array
+    scores: Array
 
 
 class Best(NamedTuple):
@@ -42,10 +51,20 @@ class Best(NamedTuple):
         return Best(*(column[kept].reshape(len(own), -1) for column in self))
 
 
+def block_size(count: int) -> int:
+    """As many queries as suit a search for `count` candidates each."""
+    return min(_BLOCK_QUERIES, _BLOCK_RESULTS // max(count, 1) + 1)
+
+
 def blocks(places: Array, count: int) -> Iterator[Array]:
-    """The places of queries, as many at a time as suit a search for `count` candidates each."""
-    step = min(_BLOCK_QUERIES, _BLOCK_RESULTS // max(count, 1) + 1)
+    """The places of queries, a `block_size` at a time."""
+    step = block_size(count)
     return (places[start : start + step] for start in range(0, len(places), step))
+
+
+def as_pairs(places: Sequence[Array]) -> tuple[Array, Array]:
+    """From some places for each query: the number of each place's query, and all the places."""
+    return np.arange(len(places)).repeat(list(map(len, places))), np.concatenate([empty(np.int64), *places])
 
 
 def inner_products(queries: Array, rows: Array, candidates: Array, places: Array) -> Array:
@@ -67,19 +86,13 @@ def inverse_norms(vectors: Array) -> Array:
     return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)  # type: ignore[no-any-return]
 
 
-def best_places(scores: Array, count: int, among: Array | None = None, left_out: Collection[int] = ()) -> list[int]:
-    """The places of the `count` highest scores, best first.
-
-    `among` are the only places that may be given, ascending. They may go on beyond the end of `scores`.
-    """
-    if count < 1:
-        return []
-    if among is None:
-        best = _highest(scores, count + len(left_out))
-    else:
-        among = among[: among.searchsorted(len(scores))]
-        best = among[_highest(scores[among], count + len(left_out))]
-    return [place for place in best.tolist() if place not in left_out][:count]
+def best_places(scores: Array, count: int, among: Array | None = None, left_out: Iterable[int] = ()) -> Ranked:
+    """The `count` highest scores. There is one for each of `among`, or else for each row."""
+    barred = set(left_out.tolist() if isinstance(left_out, np.ndarray) else left_out)
+    best = _highest(scores, count + len(barred)) if count > 0 else empty(np.int64)
+    places = best if among is None else among[best]
+    kept = np.array([at for at, place in enumerate(places.tolist()) if place not in barred][:count], np.int64)
+    return Ranked(places[kept], scores[best[kept]])
 
 
 def _highest(scores: Array, count: int) -> Array:
@@ -95,8 +108,11 @@ def _highest(scores: Array, count: int) -> Array:
 
 
 class Index(Protocol):
-    def search(self, queries: Array, count: int) -> Best:
-        """The `count` rows with the highest scores for each query. The table must have that many."""
+    def search(self, queries: Array, count: int, left_out: Sequence[Array] = ()) -> Best:
+        """The `count` rows with the highest scores for each query, other than the places that it has in `left_out`.
+
+        Where there are too few, the rest have a score of minus infinity.
+        """
 
 
 class ExactIndex:
@@ -123,18 +139,21 @@ class ExactIndex:
         rows: Array = self.vectors[places]
         return rows if self.scales is None else rows * self.scales[places, None]
 
-    def score_matrix(self, queries: Array) -> Array:
-        """Every row's score, for queries that the caller has kept to SCORES_AT_ONCE."""
-        scores: Array = queries @ self.vectors.T
-        if self.scales is not None:
-            scores *= self.scales
-        return scores
-
-    def scores(self, queries: Array) -> Iterator[Array]:
-        """For each query, every row's score."""
-        step = max(1, SCORES_AT_ONCE // max(len(self.vectors), 1))
+    def scores(self, queries: Array, among: Array | None = None) -> Iterator[Array]:
+        """For each query, the score of every row that is searched."""
+        searched = len(self.vectors if among is None else among)
+        step = max(1, SCORES_AT_ONCE // max(searched, 1))
         for start in range(0, len(queries), step):
-            yield from self.score_matrix(queries[start : start + step])
+            some = queries[start : start + step]
+            if among is None:
+                scores = some @ self.vectors.T
+                if self.scales is not None:
+                    scores *= self.scales
+            else:
+                scores = np.empty((len(some), searched), np.float32)
+                for tile, products in self.tiles(some, among):
+                    scores[:, tile] = products
+            yield from scores
 
     def neighbours(self, places: Array, count: int) -> Array:
         """For each of some rows, the places of the `count` best other rows."""
@@ -148,7 +167,7 @@ class ExactIndex:
         """
         best = np.full(questions, -np.inf, np.float32)
         places = np.full(questions, -1)
-        for tile, products in self._tiles(terms, _COMBINED_TILE_KEYS):
+        for tile, products in self.tiles(terms, least_width=_COMBINED_TILE_KEYS):
             for run, scores in combine(tile, products):
                 np.putmask(scores, np.isnan(scores), -np.inf)
                 winners = scores.argmax(axis=1)
@@ -158,21 +177,27 @@ class ExactIndex:
                 places[run][better] = tile.start + winners[better]
         return places
 
-    def search(self, queries: Array, count: int) -> Best:
+    def search(self, queries: Array, count: int, left_out: Sequence[Array] = (), among: Array | None = None) -> Best:
         """The matrix product only rules rows out. The few that are left get `inner_products`."""
         shape = (len(queries), count)
         best = Best(np.zeros(shape, np.int64), np.full(shape, -np.inf, np.float32))
         errors = self._error * np.linalg.norm(queries, axis=1)
         floors = best.scores[:, -1] - errors
+        barred_rows, barred_columns = _barred(left_out, among)
+        searched = len(self.vectors if among is None else among)
         waiting: list[tuple[Array, Array]] = []
         pairs = 0
-        for tile, products in self._tiles(queries, max(_TILE_KEYS, count)):
-            hopeful = np.flatnonzero(products.max(axis=1) > floors)
-            rows, places = _passing(products[hopeful], floors[hopeful, None], errors[hopeful, None], count)
-            waiting.append((hopeful[rows], tile.start + places))
-            pairs += len(rows)
-            if 2 * pairs > best.scores.size or tile.stop >= len(self):
-                rows, places = map(np.concatenate, zip(*waiting, strict=True))
+        for tile, products in self.tiles(queries, among, least_width=count):
+            barred = slice(*barred_columns.searchsorted((tile.start, tile.stop)))
+            if barred.start < barred.stop:
+                products[barred_rows[barred], barred_columns[barred] - tile.start] = -np.inf
+            if len(hopeful := (products.max(axis=1) > floors).nonzero()[0]):
+                rows, columns = _passing(products[hopeful], floors[hopeful, None], errors[hopeful, None], count)
+                waiting.append((hopeful[rows], tile.start + columns))
+                pairs += len(rows)
+            if 2 * pairs > best.scores.size or (waiting and tile.stop >= searched):
+                rows, columns = map(np.concatenate, zip(*waiting, strict=True))
+                places = columns if among is None else among[columns]
                 scores = inner_products(queries, rows, self.vectors, places)
                 best = _merged(best, rows, places, scores if self.scales is None else scores * self.scales[places])
                 floors = best.scores[:, -1] - errors
@@ -187,14 +212,27 @@ class ExactIndex:
         longest = (lengths if self.scales is None else lengths * self.scales).max(initial=0)
         return float((self.vectors.shape[1] + 2) * np.finfo(np.float32).eps * longest)
 
-    def _tiles(self, queries: Array, width: int) -> Iterator[tuple[slice, Array]]:
-        """Each run of `width` rows, with the queries' scores for them. The next tile's overwrite those."""
+    def tiles(self, queries: Array, among: Array | None = None, least_width: int = 0) -> Iterator[tuple[slice, Array]]:
+        """Each run of the rows that are searched, with the queries' scores for them. The next one's overwrite those."""
+        is_copied = among is not None or self.scales is not None  # and then the copy has to stay in the cache
+        width = max(_TILE_KEYS * (1 if is_copied else max(_FEW_QUERIES // len(queries), 1)), least_width)
         memory = np.empty(len(queries) * width, np.float32)
-        for start in range(0, len(self), width):
+        for start in range(0, len(self.vectors if among is None else among), width):
             tile = slice(start, start + width)
-            rows = self.rows(tile)
+            rows = self.rows(tile if among is None else among[tile])
             products = memory[: len(queries) * len(rows)].reshape(-1, len(rows))
             yield tile, np.matmul(queries, rows.T, out=products)
+
+
+def _barred(left_out: Sequence[Array], among: Array | None) -> tuple[Array, Array]:
+    """The pairs of a query and a searched row that are left out, in the order of those rows."""
+    rows, columns = as_pairs(left_out)
+    if among is not None:
+        is_searched = among.searchsorted(columns, "right") > among.searchsorted(columns)
+        rows = rows[is_searched]
+        columns = among.searchsorted(columns[is_searched])
+    order = columns.argsort()
+    return rows[order], columns[order]
 
 
 def _passing(products: Array, floors: Array, errors: Array, count: int) -> tuple[Array, Array]:

@@ -1,0 +1,1 @@
+"""From histories to the best next items. docs/algorithms.md gives the formulas and their reasons."""
