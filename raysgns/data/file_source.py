@@ -49,6 +49,9 @@ class FileSource(Source):
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         return [Split(self, *part) for part in self._table.cut(number, target, workers)]
 
+    def seek_point(self, span: Span) -> int:
+        return self._table.seek_point(span)
+
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         for span, batch in self._table.scan(spans):
             texts, ids = self._texts_and_ids(batch)

@@ -116,6 +116,10 @@ class Source(ABC):
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         """Chunks in reading order that cover the sorted `spans`. They may cover more."""
 
+    def seek_point(self, span: Span) -> int:
+        """Spans with the same one are reached by decoding from the same place, so one pass should read them all."""
+        return span.range_start
+
     def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
         """Exactly the rows of some of this source's splits, in one pass."""
         wanted = deque(sorted(splits, key=lambda split: (split.span, split.stripe)))
@@ -172,12 +176,17 @@ def even_ranges(length: int, parts: float) -> list[tuple[int, int]]:
     return [(length * i // count, length * (i + 1) // count) for i in range(count)]
 
 
+def by_source(splits: Iterable[Split]) -> list[list[Split]]:
+    """In reading order."""
+    groups: dict[int, list[Split]] = {}
+    for split in sorted(splits, key=lambda split: (split.span, split.stripe)):
+        groups.setdefault(id(split.source), []).append(split)
+    return list(groups.values())
+
+
 def read_splits(splits: Iterable[Split]) -> Iterator[tuple[Source, Chunk]]:
     """Reads any splits, with one pass over each source."""
-    by_source: dict[int, list[Split]] = {}
-    for split in sorted(splits, key=lambda split: split.span):
-        by_source.setdefault(id(split.source), []).append(split)
-    for group in by_source.values():
+    for group in by_source(splits):
         source = group[0].source
         yield from ((source, chunk) for chunk in source.read(group))
 

@@ -9,10 +9,13 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING, as_keys, is_list
-from raysgns.data.source import MemorySource, Source, Span, Split
+from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, by_source, read_splits
 
 # Enough for every shard to get a fair sample of a corpus that is sorted.
 _SPLITS_A_SHARD = 32
+# Each run opens its files again, and reads their footers.
+LEAST_WEIGHT_A_RUN = 1 << 20
+_RUNS_A_THREAD = 4
 # With more bytes than this between its spaces, a text is in a script such as Chinese, and is measured by its size.
 _LONGEST_PIECE = 48
 _BYTES_A_WORD = 6
@@ -36,6 +39,28 @@ def deal(splits: Sequence[Split], workers: int, seed: int) -> list[list[Split]]:
             shards[shard].append(split)
             loads[shard] += split.weight
     return shards
+
+
+def runs_of(splits: Sequence[Split], count: int) -> list[list[Split]]:
+    """At most `count` runs of splits, in reading order. Read apart, they decode next to nothing twice."""
+    ordered = [split for group in by_source(splits) for split in group]
+    share = max(sum(split.weight for split in splits) / count, LEAST_WEIGHT_A_RUN)
+    runs: list[list[Split]] = []
+    room = 0.0
+    for _, group in itertools.groupby(ordered, lambda split: (id(split.source), split.source.seek_point(split.span))):
+        together = list(group)
+        weight = sum(split.weight for split in together)
+        if not runs or (room < weight / 2 and len(runs) < count):
+            runs.append([])
+            room = share + max(room, 0)
+        runs[-1] += together
+        room -= weight
+    return runs
+
+
+def chunk_streams(splits: Sequence[Split], threads: int) -> list[Iterator[tuple[Source, Chunk]]]:
+    """What `read_splits` gives, cut into streams for so many threads to read side by side."""
+    return [read_splits(run) for run in runs_of(splits, _RUNS_A_THREAD * threads if threads > 1 else 1)]
 
 
 def stream(sources: Sequence[Source]) -> Iterator[MemorySource]:

@@ -56,6 +56,9 @@ class Selection(PartOfSource):
             for start, stop in even_ranges(rows, self.weight / target)
         ]
 
+    def seek_point(self, span: Span) -> int:
+        return self.whole.seek_point(self._picks[self._places_within(span).start].span)
+
     def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
         places = sorted({place for span in spans for place in self._places_within(span)})
         chunks = self.whole.read(Split(self.whole, self._picks[place].span) for place in places)

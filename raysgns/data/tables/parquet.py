@@ -1,5 +1,6 @@
 """Parquet files."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -75,6 +76,9 @@ class Reader(Table):
             for group in self._groups
             for start, stop in even_ranges(group.rows, group.weight / target)
         ]
+
+    def seek_point(self, span: Span) -> int:
+        return bisect_right(self._groups, span.start_row, key=lambda group: group.start)
 
     def scan(self, spans: Sequence[Span]) -> Iterator[tuple[Span, pa.RecordBatch]]:
         """Decodes only the row groups that the spans touch, and each only as far as they reach."""

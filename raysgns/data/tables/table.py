@@ -82,6 +82,10 @@ class Table(ABC):
     def scan(self, spans: Sequence[Span]) -> Iterator[tuple[Span, pa.RecordBatch]]:
         """Batches in reading order that cover the sorted `spans`. They may cover more, and none is empty."""
 
+    def seek_point(self, span: Span) -> int:
+        """See `Source.seek_point`."""
+        return span.range_start
+
     def peek(self) -> pa.RecordBatch | None:
         """The first rows, in a format that must fetch them to be opened. A table that has none sets `row_count`."""
         return None
