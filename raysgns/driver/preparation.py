@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import derive_seed
-from raysgns.data.events.log import grouped
+from raysgns.data.events.log import Log, grouped
+from raysgns.data.events.shuffle import Shuffle
 from raysgns.data.inputs import Batch, Input, SourceInput
-from raysgns.data.source import Source, common_type
+from raysgns.data.source import Source, Split, by_source, common_type
 from raysgns.data.splits import cut, deal, number_rows
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.driver.dispatcher import Dispatcher, Job
@@ -72,19 +73,21 @@ class BatchPreparer:
         if self._tokenizer is None or (state.tokenizer is None and not self.sources):
             tokenizer = settle_tokenizer(state, self.model, self.sources or batch.sources or ())
             self._tokenizer = self._hosts.reader.ask(Reader.share, tokenizer)
+        with state.timing("read"):
+            hashes = None if state.position.counted else self.upkeep.files.hashes_a_shard
+            plans, sent = self._with_logs_shuffled([replace(plan, most_hashes=hashes) for plan in self._deal(batch)])
         if self._settings.phrases and self._phrases is None:
             finder = PhraseFinder(self._settings, self.dispatcher, self._hosts.reader)
-            state.settle_phrases(lambda: finder.find(self._deal(batch)))
+            state.settle_phrases(lambda: finder.find(plans))
         self.upkeep.before_reading()
         if state.phrases is not None and self._phrases is None:
             self._phrases = self._hosts.reader.ask(Reader.share, state.phrases)
         with state.timing("read"):
-            hashes = None if state.position.counted else self.upkeep.files.hashes_a_shard
-            plans = [replace(plan, phrases=self._phrases, most_hashes=hashes) for plan in self._deal(batch)]
+            plans = [replace(plan, phrases=self._phrases) for plan in plans]
             self.dispatcher.begin_batch(plans)
             reports = self.dispatcher.run(Worker.read, _jobs(plans))
         with state.timing("count"), nullcontext() if state.position.counted else state.changing_model():
-            return self._count(batch, plans, reports)
+            return self._count(batch, plans, [*sent, *reports])
 
     def _count(self, batch: Batch, plans: list[ShardPlan], reports: list[ShardReport]) -> list[int]:
         state = self.state
@@ -130,14 +133,43 @@ class BatchPreparer:
             for dealt in zip(inputs, validation, strict=True)
         ]
 
+    def _with_logs_shuffled(self, plans: list[ShardPlan]) -> tuple[list[ShardPlan], list[ShardReport]]:
+        """Also returns the reports on the reading of the new events."""
+        if not self._settings.group_by:
+            return plans, []
+        self.dispatcher.begin_batch(plans)
+        most_hashes = plans[0].most_hashes and plans[0].most_hashes * len(plans)
+        hands, reports = self._shuffle([plan.hand.splits.fetch() for plan in plans], most_hashes)
+        validation, _ = self._shuffle([plan.validation for plan in plans])
+        return [
+            replace(plan, hand=plan.hand._replace(splits=Ref(hand)), validation=held)
+            for plan, hand, held in zip(plans, hands, validation, strict=True)
+        ], reports
+
+    def _shuffle(
+        self, shards: list[list[Split]], most_hashes: int | None = None
+    ) -> tuple[list[list[Split]], list[ShardReport]]:
+        """Has the workers divide the reading of each log among the shards' splits. Returns those to read instead."""
+        delivered: dict[Split, Split] = {}
+        reports = []
+        for splits in by_source(split for shard in shards for split in shard):
+            if isinstance(source := splits[0].source, Log):
+                shuffle = Shuffle(source, splits, self._settings.threads, most_hashes)
+                jobs = {shard: Job((share,), share.weight) for shard, share in enumerate(shuffle.shares)}
+                receipts = self.dispatcher.run(Worker.send_events, jobs)
+                delivered.update(zip(splits, shuffle.delivered(splits, receipts), strict=True))
+                reports += [ShardReport(receipt.tallies, pieces=receipt.pieces) for receipt in receipts]
+        return [[delivered.get(split, split) for split in shard] for shard in shards], reports
+
     def _with_replay(self, plans: list[ShardPlan], origins: Origins, tokens: int) -> list[ShardPlan]:
         if not self.upkeep.files.replays or not tokens:
             return [replace(plan, origins=origins) for plan in plans]
         seed = derive_seed(self._seed(_REPLAYING), self.state.position.epoch)
         splits, earlier_origins = self.upkeep.files.draw_replay(tokens, seed)
+        replayed, _ = self._shuffle(deal(splits, len(plans), seed))
         return [
             replace(plan, replayed=share, origins=origins | earlier_origins)
-            for plan, share in zip(plans, deal(splits, len(plans), seed), strict=True)
+            for plan, share in zip(plans, replayed, strict=True)
         ]
 
     def _bind(self, plans: list[ShardPlan], is_new: bool) -> list[ShardReport]:

@@ -46,10 +46,7 @@ class RunFiles(FileRecord):
 
     @property
     def hashes_a_shard(self) -> int | None:
-        if not self._hashes:
-            return None
-        has_log = any(source.has_events for source in self._sources)  # which one shard hashes
-        return history.MOST_HASHES // (1 if has_log else self._state.settings.num_workers)
+        return history.MOST_HASHES // self._state.settings.num_workers if self._hashes else None
 
     def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
         settings = self._state.settings

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.data.events.shuffle import Receipt, Share
 from raysgns.data.inputs import Batch, Mark
 from raysgns.data.source import Source
 from raysgns.data.text.sample import Sample
@@ -40,6 +41,9 @@ class Worker(Protocol):
 
     def counted(self, assignment: Assignment, part: int, parts: int) -> Counts:
         """The words, or by now the pairs, in one of so many equal ranges of hashes."""
+
+    def send_events(self, assignment: Assignment, share: Share) -> Receipt:
+        """Reads a share of a log, and keeps its events in parcels for the shards that have their groups."""
 
     def read(self, assignment: Assignment) -> ShardReport: ...
 

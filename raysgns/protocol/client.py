@@ -27,6 +27,10 @@ class Ref(Generic[Payload]):
     def fetch(self) -> Payload:
         return self._payload  # type: ignore[no-any-return]
 
+    def fetch_if_kept(self) -> Payload | None:
+        """For what a worker has made. It is None if that worker is lost, or does not answer."""
+        return self.fetch()
+
 
 MakeRef = Callable[[Any], Ref[Any]]
 

@@ -20,6 +20,7 @@ from raysgns.protocol.client import Actor, Client, Payload, Ref, Reply, ServerLo
 
 Role = Literal["worker", "server", "catalogue", "reader"]
 
+_FETCH_SECONDS = 10
 _LOSSES = (
     exceptions.RayActorError,
     exceptions.OutOfMemoryError,
@@ -54,8 +55,14 @@ class RayRef(Ref[Payload]):
     def fetch(self) -> Payload:
         try:
             return ray.get(self._payload)  # type: ignore[no-any-return]
-        except _LOSSES as error:  # only the actors that hold the model make these
+        except _LOSSES as error:  # it was made by an actor that holds the model
             raise ServerLostError(_reason(error)) from None
+
+    def fetch_if_kept(self) -> Payload | None:
+        try:
+            return ray.get(self._payload, timeout=_FETCH_SECONDS)  # type: ignore[no-any-return]
+        except (*_LOSSES, exceptions.GetTimeoutError):
+            return None
 
 
 class RayReply(Reply[Any]):
@@ -131,7 +138,7 @@ class _Process:
             from raysgns.worker.threads import load_kernels
             from raysgns.worker.worker import ShardWorker
 
-            self._roles["worker"] = ShardWorker(settings, hosts, cpus)
+            self._roles["worker"] = ShardWorker(settings, hosts, cpus, RayRef)
         # A first kernel call is slow. Here all actors make theirs at once, and not one after another.
         KeyIndex.of(pa.array([0]))
         if hosts is not None:  # they load while the worker reads

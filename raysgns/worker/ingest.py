@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from raysgns.arrays import Array, empty
 from raysgns.data.columns import INTEGER, as_keys
-from raysgns.data.events.log import Log, observing_events
+from raysgns.data.events.log import Log
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.source import Chunk, Source, Span, Split, read_splits
 from raysgns.data.subsets.fingerprints import Collector
@@ -108,9 +108,6 @@ class Ingest:
     def _tokenized(
         self, splits: list[Split], collector: Collector | None = None
     ) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
-        if collector:
-            splits = [observing_events(split, collector.add) for split in splits]
-
         def split_text(read: tuple[Source, Chunk]) -> Tokens:
             source, chunk = read
             if collector and not isinstance(source, Log):

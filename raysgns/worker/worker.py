@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from raysgns.arrays import Array, derive_seed, empty
+from raysgns.data.events.shuffle import Receipt, Share, send
 from raysgns.errors import DIVERGED, TrainingError
 from raysgns.files.location import explaining
 from raysgns.kernels.bags import Pieces
@@ -16,9 +17,11 @@ from raysgns.objectives import make_objective
 from raysgns.objectives.base import Tables
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Server, Worker
+from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Census, Counts
 from raysgns.protocol.messages import Assignment, Block, BlockResult, Inferred, ShardReport, Ticket
 from raysgns.protocol.placement import private_slots
+from raysgns.threaded import Threads
 from raysgns.worker.block import BlockCopy
 from raysgns.worker.catalogues import Catalogues
 from raysgns.worker.composed_keys import compose_for_good, train_in_laps
@@ -37,11 +40,12 @@ _SCRATCH = "write a worker's scratch files (TMPDIR says where they go)"
 
 
 class ShardWorker(Worker):
-    def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None) -> None:
+    def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None, make_ref: MakeRef = Ref) -> None:
         """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
         self._settings, self._objective, self._threads = settings, make_objective(settings), cpus or settings.threads
         self._private = private_slots(settings.threads)
         self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
+        self._make_ref = make_ref
         self.connect(hosts)
 
     def connect(self, hosts: ModelHosts) -> None:
@@ -60,6 +64,10 @@ class ShardWorker(Worker):
     def counted(self, assignment: Assignment, part: int, parts: int) -> Counts:
         with explaining(TrainingError, _SCRATCH):
             return self._survey(assignment).counts(part, parts)
+
+    def send_events(self, assignment: Assignment, share: Share) -> Receipt:
+        with explaining(TrainingError, _SCRATCH):
+            return send(share, Threads(self._threads), self._make_ref)
 
     def read(self, assignment: Assignment) -> ShardReport:
         self.release(assignment.shard)

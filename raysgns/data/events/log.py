@@ -1,17 +1,16 @@
 """A whole log as one source of sequences."""
 
-import copy
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 
 import pyarrow as pa
 
 from raysgns.data.columns import STRING
-from raysgns.data.events.grouping import HASHES, Sequences
+from raysgns.data.events.grouping import Sequences, sequences_of
+from raysgns.data.events.reading import HASHES, WholeEvents
 from raysgns.data.source import Chunk, MemorySource, Source, Span, Split, common_type, even_ranges
-from raysgns.data.splits import read_whole
+from raysgns.data.splits import LEAST_WEIGHT_A_RUN, stream
 from raysgns.data.subsets.unread import FinishedFile
 from raysgns.errors import TrainingError
 from raysgns.options.config import Config
@@ -20,16 +19,15 @@ from raysgns.options.config import Config
 class Log(Source):
     """A log is cut into ranges of the hashes of its groups.
 
-    Each split reads all the events and sorts only its own. So no event passes between workers, and a
-    lost worker's shard is made again from the input alone.
+    Left to itself, each split reads all the events and sorts its own. Workers divide that reading: see shuffle.py.
     """
 
     def __init__(self, parts: Sequence[Source], config: Config, hashes: range = HASHES) -> None:
         self._parts = parts
-        self._config = config
+        self.config = config
+        self.has_times = False
         self._hashes = hashes
         self.numbers: Sequence[int] = range(len(parts))  # of the parts, among a run's sources
-        self.observer: Callable[[Chunk], None] | None = None
         self._hashing = version("duckdb")
         self.name = parts[0].name
         self.column = parts[0].column
@@ -42,7 +40,7 @@ class Log(Source):
         """About that share of its groups. `place`, from 0 to 1, chooses them."""
         width = int(len(self._hashes) * share)
         start = int((len(self._hashes) - width) * place)
-        return Log(self._parts, self._config, self._hashes[start : start + width])
+        return Log(self._parts, self.config, self._hashes[start : start + width])
 
     def cut(self, number: int, target: float, workers: int) -> list[Split]:
         first = self._hashes.start
@@ -51,41 +49,40 @@ class Log(Source):
             for start, stop in even_ranges(len(self._hashes), workers)
         ]
 
-    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+    def cut_parts(self, readers: int) -> list[Split]:
+        """Its rows, finely enough for so many readers."""
+        target = max(sum(part.weight for part in self._parts) / readers, LEAST_WEIGHT_A_RUN)
+        parts = zip(self.numbers, self._parts, strict=True)
+        return [split for number, part in parts for split in part.cut(number, min(target, max(part.weight, 1)), 1)]
+
+    def check_hashing(self) -> None:
         if (here := version("duckdb")) != self._hashing:
             raise TrainingError(
                 f"A worker has DuckDB {here} and the driver {self._hashing}, which may not agree on who has "
                 "which group. Install one version on every node."
             )
-        for span in spans:
-            hashes = range(span.range_start, span.range_stop)
-            sequences = Sequences(self._events(), self._config, hashes, with_times=False)
-            yield from as_chunks(sequences, span, self._config.has_documents)
-            nothing = pa.array([], pa.large_list(self.key_type or STRING))
-            last = Chunk(span._replace(stop_row=0), nothing, pa.array([], self.id_type or STRING))
-            yield replace(last, tallies=Counter(sequences.tallies))
 
-    def _events(self) -> Iterator[MemorySource]:
-        for number, part in zip(self.numbers, self._parts, strict=True):
-            for piece in read_whole(part, number):
-                if self.observer:
-                    self.observer(piece.chunk)
-                yield piece
+    def sequences(self, hashes: range, tallies: Counter[str]) -> Iterator[pa.RecordBatch]:
+        """`tallies` gets what grouping finds."""
+        events = WholeEvents(stream(self._parts), self.config)
+        return sequences_of(
+            (own for (own,) in events.dealt([hashes])), events.sizes, self.config, self.has_times, tallies
+        )
+
+    def scan(self, spans: Sequence[Span]) -> Iterator[Chunk]:
+        self.check_hashing()
+        for span in spans:
+            tallies = Counter[str]()
+            sequences = self.sequences(range(span.range_start, span.range_stop), tallies)
+            yield from as_chunks(sequences, span, self.config.has_documents)
+            nothing = pa.array([], pa.large_list(self.key_type or STRING))
+            yield Chunk(span._replace(stop_row=0), nothing, pa.array([], self.id_type or STRING), tallies)
 
     def read(self, splits: Iterable[Split]) -> Iterator[Chunk]:
         return self.scan(sorted(split.span for split in splits))
 
 
-def observing_events(split: Split, observer: Callable[[Chunk], None]) -> Split:
-    """Every split of a log reads every event, so only the first shows them to the observer."""
-    if not isinstance(split.source, Log) or split.span.range_start:
-        return split
-    log = copy.copy(split.source)
-    log.observer = observer
-    return replace(split, source=log)
-
-
-def as_chunks(sequences: Sequences, span: Span, with_ids: bool) -> Iterator[Chunk]:
+def as_chunks(sequences: Iterable[pa.RecordBatch], span: Span, with_ids: bool) -> Iterator[Chunk]:
     row = 0
     for batch in sequences:
         rows = span._replace(start_row=row, stop_row=row + len(batch))

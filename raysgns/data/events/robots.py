@@ -25,13 +25,24 @@ class GroupSizes:
         self._hashes = empty(np.uint64)
         self._sizes = empty(np.int64)
 
+    @classmethod
+    def joined(cls, shares: Iterable["GroupSizes"]) -> "GroupSizes":
+        """Those of a log, from those of its shares."""
+        whole = cls()
+        for share in shares:
+            whole._add(share._hashes, share._sizes)
+        return whole
+
     def count(self, hashes: Array) -> None:
         if len(self._hashes) == _SAMPLE_GROUPS:
             hashes = hashes[hashes <= self._hashes[-1]]
-        distinct, places = np.unique(np.concatenate([self._hashes, hashes]), return_inverse=True)
-        sizes = np.bincount(places, np.concatenate([self._sizes, np.ones(len(hashes))])).astype(np.int64)
+        self._add(*np.unique(hashes, return_counts=True))
+
+    def _add(self, hashes: Array, sizes: Array) -> None:
+        distinct, places = np.unique(np.concatenate([self._hashes, hashes[:_SAMPLE_GROUPS]]), return_inverse=True)
+        sums = np.bincount(places, np.concatenate([self._sizes, sizes[:_SAMPLE_GROUPS]])).astype(np.int64)
         self._hashes = distinct[:_SAMPLE_GROUPS]
-        self._sizes = sizes[:_SAMPLE_GROUPS]
+        self._sizes = sums[:_SAMPLE_GROUPS]
 
     def limit(self) -> int:
         """The most events of a group that is no robot."""

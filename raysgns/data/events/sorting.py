@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.data.fields.duck import connect
+from raysgns.data.fields.duck import connect, shared
 from raysgns.errors import TrainingError
 
 ROWS_A_BATCH = 1 << 17
@@ -26,6 +26,13 @@ _EVENTS_A_THREAD = 1 << 18
 _BYTES_A_BATCH = 1 << 24
 
 
+def hashes_of_groups(events: pa.Table, fields: Sequence[str]) -> Array:
+    """Of these fields together, as uint64."""
+    with _explained(), shared().cursor() as cursor:
+        hashed = cursor.from_arrow(events.select(fields)).project(f"hash({', '.join(fields)})")
+        return np.asarray(hashed.to_arrow_table()[0])
+
+
 class Sorter:
     """Takes batches of events, and then gives them back in order. The names of fields are ours, never a user's."""
 
@@ -34,12 +41,6 @@ class Sorter:
         self._threads = threads
         self._event_bytes = 1  # on average, in the step that had the longest
         self._schema: pa.Schema | None = None
-
-    def hashes(self, events: pa.Table, fields: Sequence[str]) -> Array:
-        """Of these fields together, as uint64."""
-        with _explained():
-            hashed = self._connection.from_arrow(events.select(fields)).project(f"hash({', '.join(fields)})")
-            return np.asarray(hashed.to_arrow_table()[0])
 
     def add(self, events: pa.Table) -> None:
         with _explained():
@@ -100,7 +101,7 @@ def _spill_folder() -> Iterator[str]:
             shutil.rmtree(spilled.parent)
     with (
         tempfile.TemporaryDirectory(prefix=_FOLDER, ignore_cleanup_errors=True) as folder,
-        filelock.FileLock(Path(folder, _LOCK)),
+        filelock.FileLock(Path(folder, _LOCK), thread_local=False),  # another thread may take the last batch
     ):
         Path(folder, "spilled").mkdir()
         yield f"{folder}/spilled"

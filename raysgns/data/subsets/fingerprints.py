@@ -3,6 +3,7 @@
 Models store these hashes, so they must never change.
 """
 
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -103,17 +104,19 @@ class Piece(NamedTuple):
 
 
 class Collector:
-    """Fingerprints chunks as a worker reads them. It keeps the hashes of only so many rows."""
+    """Fingerprints chunks as they are read. It keeps the hashes of only so many rows. Threads may share it."""
 
     def __init__(self, most_rows: int) -> None:
         self.pieces: list[Piece] = []
         self._room = most_rows
+        self._lock = threading.Lock()
 
     def add(self, chunk: Chunk) -> None:
         if len(chunk):
             hashes = row_hashes(chunk)
-            self._room -= len(hashes)
-            kept = hashes if self._room >= 0 else None
+            with self._lock:
+                self._room -= len(hashes)
+                kept = hashes if self._room >= 0 else None
             self.pieces.append(Piece(chunk.span, chunk.texts.nbytes, Summary.of(hashes), kept))
 
 

@@ -15,7 +15,7 @@ import pyarrow.csv
 import pytest
 
 from raysgns import Config, ConfigError, InputError
-from raysgns.data.events import grouping, sorting
+from raysgns.data.events import reading, sorting
 from tests.data.events.logs import EVENTS, START, grouped, plainly_grouped, planted_log, read_sequences, write_parts
 from tests.support import write_parquet
 
@@ -57,7 +57,7 @@ def test_every_form_gives_the_plain_sessions(form, tmp_path):
 
 def test_groups_stay_whole_across_batches(monkeypatch):
     monkeypatch.setattr(sorting, "ROWS_A_BATCH", 7)
-    monkeypatch.setattr(grouping, "_EVENTS_A_STEP", 100)
+    monkeypatch.setattr(reading, "_EVENTS_A_STEP", 100)
     assert grouped(pa.Table.from_batches(LOG.to_batches(50)))[0] == plainly_grouped(LOG)
 
 
