@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
-from raysgns.kernels.hash_table import ABSENT
+from raysgns.kernels.text.hash_table import ABSENT
 from raysgns.protocol.messages import IdTally, RowChanges
 from raysgns.server.row_pool import RowPool
 from raysgns.vocab.index import KeyIndex

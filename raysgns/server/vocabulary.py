@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, derive_seed, empty, grown
-from raysgns.kernels.hash_table import ABSENT
+from raysgns.kernels.text.hash_table import ABSENT
 from raysgns.options.config import Config
 from raysgns.protocol.messages import Lexicon, Rivals, RowChanges, Weight
 from raysgns.server.row_pool import RowPool

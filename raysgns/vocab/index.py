@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, grown
 from raysgns.errors import InputError
-from raysgns.kernels.hash_table import ABSENT, HashTable, Strings, fill_buckets, hash_strings, look_up
+from raysgns.kernels.text.hash_table import ABSENT, HashTable, Strings, fill_buckets, hash_strings, look_up
 
 MAX_KEYS = 2**31 - 2
 

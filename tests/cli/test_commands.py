@@ -82,7 +82,7 @@ def test_the_demo_starts_its_own_ray_and_finds_neighbours(tmp_path):
 def test_kernels_are_cached_safely_by_processes_that_compile_at_once_and_work_with_no_cache(tmp_path):
     program = """if True:
         import pyarrow as pa
-        from raysgns.kernels.hash_table import hash_strings
+        from raysgns.kernels.text.hash_table import hash_strings
         from raysgns.vocab.index import hash_keys
         print(hash_keys(pa.array([1]))[0], sum(hash_strings.stats.cache_hits.values()))
     """

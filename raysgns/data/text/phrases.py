@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING
 from raysgns.data.text.tokenize import Tokens
-from raysgns.kernels.hash_table import ABSENT
+from raysgns.kernels.text.hash_table import ABSENT
 from raysgns.vocab.index import KeyIndex
 
 

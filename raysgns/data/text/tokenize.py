@@ -98,8 +98,8 @@ def _check_lengths(tokens: pa.Array, name: str) -> None:
 
 
 def _split_at_spaces(texts: pa.Array) -> tuple[pa.Array, Array]:
-    from raysgns.kernels.hash_table import Strings  # these import Numba
-    from raysgns.kernels.splitting import split_at_spaces
+    from raysgns.kernels.text.hash_table import Strings  # these import Numba
+    from raysgns.kernels.text.splitting import split_at_spaces
     from raysgns.vocab.index import as_strings
 
     strings = as_strings(texts.fill_null(""))

@@ -4,9 +4,9 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from raysgns.arrays import Array
-from raysgns.kernels.hash_table import Strings
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.simd import keep_rolled
+from raysgns.kernels.text.hash_table import Strings
 
 _LAST_SPACE = 0x3000
 _IS_SPACE = np.array([chr(code).isspace() for code in range(_LAST_SPACE + 1)], np.uint8)

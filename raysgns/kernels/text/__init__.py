@@ -1,0 +1,1 @@
+"""Kernels over strings, which reading and counting use."""
