@@ -123,7 +123,7 @@ class MemoryInput:
         self._unkept: TrainingError | None = None  # why some batches cannot be given again
         self.tallies: Counter[str] = Counter()  # by the name of a field of Report
         if config.group_by:  # here, or every worker would be sent every event
-            sequences = Sequences(pieces, config, with_times=False)
+            sequences = Sequences(pieces, config, with_times=bool(config.half_life))
             self.sources = _spooled(as_pieces(sequences, NAME, config.has_documents))
             self.tallies = sequences.tallies
         elif not config.incremental:

@@ -44,21 +44,25 @@ class Chunk:
     texts: pa.Array  # text or token lists, in any of the types that columns.py accepts; or events
     ids: pa.Array | None
     tallies: Counter[str] | None = None  # of what was left out before it, by the name of a field of Report
+    times: pa.Array | None = None  # in seconds, in lists as long as the texts', where a run on events needs them
 
     def __len__(self) -> int:
         return len(self.texts)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         span = self.span._replace(start_row=self.span.start_row + start, stop_row=self.span.start_row + stop)
-        return Chunk(span, self.texts[start:stop], None if self.ids is None else self.ids[start:stop])
+        ids, times = (None if values is None else values[start:stop] for values in (self.ids, self.times))
+        return Chunk(span, self.texts[start:stop], ids, times=times)
 
     def table(self) -> pa.Table:
-        return pa.table({"texts": self.texts} | ({} if self.ids is None else {"ids": self.ids}))
+        columns = {"texts": self.texts, "ids": self.ids, "times": self.times}
+        return pa.table({name: values for name, values in columns.items() if values is not None})
 
     @classmethod
     def from_stream(cls, span: Span, stream: pa.Buffer) -> "Chunk":
         batch = pa.ipc.open_stream(stream).read_next_batch()
-        return cls(span, batch["texts"], batch["ids"] if batch.num_columns > 1 else None)
+        columns = dict(zip(batch.column_names, batch.columns, strict=True))
+        return cls(span, columns["texts"], columns.get("ids"), times=columns.get("times"))
 
     def to_stream(self) -> pa.Buffer:
         sink = pa.BufferOutputStream()

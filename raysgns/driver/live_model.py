@@ -27,6 +27,7 @@ from raysgns.storage.writer import Writer
 
 _MOST_ROWS = 2**31 - 2  # their numbers are int32
 _FEWEST_ROWS_TO_GIVE_UP = 100
+_SAMPLED_ROWS = 4_000
 
 
 class LiveModel:
@@ -87,6 +88,13 @@ class LiveModel:
         self._rows |= dict.fromkeys(tables, len(used))
         self.hosts.ask_servers(Server.resize, self._rows)
         self.hosts.ask_catalogues(Catalogue.close_gaps, space, used)
+
+    def end_stage(self, stage: str) -> None:
+        sample = {
+            table: self._pull(table, np.arange(0, count, count // _SAMPLED_ROWS + 1))
+            for table, count in self._rows.items()
+        }
+        self.hosts.ask_servers(Server.end_stage, stage, sample)
 
     def keep_used_pieces(self, features: Ref[pa.Table] | None) -> None:
         """Erases the pieces that no key with a row has."""

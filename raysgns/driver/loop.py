@@ -14,7 +14,7 @@ from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupts
 from raysgns.driver.preparation import BatchPreparer, read_batches
 from raysgns.driver.progress import Observers, Progress
-from raysgns.driver.rounds import Rounds
+from raysgns.driver.rounds import Rounds, Stage
 from raysgns.driver.run_state import RunState
 from raysgns.driver.starting import start_model
 from raysgns.driver.stopping import stopping_for
@@ -146,7 +146,13 @@ class Loop:
             else:
                 self._train_round(rounds)
         if state.position.batch == number:  # the run has stopped early
+            self._end_stages(rounds.stages[rounds.stage.number : -1])
             rounds.infer_held_out()
+
+    def _end_stages(self, stages: Sequence[Stage]) -> None:
+        for stage in stages:
+            with self._state.changing_model():
+                self._model.end_stage(stage.name)
 
     def _end_batch(self, rounds: Rounds) -> None:
         rounds.infer_held_out()
@@ -154,9 +160,11 @@ class Loop:
 
     def _train_round(self, rounds: Rounds) -> None:
         state = self._state
+        stage = rounds.stage
         # A round that is left halfway has changed no row, but may owe `patience` its held-out loss.
         with nullcontext() if self._settings.patience is None else state.changing_model():
             progress = rounds.train_one()
+        self._end_stages(rounds.stages[stage.number : rounds.stage.number])
         if rounds.are_done:  # before any checkpoint, so that a resume does not need the batch again
             self._end_batch(rounds)
         if not state.position.stopped_early and self._stopping.wants_to_stop(lambda: self._notify(progress)):

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from raysgns.arrays import derive_seed
 from raysgns.data.events.log import Log, grouped
+from raysgns.data.events.recency import Timeline
 from raysgns.data.events.shuffle import Shuffle
 from raysgns.data.inputs import Batch, Input, SourceInput
 from raysgns.data.source import Source, Split, by_source, common_type
@@ -100,6 +101,8 @@ class BatchPreparer:
         origins = number_rows((span for span, _ in spans), first_row)
         if is_new:
             self._admit_keys(plans, tokens_read)
+        present = Timeline.joined([report.timeline for report in reports]).present()
+        plans = [replace(plan, present=present) for plan in plans]
         bound = self._bind(self._with_replay(plans, origins, sum(tokens for _, tokens in spans)), is_new)
         shard_tokens = [report.tokens for report in bound]
         self.upkeep.files.note_reached(batch.end)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from raysgns.arrays import derive_seed
 from raysgns.data.inputs import Batch
@@ -10,11 +11,33 @@ from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.progress import Progress
 from raysgns.driver.run_state import RunState
 from raysgns.driver.schedule import learning_rate, next_fraction
+from raysgns.objectives import make_objective
+from raysgns.objectives.base import MAIN_STAGE
+from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Server, Worker
 from raysgns.protocol.messages import Block, BlockResult
 from raysgns.protocol.runtime import Metrics, Runtime
 from raysgns.protocol.shares import read_column, write_column
 from raysgns.storage.figures import Point
+
+
+class Stage(NamedTuple):
+    """Some of a batch's epochs, which one objective trains on a schedule of its own. Most batches have one stage."""
+
+    number: int
+    name: str
+    settings: Settings
+    epochs: range  # among those of the batch
+
+
+def _stages(settings: Settings, is_new: bool) -> list[Stage]:
+    objective = make_objective(settings)
+    stages: list[Stage] = []
+    for number, name in enumerate(objective.course(is_new)):
+        own = objective.stages()[name].settings
+        first = stages[-1].epochs.stop if stages else 0
+        stages.append(Stage(number, name, own, range(first, first + own.epochs)))
+    return stages
 
 
 @dataclass
@@ -28,16 +51,24 @@ class Rounds:
     def __post_init__(self) -> None:
         self._settings = self.runtime.settings
         self._hosts = self.runtime.hosts
+        self.stages = _stages(self._settings, is_new=not (self.state.run.is_update or self.state.position.batch))
+        self._epochs = self.stages[-1].epochs.stop
+
+    @property
+    def stage(self) -> Stage:
+        """That of the next round, or the last one if there is none."""
+        return next((stage for stage in self.stages if self.state.position.epoch in stage.epochs), self.stages[-1])
 
     @property
     def are_done(self) -> bool:
-        return self.state.position.epoch >= self._settings.epochs or not any(self.shard_tokens)
+        return self.state.position.epoch >= self._epochs or not any(self.shard_tokens)
 
     def train_one(self) -> Progress:
         """Trains the next round, and moves the state past it."""
         started = time.perf_counter()
         settings = self._settings
         before = self.state.position
+        stage = self.stage
         stop = self._next_fraction()
         ranges = [range(int(tokens * before.fraction), int(tokens * stop)) for tokens in self.shard_tokens]
         tokens = sum(map(len, ranges))
@@ -48,13 +79,13 @@ class Rounds:
         last_block_ended = time.perf_counter() - started
         # A block that is one key over and over says nothing of how the other rows curve.
         curvature = max(results, key=lambda result: result.keys * bool(result.curvature)).curvature if results else None
-        self._hosts.ask_servers(Server.merge, before.rounds, curvature or {}, sum(rates) / 2)
+        self._hosts.ask_servers(Server.merge, before.rounds, curvature or {}, sum(rates) / 2, stage.name)
 
         seconds = time.perf_counter() - started
         self.state.end_round(stop, tokens, _mean_loss(results))
         uses = _uses(results, self.dispatcher.workers_at_work(jobs), last_block_ended, seconds)
         self._record(results, uses, seconds, tokens, rates[0])
-        if stop == 1 and (settings.holdout or settings.validation):
+        if stop == 1 and stage.name == MAIN_STAGE and (settings.holdout or settings.validation):
             self._evaluate()
         self.state.report.thin()
         return self._progress(before.epoch, tokens / seconds, rates[1])
@@ -73,10 +104,13 @@ class Rounds:
 
     def _next_fraction(self) -> float:
         start = self.state.position.fraction
-        epochs_left = self._settings.epochs - self.state.position.epoch
-        trained = self.state.tokens_trained_in_life
+        epochs_left = self.stage.epochs.stop - self.state.position.epoch
+        trained = self.state.tokens_trained_in_life - self._tokens_of_earlier_stages()
         left = sum(tokens * epochs_left - int(tokens * start) for tokens in self.shard_tokens)
         return next_fraction(start, self.shard_tokens, trained, trained + left, self._settings.threads)
+
+    def _tokens_of_earlier_stages(self) -> int:
+        return self.stage.epochs.start * sum(self.shard_tokens)
 
     def _record(
         self, results: Sequence[BlockResult], uses: dict[str, float], seconds: float, tokens: int, rate: float
@@ -100,7 +134,7 @@ class Rounds:
     def _progress(self, epoch: int, tokens_per_second: float, rate: float) -> Progress:
         position = self.state.position
         report = self.state.report
-        done = self._done(position.fraction)
+        done = self._done(position.fraction, range(self._epochs))
         busy = sum(report.seconds.values()) if self._settings.incremental else report.seconds["train"]
         return Progress(
             round=position.rounds,
@@ -115,15 +149,17 @@ class Rounds:
             held_out_loss=report.held_out[-1].loss if report.held_out else None,
         )
 
-    def _done(self, fraction: float) -> float | None:
+    def _done(self, fraction: float, epochs: range) -> float | None:
         if self.batch.progress is None:
             return None
         first, last = self.batch.progress
-        return first + (last - first) * (self.state.position.epoch + fraction) / self._settings.epochs
+        return first + (last - first) * (self.state.position.epoch - epochs.start + fraction) / len(epochs)
 
     def _rate(self, fraction: float, tokens: int) -> float:
         first_batch_tokens = self.state.position.first_batch_tokens
-        return float(learning_rate(self._settings, self._done(fraction), tokens, first_batch_tokens))
+        done = self._done(fraction, self.stage.epochs)
+        tokens -= self._tokens_of_earlier_stages()
+        return float(learning_rate(self.stage.settings, done, tokens, first_batch_tokens))
 
     def _jobs(self, ranges: list[range], rates: tuple[float, float]) -> dict[int, Job[Block]]:
         position, largest = self.state.position, sorted(range(len(ranges)), key=lambda shard: len(ranges[shard]))[-3:]
@@ -132,9 +168,8 @@ class Rounds:
             if span:
                 seed = derive_seed(self._settings.seed, self.state.run_number, position.batch, position.epoch, shard)
                 measures = shard in largest and len(ranges) > 1
-                block = Block(
-                    span.start, span.stop, seed, derive_seed(seed, span.start), rates, measures, position.rounds
-                )
+                seeds = seed, derive_seed(seed, span.start)
+                block = Block(span.start, span.stop, *seeds, rates, measures, position.rounds, self.stage.name)
                 jobs[shard] = Job((block,), len(span))
         return jobs
 

@@ -19,6 +19,7 @@ NO_DOCUMENT = -1
 _TOKENS_AHEAD = 96
 DRAWS_AHEAD = 8  # between fetching a negative's row and needing it
 _SPARE_DRAWS = 64
+_CHANCE_STEPS = 1 << 24
 # A span's draws grow with window times negative. Past this many, which is several pools, they are used again.
 _MOST_SPAN_DRAWS = 1 << 22
 
@@ -31,6 +32,8 @@ class Epoch(NamedTuple):
     keep: Array  # uint32 by id: the chance that subsampling keeps it, times 2^32 - 1
     window: int
     seed: int
+    # float32 by token: the chance that it is a centre. It is in other centres' windows all the same. Empty for 1.
+    recency: Array = np.zeros(0, np.float32)
 
 
 class Slots(NamedTuple):
@@ -56,7 +59,7 @@ class Windows(NamedTuple):
     """Window w has the centre kept[centres[w]] and the other positions in starts[w]:stops[w]."""
 
     kept: Array  # int32 slots
-    widths: Array  # of the window around each kept token
+    widths: Array  # of the window around each kept token, or 0 if it is no centre
     centres: Array
     starts: Array
     stops: Array
@@ -162,6 +165,8 @@ def _subsample(epoch: Epoch, start: int, stop: int, windows: Windows, count: int
         token, bits = epoch.tokens[np.uint64(at)], scramble(epoch.seed, at)
         windows.kept[np.uint64(count)] = token
         windows.widths[np.uint64(count)] = 1 + below(bits, epoch.window)
+        if len(epoch.recency) and below(scramble(bits, 0), _CHANCE_STEPS) >= epoch.recency[at] * _CHANCE_STEPS - 0.5:
+            windows.widths[np.uint64(count)] = 0
         count += _survives(epoch, token, bits)
     return count
 
@@ -210,7 +215,7 @@ def draw_windows(
             low, high = (edge, edge + drawing.span) if drawing.span else (centre - width, centre + width + 1)
             out.centres[w], out.documents[w], out.cuts[w] = centre, document, is_cut * cut_chance
             out.starts[w], out.stops[w] = max(lowest, low), min(kept, high)
-            count += 1
+            count += width > 0
 
     ids, by_id, hot = out.kept, slots.by_id, slots.hot
     for i in range(kept):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from raysgns.kernels.windows import Drawing, Windows
 
 KEY_TABLES = ("words", "context")
+MAIN_STAGE = "main"
 
 Tables = Mapping[str, "Rows"]
 # Trains on some windows at a rate that goes from one value to another. Returns (loss, its terms).
@@ -94,6 +95,17 @@ class Objective(ABC):
     def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
         """What `merge` needs for each table, from a block's trained rows and the keys' chances as negatives."""
         return {}
+
+    def stages(self) -> dict[str, Objective]:
+        """By name, all that may train this objective's tables. Each has settings of its own, such as its epochs."""
+        return {MAIN_STAGE: self}
+
+    def course(self, is_new: bool) -> tuple[str, ...]:
+        """The stages that a batch goes through, in order. `is_new` is whether nothing has been trained before it."""
+        return (MAIN_STAGE,)
+
+    def end_stage(self, tables: Tables, sample: Mapping[str, Array]) -> None:  # noqa: B027
+        """Turns one server's rows into what the next stage goes on from. All get the same `sample` of each table."""
 
     def conform(self, vectors: Array) -> Array:
         """The nearest vectors that this objective can hold."""

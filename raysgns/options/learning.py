@@ -1,5 +1,8 @@
 """The options that say what is learnt, and how."""
 
+import math
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -7,7 +10,7 @@ from pydantic import field_validator
 from raysgns.errors import ConfigError
 from raysgns.options.declaration import Lifetime, Need, Options, Path, option
 from raysgns.options.objective_defaults import DEFAULTS, ObjectiveName
-from raysgns.options.reading import FeatureReading
+from raysgns.options.reading import FeatureReading, read_gap
 
 
 def _objective(*names: ObjectiveName) -> Need:
@@ -23,6 +26,10 @@ def _by_objective(name: str, description: str, **traits: Any) -> Any:
 NAMED_TOKENIZERS = ("whitespace", "words")
 
 _NEGATIVE_SAMPLING = _objective("sgns", "cbow")
+_TIMED_NEXT_ITEM = Need(
+    "the objective next-item with group_by and order_by, and without phrases",
+    lambda config: config.objective == "next-item" and config.group_by and config.order_by and not config.phrases,
+)
 _SUBWORDS = Need("subwords, which max_n turns on", lambda config: config.max_n)
 
 
@@ -110,6 +117,12 @@ class Learning(Options):
         le=100,
         needs=_objective("spherical"),
     )
+    half_life: str | None = option(
+        None,
+        "Next-item: the age at which an event counts half, such as 6h or 30d.",
+        needs=_TIMED_NEXT_ITEM,
+        in_report=True,
+    )
     count_blank_lines: bool = option(
         True,
         "Spherical: a blank line of a text file takes up a position, so that ids are line numbers.",
@@ -122,6 +135,21 @@ class Learning(Options):
         ge=1,
         needs=Need("an incremental run", lambda config: config.incremental),
     )
+
+    @field_validator("half_life", mode="before")
+    @classmethod
+    def _is_a_length_of_time(cls, length: Any) -> str | None:
+        if length is None or length == "":
+            return None
+        text = f"{length.total_seconds():f}s" if isinstance(length, timedelta) else str(length)
+        with suppress(ValueError):
+            if all(read_gap(text)):
+                return text
+        raise ValueError("a number above 0 with one of the units ms, s, m, h, d and w, such as 6h")
+
+    @property
+    def half_life_seconds(self) -> float:
+        return read_gap(self.half_life)[0] if self.half_life else math.inf
 
     @property
     def has_documents(self) -> bool:

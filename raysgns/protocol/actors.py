@@ -97,8 +97,11 @@ class Server(Protocol):
     def fold(self, pushes: Mapping[str, messages.Push], ticket: messages.Ticket) -> None:
         """Pushes may come in any order. One that comes again, or after its round has ended, is ignored."""
 
-    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> None:
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float, stage: str) -> None:
         """Ends the round."""
+
+    def end_stage(self, stage: str, sample: Mapping[str, Array]) -> None:
+        """See `Objective.end_stage`."""
 
 
 class Catalogue(Protocol):

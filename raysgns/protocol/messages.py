@@ -9,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
+from raysgns.data.events.recency import Timeline
 from raysgns.data.source import Source, Span, Split
 from raysgns.data.splits import cut, deal
 from raysgns.data.subsets.fingerprints import Piece
 from raysgns.data.text.tokenize import Tokenizer
+from raysgns.objectives.base import MAIN_STAGE
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
 
@@ -53,6 +55,7 @@ class ShardPlan:
     origins: dict[tuple[int, int], int] = field(default_factory=dict)
     weights: Sequence[Weight] = ()
     features: Ref[pa.Table] | None = None
+    present: float = np.nan  # the time that the ages of events count from
 
 
 class Assignment(NamedTuple):
@@ -67,6 +70,7 @@ class ShardReport:
     spans: list[tuple[Span, int]] = field(default_factory=list)  # what was read, with its tokens
     tokens: int = 0  # to train on in each epoch
     pieces: list[Piece] = field(default_factory=list)  # the fingerprints of what was read
+    timeline: Timeline = field(default_factory=Timeline)  # of its events, if their ages matter
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,7 @@ class Block:
     rates: tuple[float, float]  # at its start and its end
     measures_curvature: bool = False
     round: int = 0
+    stage: str = MAIN_STAGE
 
     def rate_at(self, position: int) -> float:
         return self.rates[0] + (self.rates[1] - self.rates[0]) * (position - self.start) / (self.stop - self.start)

@@ -7,6 +7,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.errors import DIVERGED, TrainingError
+from raysgns.kernels.rows import Rows
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES, Tables
 from raysgns.options.settings import Settings
@@ -24,6 +25,7 @@ class RowServer(Server):
     def __init__(self, settings: Settings, number: int) -> None:
         self._place = (number, settings.num_servers)
         self._objective = make_objective(settings)
+        self._stages = self._objective.stages()
         private = private_slots(settings.threads) if settings.trains_in_place else 0
         self._tables = {
             name: Table(name, self._objective, private * (name in KEY_TABLES)) for name in self._objective.tables
@@ -89,11 +91,15 @@ class RowServer(Server):
             for name, push in pushes.items():
                 self._tables[name].fold(push)
 
-    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float) -> None:
+    def merge(self, round_number: int, curvature: Mapping[str, Any], rate: float, stage: str) -> None:
         for name, table in self._tables.items():
-            table.merge(curvature.get(name), rate)
+            table.merge(self._stages[stage], curvature.get(name), rate)
         self._open_round = round_number + 1
         self._tickets = set()
+
+    def end_stage(self, stage: str, sample: Mapping[str, Array]) -> None:
+        tables = {name: Rows(table.column("vectors"), table.column("sums")) for name, table in self._tables.items()}
+        self._stages[stage].end_stage(tables, sample)
 
     def _seed_words(self, numbers: Array, vectors: Array) -> None:
         words = self._tables["words"]

@@ -87,14 +87,14 @@ class Table:
             self._folded, self._folded_count, self._places, slots, values.levels, values.scales, distances, gains
         )
 
-    def merge(self, curvature: Any, rate: float) -> None:
+    def merge(self, stage: Objective, curvature: Any, rate: float) -> None:
         if self._replacement:
             (slots, values), self._replacement = self._replacement, None
             moving = np.flatnonzero(values.sums < FROZEN)
             copy_rows(values.vectors, moving, self._rows.vectors, slots[moving])
             self._rows.sums[slots[moving]] = values.sums[moving]
         if self._folded_count:
-            self._objective.merge(self._rows, self._folded, self._folded_count, curvature, rate)
+            stage.merge(self._rows, self._folded, self._folded_count, curvature, rate)
             self._places[self._folded.slots[: self._folded_count]] = 0
             self._folded_count = 0
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array, empty
 from raysgns.data.columns import INTEGER, as_keys
 from raysgns.data.events.log import Log
+from raysgns.data.events.recency import TokenTimes
 from raysgns.data.holdout import held_out_rows
 from raysgns.data.source import Chunk, Source, Span, Split, read_splits
 from raysgns.data.subsets.fingerprints import Collector
@@ -38,6 +39,8 @@ class Ingest:
         self.plan, self._settings = plan, settings
         self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
         self._held_writer = ShardWriter(plan.key_type, None)
+        self._times = TokenTimes(settings.half_life_seconds)
+        self._held_times = TokenTimes(settings.half_life_seconds)
         self._analyzer = Analyzer(plan.tokenizer.fetch(), plan.key_type, plan.phrases and plan.phrases.fetch())
         self._tallies: Counter[str] = Counter()
         self._shard: Shard | None = None
@@ -46,7 +49,8 @@ class Ingest:
         self._held_places = [empty(np.int64)]  # of the held-out rows, among all that were read
         collector = None if plan.most_hashes is None else Collector(plan.most_hashes)
         spans = self._read(plan.hand.splits.fetch(), is_new=True, collector=collector)
-        self.report = ShardReport(self._tallies, spans, pieces=collector.pieces if collector else [])
+        pieces = collector.pieces if collector else []
+        self.report = ShardReport(self._tallies, spans, pieces=pieces, timeline=self._times.timeline)
         self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
 
     def tally(self) -> Tally:
@@ -62,6 +66,7 @@ class Ingest:
             lexicon = catalogue.lexicon(self._writer.distinct_keys())
             self._shard = self._finish(self._writer, lexicon, self.plan.weights)
             self._bind_held_out(catalogue)
+            self._shard.recency = self._times.recency(self.plan.present)
         return self._shard
 
     def describe(self, catalogue: Catalogues) -> tuple[ShardReport, IdTally]:
@@ -130,15 +135,21 @@ class Ingest:
                     tokens_alone=int(np.count_nonzero((tokens.unjoined or tokens).lengths == 1)),
                 )
                 self._tallies.update(chunk.tallies)
+            is_trained = np.ones(len(values) if self._settings.half_life else 0, bool)
             if self._settings.holdout:
                 held = held_out_rows(tokens, self._settings.holdout)
+                is_trained = np.repeat(~held, lengths)
                 held_tokens = pa.array(np.repeat(held, lengths))
                 if is_new:
                     self._held_writer.append(values.filter(held_tokens), lengths[held])
                     self._held_places.append(self._writer.row_count + np.flatnonzero(held))
                     self._tallies.update(rows_held_out=int(held.sum()), tokens_held_out=held_tokens.true_count)
-                values, lengths = values.filter(np.repeat(~held, lengths)), np.where(held, 0, lengths)
+                values, lengths = values.filter(is_trained), np.where(held, 0, lengths)
             self._writer.append(values, lengths)
+            if self._settings.half_life:
+                self._times.append(chunk.times, is_trained)
+                if is_new:
+                    self._held_times.append(chunk.times, ~is_trained)
             if self.plan.id_type is not None:
                 self._writer.name_rows(
                     chunk.span, None if chunk.ids is None else as_keys(chunk.ids, self.plan.id_type, source.name)
@@ -150,6 +161,8 @@ class Ingest:
         """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
         for _, tokens in self._tokenized(self.plan.validation):
             self._held_writer.append(tokens.values, tokens.lengths)
+            if self._settings.half_life:  # validation counts in full, however old it is
+                self._held_times.append(None, np.ones(len(tokens.values), bool))
         if self._held_writer.token_count:
             tally = self._held_writer.tally()
             known = catalogue.lexicon(tally.keys)
@@ -160,6 +173,7 @@ class Ingest:
                 own = Weight(int(counts.sum()), float(weights(counts, self._settings.ns_exponent).sum()))
                 lexicon = Lexicon(known.keys.take(order), known.rows[order], counts)
                 self.held_out = self._finish(self._held_writer, lexicon, [own])
+                self.held_out.recency = self._held_times.recency(self.plan.present)
 
     def _finish(self, writer: ShardWriter, lexicon: Lexicon, whole: Sequence[Weight]) -> Shard:
         tokens, z = map(sum, zip(*whole, strict=True))

@@ -35,6 +35,7 @@ class Shard:
         self.chances = np.concatenate([[0], chances], dtype=np.float32)
         self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
         self._seed: int | None = None
+        self.recency = empty(np.float32)  # by token, where events count less as they age
         self.bags: Bags | None = None  # by key
         self._pieces: Pieces | None = None
 

@@ -54,7 +54,8 @@ def load_kernels(objective: Objective) -> None:
     """Trains on nothing, which compiles the largest kernels or loads them from the cache."""
     tables = {name: Rows.allocate(1, objective.settings.vector_size) for name in objective.tables}
     windows, none, positions = Windows.allocate(1, 1, objective.drawing), np.zeros(1, np.int32), np.zeros(1, np.int64)
-    objective.stepper(tables)(windows, 0, (0.0, 0.0))
+    for stage in objective.stages().values():
+        stage.stepper(tables)(windows, 0, (0.0, 0.0))
     epoch = Epoch(none, positions, positions, positions, none.view(np.uint32), 1, 0)
     draw_windows(epoch, Slots(none, none, none, 0, 0), (0, 0), 0, 0, objective.drawing, 0, windows)
 

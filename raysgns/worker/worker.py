@@ -14,7 +14,7 @@ from raysgns.files.location import explaining
 from raysgns.kernels.bags import Pieces
 from raysgns.kernels.windows import Epoch, Slots
 from raysgns.objectives import make_objective
-from raysgns.objectives.base import Tables
+from raysgns.objectives.base import Objective, Tables
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Server, Worker
 from raysgns.protocol.client import MakeRef, Ref
@@ -30,6 +30,7 @@ from raysgns.worker.ingest import Ingest
 from raysgns.worker.negatives import USES
 from raysgns.worker.phrases import Survey
 from raysgns.worker.row_plan import RowPlan, divide, plan_rows
+from raysgns.worker.shard import Shard
 from raysgns.worker.threads import places, train_block
 
 # With 8,000 draws or fewer, so few keys are ever negatives in a block that similarity scores collapse.
@@ -42,7 +43,9 @@ _SCRATCH = "write a worker's scratch files (TMPDIR says where they go)"
 class ShardWorker(Worker):
     def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None, make_ref: MakeRef = Ref) -> None:
         """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
-        self._settings, self._objective, self._threads = settings, make_objective(settings), cpus or settings.threads
+        self._settings = settings
+        self._stages = make_objective(settings).stages()
+        self._threads = cpus or settings.threads
         self._private = private_slots(settings.threads)
         self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
         self._make_ref = make_ref
@@ -94,7 +97,8 @@ class ShardWorker(Worker):
         ingest, settings = self._ingest(assignment), self._settings
         shard = ingest.bind(self._catalogue)
         documents, started = ingest.document_rows(self._catalogue), time.perf_counter()
-        epoch = shard.epoch(block.epoch_seed, settings.window)
+        objective = self._stages[block.stage]
+        epoch = _epoch(shard, block, objective)
         pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
         first, last = places(epoch, block.start, block.stop)
         documents = documents[epoch.order[first:last]] if len(documents) else documents
@@ -111,7 +115,7 @@ class ShardWorker(Worker):
             slots = Slots(shard.rows + self._private, draws + self._private, documents, first, 0)
             result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block, pieces)
         else:
-            row_plan = plan_rows(self._objective, shard, epoch, parts, draws, own, documents, pieces)
+            row_plan = plan_rows(objective, shard, epoch, parts, draws, own, documents, pieces)
             result = self._travel(row_plan, epoch, block, shard.chances, assignment.shard)
             waiting = result.waiting_seconds + drawing
             result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
@@ -124,11 +128,13 @@ class ShardWorker(Worker):
         if (shard := ingest.held_out) is None:
             return BlockResult()
         seed, chances = derive_seed(self._settings.seed, assignment.shard), shard.chances.astype(np.float64)
-        block, epoch = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0)), shard.epoch(seed, self._settings.window)
+        block = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0))
+        objective = self._stages[block.stage]
+        epoch = _epoch(shard, block, objective)
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
         pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
-        row_plan = plan_rows(self._objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
+        row_plan = plan_rows(objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
         return self._travel(row_plan, epoch, block, shard.chances, None)
 
     def infer(self, assignment: Assignment, rate: float) -> Inferred:
@@ -166,7 +172,7 @@ class ShardWorker(Worker):
         return self._ingests[shard]
 
     def _pool_size(self, block: Block, fewest: int) -> int:
-        draws = int((block.stop - block.start) * self._objective.drawing.negatives)
+        draws = int((block.stop - block.start) * self._stages[block.stage].drawing.negatives)
         return min(max(draws, fewest), _MOST_NEGATIVES)
 
     def _travel(self, row_plan: RowPlan, epoch: Epoch, block: Block, chances: Array, shard: int | None) -> BlockResult:
@@ -185,7 +191,7 @@ class ShardWorker(Worker):
             if block.measures_curvature and results:
                 if row_plan.pieces:
                     compose_for_good(copy.tables, row_plan.pieces, row_plan.ids, by_id)
-                curvature = self._objective.curvature(*copy.trained(), chances)
+                curvature = self._stages[block.stage].curvature(*copy.trained(), chances)
             copy.await_pushes()
         return BlockResult(
             loss=sum(result.loss for result in results),
@@ -203,7 +209,7 @@ class ShardWorker(Worker):
         started = time.perf_counter()
 
         def train(keys: Array, part: Block) -> tuple[float, float]:
-            return train_block(self._objective, tables, epoch, slots, keys, part, self._threads)
+            return train_block(self._stages[block.stage], tables, epoch, slots, keys, part, self._threads)
 
         if pieces:
             loss, terms = train_in_laps(train, tables, pieces, epoch, slots.by_id, block, self._threads)
@@ -212,3 +218,8 @@ class ShardWorker(Worker):
         if not math.isfinite(loss):
             raise TrainingError(DIVERGED)
         return BlockResult(loss, terms, time.perf_counter() - started)
+
+
+def _epoch(shard: Shard, block: Block, objective: Objective) -> Epoch:
+    epoch = shard.epoch(block.epoch_seed, objective.settings.window)
+    return epoch._replace(recency=shard.recency) if objective.settings.half_life else epoch

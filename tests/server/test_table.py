@@ -11,9 +11,13 @@ from tests import reference
 from tests.kernels.support import random_rows
 
 
+def objective_of(name, size):
+    config = with_defaults(Config(objective=name, vector_size=size, use_ray=False), False)
+    return make_objective(Settings.of(config, 1, 1))
+
+
 def make_table(objective, size):
-    config = with_defaults(Config(objective=objective, vector_size=size, use_ray=False), False)
-    table = Table("words", make_objective(Settings.of(config, 1, 1)), 0)
+    table = Table("words", objective_of(objective, size), 0)
     table.resize(2)
     return table
 
@@ -28,7 +32,7 @@ def merged(objective, start, before, changes, gains, curvature, rate):
     table.column("vectors")[1], table.column("sums")[1] = start, before
     for levels, scale, gain in zip(*changes, gains, strict=True):
         table.fold(Push(np.array([1]), RoundedRows(levels[None], scale[None], np.float32([gain]))))
-    table.merge(curvature, rate)
+    table.merge(objective_of(objective, len(start)), curvature, rate)
     assert not table.column("vectors")[0].any()
     assert table.column("sums")[1] == pytest.approx(before + sum(gains))
     return table.column("vectors")[1]

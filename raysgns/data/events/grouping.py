@@ -79,7 +79,10 @@ def _sequences(events: pa.Table, config: Config, with_times: bool, tallies: Coun
         is_tied = ~opens_group(events, [field for field in batch.schema.names if field not in (ITEM, _PLACE)])
         if tied := int(np.count_nonzero(is_tied)):
             tallies["events_tied"] += tied
-        if (gap := clock_and_gap(events.schema)[1]) is not None:
+        clock, gap = clock_and_gap(events.schema)
+        if config.half_life:
+            clock.check_is_certain()
+        if gap is not None:
             opens[1:] |= pauses > np.rint(gap * BILLION)
     starts = np.flatnonzero(opens)
     lists = {"items": batch[ITEM]}

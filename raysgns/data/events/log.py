@@ -25,7 +25,7 @@ class Log(Source):
     def __init__(self, parts: Sequence[Source], config: Config, hashes: range = HASHES) -> None:
         self._parts = parts
         self.config = config
-        self.has_times = False
+        self.has_times = bool(config.half_life)
         self._hashes = hashes
         self.numbers: Sequence[int] = range(len(parts))  # of the parts, among a run's sources
         self._hashing = version("duckdb")
@@ -87,7 +87,8 @@ def as_chunks(sequences: Iterable[pa.RecordBatch], span: Span, with_ids: bool) -
     for batch in sequences:
         rows = span._replace(start_row=row, stop_row=row + len(batch))
         row = rows.stop_row
-        yield Chunk(rows, batch["items"], batch["id"] if with_ids else None)
+        times = batch["times"] if "times" in batch.column_names else None
+        yield Chunk(rows, batch["items"], batch["id"] if with_ids else None, times=times)
 
 
 def as_pieces(sequences: Sequences, name: str, with_ids: bool) -> Iterator[MemorySource]:
