@@ -13,9 +13,7 @@ def _names(is_wanted: Callable[[Traits], object]) -> str:
     return ", ".join(f"`{name}`" for name in Config.model_fields if name in wanted)
 
 
-def _print_group(group: type[Options]) -> None:
-    """The first line of the group's docstring is its heading."""
-    heading = str(group.__doc__).split(".")[0]
+def _print_group(heading: str, group: type[Options]) -> None:
     print(f"\n## {heading}\n\n| option | flag | default | values | meaning |\n|---|---|---|---|---|")
     for name, field in group.model_fields.items():
         values = ", ".join(f"`{choice}`" for choice in choices(field.annotation)) or allowed_values(field)
@@ -42,8 +40,8 @@ given before, and takes its own defaults for the rest.
 - An update cannot change {_names(lambda option: option.lifetime is Lifetime.MODEL)}.
 - An update does not inherit {_names(lambda option: not option.is_inherited)}.
 - `refresh` gives only a model's first run {_names(lambda option: option.lifetime is Lifetime.FIRST_RUN)}.""")
-    for group in reversed(Config.__bases__):
-        _print_group(group)
+    for heading, group in Config.groups().items():
+        _print_group(heading, group)
     print("\n## Defaults by kind of run\n")
     print(f"| objective | run | {' | '.join(RunDefaults._fields)} |\n|---|---|{'---|' * len(RunDefaults._fields)}")
     for name, objective in DEFAULTS.items():

@@ -8,8 +8,9 @@ import click
 
 import raysgns
 from raysgns import api
-from raysgns.cli.bar import progress_bar
 from raysgns.cli.flags import given, option_flags, typed_keys
+from raysgns.cli.help import GroupedCommand
+from raysgns.driver.bar import terminal_bar
 from raysgns.files.location import Location
 from raysgns.options.config import gather_options
 from raysgns.storage.snapshot import open_snapshot
@@ -17,6 +18,9 @@ from raysgns.storage.snapshot import open_snapshot
 # Exit statuses. A scheduler takes any but 0 for a failure, so success is told in detail only on request.
 REJECTED, BUSY = 3, 4
 _DETAILED = {"idle": 0, "trained": 10, "resumed": 11, "updated": 12}
+
+_FOR_TRAINING = ("objective", "vector_size", "window", "epochs", "min_count", "column", "group_by", "order_by")
+_FOR_UPDATES = ("epochs", "replay", "freeze", "decay", "expire_after", "max_surprise", "keep_versions")
 
 _config = click.option(
     "--config",
@@ -28,23 +32,32 @@ _inputs = click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 
 
 def run_with_progress(function: Callable[..., raysgns.Model], *arguments: Any, **flags: Any) -> raysgns.Model:
-    with progress_bar() as on_round:
+    with terminal_bar() as on_round:
         model = function(*arguments, on_round=on_round, **given(flags))
     click.echo(model.report.summary(), err=True)
     return model
 
 
-@click.command()
+@click.command(cls=GroupedCommand, main_options=_FOR_TRAINING)
 @_inputs
 @click.option("-o", "--output", metavar="MODEL", required=True, help="The folder to store the model in.")
 @_config
 @option_flags()
 def train(inputs: tuple[str, ...], output: str, **flags: Any) -> None:
-    """Train a new model on files, folders or globs."""
+    """Train a new model on files, folders or globs.
+
+    \b
+    Examples:
+      raysgns train corpus/ -o words
+      raysgns train corpus/ -o words --max-n 6 --vector-size 300
+      raysgns train clicks.csv -o items --config items --group-by session --order-by time --column item
+      raysgns train posts.parquet -o posts --objective spherical --column text --id-column id
+      raysgns train corpus/ -o tuned --initial-vectors cc.de.300.bin
+    """
     run_with_progress(raysgns.train, inputs, output, **flags)
 
 
-@click.command()
+@click.command(cls=GroupedCommand, main_options=_FOR_UPDATES)
 @click.argument("model")
 @_inputs
 @click.option("-o", "--output", metavar="NEW_MODEL", help="Store the result here, and leave MODEL as it is.")
@@ -54,6 +67,11 @@ def update(model: str, inputs: tuple[str, ...], output: str | None, **flags: Any
     """Train a model on the files that it has not seen yet.
 
     It keeps the options that were given before, except those about machines.
+
+    \b
+    Examples:
+      raysgns update model corpus/
+      raysgns update model more.txt -o trial --freeze
     """
     run_with_progress(raysgns.update, model, inputs, output, **flags)
 
@@ -66,7 +84,7 @@ def resume(model: str, **flags: Any) -> None:
     run_with_progress(raysgns.resume, model, **flags)
 
 
-@click.command()
+@click.command(cls=GroupedCommand, main_options=_FOR_UPDATES)
 @click.argument("model")
 @_inputs
 @click.option("--json", "as_json", is_flag=True, help="Print the outcome, the current version and the run's report.")
@@ -78,6 +96,11 @@ def refresh(model: str, inputs: tuple[str, ...], as_json: bool, detailed_status:
 
     The exit status is 0 after any of those or if there is nothing new, 3 if the gate rejects any file, and 4 if
     another process is writing to MODEL. A retry after a rejection exits with 3 too.
+
+    \b
+    Examples:
+      raysgns refresh model corpus/
+      raysgns refresh model clicks/ --config items --group-by session --order-by time --column item
     """
 
     def tell(outcome: str, version: int | None, report: raysgns.Report | None, rejected: Sequence[str] = ()) -> None:
@@ -87,7 +110,7 @@ def refresh(model: str, inputs: tuple[str, ...], as_json: bool, detailed_status:
             click.echo(json.dumps(facts, indent=2))
 
     try:
-        with progress_bar() as on_round:
+        with terminal_bar() as on_round:
             refreshed = api.refresh(model, inputs, on_round=on_round, **given(flags))
     except raysgns.GateError as error:
         storage_options = gather_options(flags.pop("config"), given(flags)).storage_options

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from raysgns.options.declaration import option
+from raysgns.options.declaration import Options, option
 from raysgns.options.learning import Analysis, Bags, Learning, Vocabulary
 from raysgns.options.machines import Machines
 from raysgns.options.reading import Reading
@@ -20,6 +20,11 @@ class Config(Machines, Checking, Updating, Reading, Bags, Analysis, Vocabulary, 
     settled_columns: SettledColumns = option(
         SettledColumns(), "What runs have settled about the input's columns.", is_internal=True
     )
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Options]]:
+        """By heading, which is the first sentence of a group's docstring."""
+        return {str(group.__doc__).split(".")[0]: group for group in reversed(Config.__bases__)}
 
     if TYPE_CHECKING:  # values are converted, so a keyword need not have its field's type
 
