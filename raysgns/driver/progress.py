@@ -38,9 +38,14 @@ Callback = Callable[[Progress], bool | None]
 
 
 class Observers:
-    def __init__(self, on_round: Callback | None, on_epoch: Callback | None) -> None:
-        self._on_round, self._on_epoch = on_round, on_epoch
+    def __init__(self, on_round: Callback | None, on_epoch: Callback | None, bar: Callback | None = None) -> None:
+        self._on_round = on_round
+        self._on_epoch = on_epoch
+        self._bar = bar
         self._logged = -float("inf")
+
+    def with_bar(self, bar: Callback | None) -> "Observers":
+        return Observers(self._on_round, self._on_epoch, bar)
 
     def notify(self, progress: Progress, ends_epoch: bool) -> bool:
         """Returns whether a callback wants the run to end."""
@@ -48,5 +53,5 @@ class Observers:
             self._logged = time.monotonic()
             share = "" if progress.done is None else f"{progress.done:.0%}, "
             log.info("%s%s tokens, %s", share, f"{progress.tokens:,}", progress.describe())
-        callbacks = [self._on_round, self._on_epoch if ends_epoch else None]
-        return any([callback(progress) is True for callback in callbacks if callback])  # noqa: C419 (both must run)
+        callbacks = [self._bar, self._on_round, self._on_epoch if ends_epoch else None]
+        return any([callback(progress) is True for callback in callbacks if callback])  # noqa: C419 (all must run)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from raysgns.data.source import common_type
+from raysgns.driver.bar import notebook_bar
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop, Training
 from raysgns.driver.progress import Observers
@@ -195,7 +196,6 @@ class Runner:
         if replaced:
             inputs = replace(inputs, replaced=Snapshot(writer.folder, replaced))
         open_upkeep = partial(ModelUpkeep, inputs)
-        training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, self.caller.observers)
         interrupts = Interrupts(inputs.rows.feed)
         started = time.perf_counter()
         with self._explaining_stop(is_new=new is not None), interrupts.installed(), ExitStack() as stack:
@@ -205,7 +205,10 @@ class Runner:
             _announce(runtime.settings)
             if new:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
-            finished = Loop(runtime, writer, training, interrupts).run(started)
+            with notebook_bar() as bar:
+                observers = self.caller.observers.with_bar(bar)
+                training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, observers)
+                finished = Loop(runtime, writer, training, interrupts).run(started)
             goes_on = publishing.publish(writer, finished, gate, inputs.rows.sources, config)
         overwriting.note_replaced(writer, replaced)
         return goes_on

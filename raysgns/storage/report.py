@@ -1,8 +1,12 @@
 """A run's figures, put into words."""
 
+import html
+from collections.abc import Iterable
+from typing import Any
+
 from raysgns.storage.figures import Check, RunFigures
 
-__all__ = ["Check", "Report"]
+__all__ = ["Check", "Report", "html_table"]
 
 _ROUND_USES = {
     "training": "training",
@@ -90,6 +94,14 @@ class Report(RunFigures):
             lines.append(f"Warning  {self.lack_of_pairs()}")
         return "\n".join(lines + self._round_lines())
 
+    def _repr_html_(self) -> str:
+        rows = (line.partition(" ") for line in self.summary().splitlines())
+        return html_table(f"Report of {self.kind}, {self.started}", ((label, text.strip()) for label, _, text in rows))
+
+    def _repr_pretty_(self, printer: Any, is_cycle: bool) -> None:
+        """For IPython, which would print every point of the curve."""
+        printer.text(self.summary())
+
     def lack_of_pairs(self) -> str:
         paired, row = self.tokens_read - self.tokens_alone, "sequence" if self.events_read else "row"
         remedy = "If each row is one event, set group_by to the column of its session or user."
@@ -110,6 +122,16 @@ class Report(RunFigures):
         if shares["training"] < 0.5:
             lines.append(f"Advice   More workers would not help. {_REMEDIES[max(_REMEDIES, key=shares.__getitem__)]}")
         return lines
+
+
+def html_table(title: str, rows: Iterable[tuple[str, object]]) -> str:
+    """For a notebook. The classes keep MathJax from taking what stands between dollar signs for a formula."""
+    left = 'style="text-align: left"'
+    body = "".join(
+        f"<tr><th {left}>{html.escape(label)}</th><td {left}>{html.escape(str(text))}</td></tr>" for label, text in rows
+    )
+    head = f'<tr><th colspan="2" {left}>{html.escape(title)}</th></tr>'
+    return f'<table class="tex2jax_ignore mathjax_ignore"><thead>{head}</thead><tbody>{body}</tbody></table>'
 
 
 def _counted(count: int, noun: str) -> str:
