@@ -39,6 +39,8 @@ addEventListener("load", () => {
   for (const id of ["life-loss", "vocabulary", "turnover"]) seen[id] = texts(`#${id} circle title`);
   for (const id of ["frequent", "time", "dropped"]) seen[id] = texts(`#${id} td:first-child`);
   seen.map = texts("#map text");
+  const shown = [...document.querySelectorAll("h2, h3")].filter((heading) => heading.checkVisibility());
+  seen.headings = shown.map((heading) => heading.firstChild.textContent.trim());
   seen.unfinished = !document.getElementById("unfinished").hidden;
   seen.markup = texts("body img, body script").length;
   if (/NaN|Infinity|undefined/.test([...document.querySelectorAll(".cards")].map((node) => node.innerHTML)))
@@ -83,6 +85,7 @@ def browse(tmp_path):
 def test_every_part_is_drawn_and_keys_stay_text(browse, corpus, tmp_path):
     folder = tmp_path / "model"
     first = train(corpus, folder, holdout=0.1, epochs=3).report
+    second = update(folder, topic_table(50, seed=2)).report
     texts = topic_table(200, seed=1)["text"].to_pylist()
     model = update(folder, [text.split() + HOSTILE_KEYS for text in texts] + [None])
 
@@ -91,11 +94,12 @@ def test_every_part_is_drawn_and_keys_stay_text(browse, corpus, tmp_path):
     report, words = model.report, model.wv
     assert seen["loss"] == seen["throughput"] == len(report.curve) > 0
     assert seen["held-out"] == len(report.held_out) > 0
-    assert seen["drift"] == 2 and seen["frequencies"] > 50
+    assert seen["drift"] == 4 and seen["frequencies"] > 50
     life = {name: [float(re.search(r": (\S+) at", title)[1]) for title in seen[name]] for name in LIFE}
-    losses = [first.closing_loss(), report.closing_loss(), first.held_out[-1].loss, report.held_out[-1].loss]
+    runs = (first, second, report)
+    losses = [run.closing_loss() for run in runs] + [run.held_out[-1].loss for run in runs]
     assert life["life-loss"] == pytest.approx(losses, rel=1e-4)
-    assert (life["vocabulary"], life["turnover"]) == ([180, 184], [4, 0])
+    assert (life["vocabulary"], life["turnover"]) == ([180, 180, 184], [0, 4, 0, 0])
     assert seen["frequent"] == words.index_to_key[:8]
     assert seen["time"] == list(report.seconds)
     assert seen["dropped"] == list(report.dropped()) != []
@@ -104,6 +108,7 @@ def test_every_part_is_drawn_and_keys_stay_text(browse, corpus, tmp_path):
     assert seen["markup"] == 2  # the page's own facts and code
     assert seen["clicked"] == words.index_to_key[0]
     assert not seen["unfinished"]
+    assert seen["headings"][:2] == ["Nearest neighbours", "Map"] and len(seen["headings"]) == 17
     unit = words.vectors / np.linalg.norm(words.vectors, axis=1, keepdims=True)
     cosines = unit @ unit[words.key_to_index[HOSTILE_KEYS[0]]]
     assert seen["cosines"] == pytest.approx(np.sort(cosines)[::-1][1:16], abs=0.015)
@@ -123,7 +128,9 @@ def test_a_checkpoint_of_two_large_integer_keys(browse, tmp_path):
 
     assert seen["unfinished"]
     assert seen["neighbours"] == [str(2**53 + 1)]
-    assert (seen["loss"], seen["held-out"], seen["drift"]) == (1, 0, 0)
+    # With one round of one run, no chart of the training or of the model's life has two points.
+    of_keys = ["Nearest neighbours", "Map", "Keys", "Most frequent", "Count by rank"]
+    assert seen["headings"] == [*of_keys, "Training", "Where the time went"]
 
 
 def test_the_file_is_bounded_and_refers_to_nothing_outside(tmp_path):

@@ -41,10 +41,10 @@ function axis(values, from, to, { logarithmic, integers }) {
   };
 }
 
-// `series` maps a name to points [x, y] or [x, y, remark].
-function lineChart(series, { across, empty, logarithmic = false, fromZero = false, counts = false }) {
+// `series` maps a name to points [x, y] or [x, y, remark]. Lone points make no chart, and give null.
+function lineChart(series, { across, logarithmic = false, fromZero = false, counts = false }) {
+  if (!Object.values(series).some((line) => line.length > 1)) return null;
   const points = Object.values(series).flat();
-  if (!points.length) return note(empty);
   const [width, height, left, right, top, bottom] = [560, 220, 50, 540, 18, 184];
   const x = axis(points.map((point) => point[0]), left, right, { logarithmic, integers: true });
   const levels = points.map((point) => point[1]).concat(fromZero ? [0] : []);

@@ -39,6 +39,7 @@ function drawMap({ map, frequent }, choose) {
 
 function showExplorer(facts) {
   const { frequent } = facts;
+  byId("explorer").hidden = frequent.length < 2;
   const [query, results] = [byId("query"), byId("neighbours")];
   const nearest = nearestFinder(facts);
   const marks = drawMap(facts, choose);
