@@ -32,3 +32,9 @@ def test_documents(tmp_path):
     printed = run_example("documents.py", tmp_path)
     assert {"try", "raise", "exceptions"} & set(printed["Pages about 'exception'"])
     assert "debugger" in printed["Pages for a question"]
+
+
+def test_graph(tmp_path):
+    printed = run_example("graph.py", tmp_path)
+    of_own_club = [other.split("-")[0] == node.split("-")[0] for node, others in printed.items() for other in others]
+    assert len(of_own_club) == 25 and sum(of_own_club) >= 20  # chance is one in ten
