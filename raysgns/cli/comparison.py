@@ -11,6 +11,7 @@ from raysgns.cli.flags import option_flags
 from raysgns.evaluation import comparison
 
 _SHOWN = 10
+_SHOWN_NEIGHBOURS = 5
 
 
 def _describe(result: dict[str, Any]) -> Iterator[str]:
@@ -29,9 +30,13 @@ def _describe(result: dict[str, Any]) -> Iterator[str]:
     if not result["same_space"]:
         yield "The models are in different spaces, so a vector of one means nothing in the other."
     name = "cosine" if result["same_space"] else "aligned_cosine"
-    yield f"\nMoved most\n{name.replace('_', ' '):>16}  neighbours  key"
+    yield "\nMoved most, of the keys that are frequent in both"
     for moved in result["moved_most"][:_SHOWN]:
-        yield f"{moved[name]:16.3f}  {moved['shared_neighbours']:10.0%}  {moved['key']!r}"
+        figures = f"{name.replace('_', ' ')} {moved[name]:.3f}, {moved['shared_neighbours']:.0%} of its neighbours kept"
+        yield f"{moved['key']!r}: {figures}"
+        for side in ("old", "new"):
+            neighbours = ", ".join(map(repr, moved[f"{side}_neighbours"][:_SHOWN_NEIGHBOURS]))
+            yield f"  {side}  count {moved[f'{side}_count']:<11,} near {neighbours}"
 
 
 @click.command()

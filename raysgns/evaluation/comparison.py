@@ -21,6 +21,8 @@ _COMPARED_KEYS = 10_000
 _QUERIES = 2_000
 _NEIGHBOURS = 10
 _LISTED = 100
+# The vector of a key that was seen less often is mostly noise, and differs between any two runs.
+_STEADY_COUNT = 100
 # Two models share a space if their mean cosine is this much of what the best orthogonal map would make it.
 _SAME_SPACE = 0.8
 
@@ -28,7 +30,7 @@ Compared = Model | KeyedVectors | PathLike
 
 
 def compare(old: Compared, new: Compared, *, storage_options: StorageOptions = None) -> dict[str, Any]:
-    """Keys gained and lost, cosines, shared neighbours and the keys that moved most.
+    """Keys gained and lost, cosines, shared neighbours and the frequent keys that moved most.
 
     It compares the word vectors of two models or of their folders, or any two tables, such as `model.dv`.
     The result is what `raysgns compare --json` prints.
@@ -60,7 +62,8 @@ def compare(old: Compared, new: Compared, *, storage_options: StorageOptions = N
         return result | figures | {"same_space": False, "moved_most": []}
     first = unit(before.stored.take(places[chosen]))
     second = unit(after.stored.take(chosen))
-    return result | _movement(after.key_array.take(chosen).to_pylist(), first, second)
+    counts = np.stack([before.counts[places[chosen]], after.counts[chosen]])
+    return result | _movement(after.key_array.take(chosen).to_pylist(), counts, first, second)
 
 
 def _table(given: Compared, storage_options: StorageOptions) -> KeyedVectors:
@@ -74,17 +77,21 @@ def _table(given: Compared, storage_options: StorageOptions) -> KeyedVectors:
     return model.wv
 
 
-def _movement(keys: list[Any], first: Array, second: Array) -> dict[str, Any]:
+def _movement(keys: list[Any], counts: Array, first: Array, second: Array) -> dict[str, Any]:
+    """`counts` has a row for each model."""
     smaller, larger = sorted((first, second), key=lambda vectors: vectors.shape[1])
     aligned = paired_cosines(smaller @ orthogonal_map(smaller, larger), larger)
     plain = paired_cosines(first, second) if first.shape == second.shape else None
     same_space = plain is not None and bool(plain.mean() >= _SAME_SPACE * aligned.mean())
-    moved = np.argsort(plain if plain is not None and same_space else aligned, kind="stable")[:_LISTED]
+    order = np.argsort(plain if plain is not None and same_space else aligned, kind="stable")
+    moved = order[_are_frequent(counts)[order]][:_LISTED]
+    old_neighbours = _neighbours(first, moved)
+    new_neighbours = _neighbours(second, moved)
     queries = np.linspace(0, len(keys) - 1, min(len(keys), _QUERIES)).round().astype(int)
     return {
         "cosine": None if plain is None else _spread(plain),
         "aligned_cosine": _spread(aligned),
-        "shared_neighbours": float(_shared_neighbours(first, second, queries).mean()),
+        "shared_neighbours": float(_shared(_neighbours(first, queries), _neighbours(second, queries)).mean()),
         "same_space": same_space,
         "moved_most": [
             {
@@ -92,10 +99,23 @@ def _movement(keys: list[Any], first: Array, second: Array) -> dict[str, Any]:
                 "cosine": None if plain is None else float(plain[place]),
                 "aligned_cosine": float(aligned[place]),
                 "shared_neighbours": float(shared),
+                "old_count": int(counts[0, place]),
+                "new_count": int(counts[1, place]),
+                "old_neighbours": [keys[other] for other in old],
+                "new_neighbours": [keys[other] for other in new],
             }
-            for place, shared in zip(moved, _shared_neighbours(first, second, moved), strict=True)
+            for place, old, new, shared in zip(
+                moved, old_neighbours, new_neighbours, _shared(old_neighbours, new_neighbours), strict=True
+            )
         ],
     }
+
+
+def _are_frequent(counts: Array) -> Array:
+    """Whether each key is so in both models. Published vectors may have no counts, and a small model only low ones."""
+    known = counts[counts.any(axis=1)]
+    least = known.min(axis=0) if len(known) else counts[0]
+    return np.asarray(least >= min(_STEADY_COUNT, least.max() / 10))
 
 
 def _spread(cosines: Array) -> dict[str, float]:
@@ -103,11 +123,14 @@ def _spread(cosines: Array) -> dict[str, float]:
     return {"mean": float(cosines.mean()), "median": median, "lowest_tenth": lowest_tenth}
 
 
-def _shared_neighbours(first: Array, second: Array, queries: Array) -> Array:
-    """The share of each query's nearest rows in one table that are so in the other too. A lone row has lost none."""
-    if not (count := min(_NEIGHBOURS, len(first) - 1)):
-        return np.ones(len(queries))
+def _neighbours(vectors: Array, queries: Array) -> Array:
+    if not (count := min(_NEIGHBOURS, len(vectors) - 1)):
+        return np.zeros((len(queries), 0), np.int64)
+    return ExactIndex(vectors).neighbours(queries, count)
 
-    before = ExactIndex(first).neighbours(queries, count)
-    after = ExactIndex(second).neighbours(queries, count)
+
+def _shared(before: Array, after: Array) -> Array:
+    """The share of each query's neighbours in one table that are so in the other too. A lone row has lost none."""
+    if not (count := before.shape[1]):
+        return np.ones(len(before))
     return np.asarray((before[:, :, None] == after[:, None]).sum(axis=(1, 2)) / count)

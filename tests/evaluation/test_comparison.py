@@ -17,9 +17,9 @@ from tests.support import topic_table, train, update
 VECTORS = np.random.default_rng(0).normal(size=(400, 8))
 
 
-def table(keys, vectors):
+def table(keys, vectors, counts=1):
     stored = StoredRows([vectors.astype(np.float32)], np.arange(len(vectors)))
-    return raysgns.KeyedVectors(pa.array(keys, pa.int64()), np.ones(len(vectors), np.int64), stored)
+    return raysgns.KeyedVectors(pa.array(keys, pa.int64()), np.full(len(vectors), counts), stored)
 
 
 def test_the_figures_are_those_of_the_tables_own_queries():
@@ -39,6 +39,28 @@ def test_the_figures_are_those_of_the_tables_own_queries():
     assert [entry["key"] for entry in result["moved_most"]] == sorted(cosines, key=cosines.get)[:100]
     assert all(entry["shared_neighbours"] == shared[entry["key"]] for entry in result["moved_most"])
     assert result["moved_most"][0]["cosine"] == pytest.approx(-1)
+    assert result["moved_most"][0]["old_neighbours"] == [key for key, _ in old.most_similar(77)]
+    assert result["moved_most"][0]["new_neighbours"] == [key for key, _ in new.most_similar(77)]
+
+
+@pytest.mark.parametrize(
+    ("old_counts", "new_counts"),
+    [
+        ([5_000] * 50 + [60] * 350, [2_000] * 100 + [5] * 300),
+        ([70] * 50 + [5] * 350, [60] * 400),
+        ([0] * 400, [200] * 50 + [5] * 350),
+    ],
+    ids=["large", "small", "published"],
+)
+def test_the_noise_of_rare_keys_hides_no_frequent_key_that_moved(old_counts, new_counts):
+    noise = np.random.default_rng(1).normal(size=VECTORS.shape)
+    changed = np.concatenate([VECTORS[:50], VECTORS[50:] + noise[50:]])
+    changed[7] += noise[7]
+    moved = raysgns.compare(table(range(400), VECTORS, old_counts), table(range(400), changed, new_counts))[
+        "moved_most"
+    ]
+    assert sorted(entry["key"] for entry in moved) == list(range(50))
+    assert (moved[0]["key"], moved[0]["old_count"], moved[0]["new_count"]) == (7, old_counts[7], new_counts[7])
 
 
 @pytest.mark.parametrize("size", [8, 12])
