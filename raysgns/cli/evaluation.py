@@ -65,6 +65,8 @@ def _describe_sequences(test: Scores) -> Iterator[str]:
     unknown, repeated, counted = test["unknown_targets"], test["repeated_targets"], test["baselines_counted"]
     yield f"  counted as misses: {unknown:,} items that the model lacks, {repeated:,} that are in their own history"
     yield f"  the baselines counted {counted['rows']:,} rows, from {counted['from']}"
+    constants = (f"{name.replace('_', ' ')} {value}" for name, value in test["co_occurrence_constants"].items())
+    yield f"  co-occurrence did best with {', '.join(constants).lower()}"
     for reason, count in test.get("events", {}).items():
         if count and reason.startswith(("events_without", "events_of")):
             yield f"  skipped: {count:,} {reason.replace('_', ' ')}"

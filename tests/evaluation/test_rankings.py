@@ -13,6 +13,7 @@ from click.testing import CliRunner
 import raysgns
 from raysgns.cli import program
 from raysgns.evaluation.sequences import baselines
+from raysgns.evaluation.sequences.co_occurrence import Constants, CoOccurrence
 from tests.support import aisle_sessions, train, write_parquet
 
 START = datetime.datetime(2024, 1, 1)
@@ -36,19 +37,21 @@ def model():
     return train(EARLIER, min_count=3)
 
 
-def plain_rankers(model, counted, recent_rows):
+def plain_rankers(model, counted, recent_rows, half_life, backward_weight, fading):
     keys = list(dict.fromkeys([*model.wv, *(item for row in counted for item in row)]))
     recent, near = Counter(item for row in counted[-recent_rows:] for item in row), defaultdict(Counter)
-    for row in counted:
+    for age, row in enumerate(counted[::-1]):
+        weight = 0.5 ** (age / (half_life or math.inf))
         for i, first in enumerate(row):
             for j, second in enumerate(row):
                 if first != second and abs(i - j) <= 10:
-                    near[first][second] += 1 / abs(i - j)
+                    near[first][second] += weight * (1 if j > i else backward_weight) / abs(i - j)
 
     def by_pairs(history):
         last = [item for item in history if item in keys][::-1][:10]
-        shares = [(0.7**age / near[item].total(), near[item]) for age, item in enumerate(last) if near[item]]
-        return sorted(keys, key=lambda key: -round(sum(share * pairs[key] for share, pairs in shares), 10))
+        shares = [(fading**age / near[item].total(), near[item]) for age, item in enumerate(last) if near[item].total()]
+        popular = sorted(keys, key=lambda key: -recent[key]) if half_life else keys
+        return sorted(popular, key=lambda key: -round(sum(share * pairs[key] for share, pairs in shares), 10))
 
     return keys, {
         "model": lambda history: [key for key, _ in model.recommend(history)],
@@ -58,11 +61,15 @@ def plain_rankers(model, counted, recent_rows):
     }
 
 
-def test_every_figure_is_that_of_a_plain_loop(model, monkeypatch):
+@pytest.mark.parametrize("constants", [None, Constants(100, 0.25, 0.9)])
+def test_every_figure_is_that_of_a_plain_loop(model, monkeypatch, constants):
+    if constants:
+        monkeypatch.setattr(CoOccurrence, "best_constants", lambda *_: constants)
     monkeypatch.setattr(baselines, "_RECENT_ROWS", 20)
     scores = raysgns.evaluate(model, sequences=LATER, trained_on=EARLIER, topn=4)["sequences"]
 
-    (keys, rankers), rows = plain_rankers(model, EARLIER, 20), LATER[:-1]
+    keys, rankers = plain_rankers(model, EARLIER, 20, **scores["co_occurrence_constants"])
+    rows = LATER[:-1]
     for name, ranker in rankers.items():
         lists = [[key for key in ranker(row[:-1]) if key not in row[:-1]][:4] for row in rows]
         ranks = [best.index(row[-1]) + 1 for best, row in zip(lists, rows, strict=True) if row[-1] in best]
@@ -77,6 +84,20 @@ def test_every_figure_is_that_of_a_plain_loop(model, monkeypatch):
     assert (scores["ranked"], scores["repeated_targets"]) == (len(rows), 1)
     assert scores["unknown_targets"] == sum(row[-1] not in model.wv for row in rows) >= 2
     assert scores["rankings"]["model"]["hit_rate"] > 3 * scores["rankings"]["popularity"]["hit_rate"]
+
+
+def test_co_occurrence_takes_the_constants_that_suit_the_log():
+    """What follows an item has changed lately, and what stands before it is no guide to what comes next."""
+    earlier = [[item, item + 100] for item in range(20)] * 150 + [[item, item + 200] for item in range(20)] * 50
+    later = [[item, item + 200] for item in range(20)]
+    model = train(earlier, epochs=1)
+    scores = raysgns.evaluate(model, sequences=later, trained_on=earlier, topn=1)["sequences"]
+    assert scores["rankings"]["co_occurrence"]["hit_rate"] == 1
+    assert scores["co_occurrence_constants"]["half_life"] <= 1_000
+    earlier = [[item + 100, item] for item in range(20)] * 9 + later
+    scores = raysgns.evaluate(model, sequences=later, trained_on=earlier, topn=1)["sequences"]
+    assert scores["rankings"]["co_occurrence"]["hit_rate"] == 1
+    assert scores["co_occurrence_constants"]["backward_weight"] == 0
 
 
 def test_a_log_split_by_time_scores_as_its_two_halves(model, tmp_path, monkeypatch, caplog):

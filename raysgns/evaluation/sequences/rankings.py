@@ -8,6 +8,7 @@ import numpy as np
 from raysgns.arrays import Array
 from raysgns.evaluation.figures import Scores, batches, coverage, share
 from raysgns.evaluation.sequences.baselines import Counts
+from raysgns.evaluation.sequences.co_occurrence import CoOccurrence
 from raysgns.evaluation.sequences.reading import ItemLists
 from raysgns.evaluation.spaces import unit
 from raysgns.model.keys import Filter
@@ -33,11 +34,13 @@ def score_rankings(model: ModelVersion, table: str, tested: Sequence[ItemLists],
                 histories.append([place for place in places[start : end - 1] if place >= 0])
                 targets.append(places[end - 1])
     known = (History(np.array([place for place in one if place < len(candidates)], np.int64)) for one in histories)
+    pairs = CoOccurrence(counts, histories)
+    constants = pairs.best_constants(targets, topn)
     baselines = {
         "cosine": _cosines(model.table(table), tested),
         "popularity": itertools.repeat(counts.popularity()),
         "recent_popularity": itertools.repeat(counts.recent_popularity()),
-        "co_occurrence": counts.co_occurrence(histories),
+        "co_occurrence": pairs.scores(constants),
     }
     lists = {"model": model.recommender.best(known, itertools.repeat(Filter()), Wishes(topn))}
     lists |= {name: _best(scores, histories, topn) for name, scores in baselines.items()}
@@ -46,6 +49,7 @@ def score_rankings(model: ModelVersion, table: str, tested: Sequence[ItemLists],
     facts = {
         "popularity": rankings["popularity"],
         "rankings": rankings,
+        "co_occurrence_constants": constants._asdict(),
         "topn": topn,
         "ranked": len(targets),
         "skipped": {"too_short": total - len(targets)},
