@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from raysgns import runtime
@@ -17,6 +18,7 @@ from raysgns.lifecycle.features import IN_MEMORY
 from raysgns.lifecycle.gate import check_score_tests
 from raysgns.lifecycle.refresh import refresh_folder
 from raysgns.lifecycle.rejection import roll_back
+from raysgns.model.formats.own_export import is_export, load_export
 from raysgns.model.formats.published import load_published
 from raysgns.model.model import Model
 from raysgns.model.vectors import Key, KeyedVectors
@@ -158,7 +160,10 @@ def load_word2vec_format(
 
     The content tells the format, so gensim's `binary` and `no_header` may be left out.
     """
-    return load_published(Location.of(fname, storage_options), binary, no_header, limit)
+    if limit is not None and (not isinstance(limit, Integral) or limit < 1):
+        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}.")
+    location = Location.of(fname, storage_options)
+    return load_export(location, limit) if is_export(location) else load_published(location, binary, no_header, limit)
 
 
 def remove(

@@ -16,14 +16,18 @@ from raysgns.data.documents import as_documents, by_document
 from raysgns.data.opening import open_groups, open_sources
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.splits import read_whole, stream
-from raysgns.errors import InputError
+from raysgns.errors import ConfigError, InputError
 from raysgns.files.file import File
 from raysgns.files.listing import list_files
 from raysgns.files.location import Location, PathLike
 from raysgns.lifecycle.run_options import asked_for, check_reading
-from raysgns.model.formats.export import arrow_schema, arrow_table, write_parquet
-from raysgns.model.inference import warn_of_empty
+from raysgns.model.formats.export import write_parquet
+from raysgns.model.formats.parquet import arrow_schema, arrow_table
+from raysgns.model.inference.histories import HistoryInferrer
+from raysgns.model.inference.texts import Inferrer, warn_of_empty
 from raysgns.model.model import Model
+from raysgns.model.recommending.histories import takes_histories
+from raysgns.model.recommending.queries import ONLY_NEARLY
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime
 from raysgns.options.reading import Reading
@@ -33,11 +37,24 @@ from raysgns.runtime import map_in_order
 log = logging.getLogger("raysgns")
 
 
-def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, options: Mapping[str, Any]) -> None:
+def infer_files(
+    model: Model,
+    inputs: Sequence[PathLike],
+    output: PathLike,
+    options: Mapping[str, Any],
+    are_histories: bool | None = None,
+) -> None:
     """Writes a key, a count of known tokens and a vector for each row of the inputs, in their order."""
     version = model.pinned("words")
-    inferrer = version.inferrer
     trained = version.config
+    if are_histories is None:
+        are_histories = takes_histories(trained, version.key_type)
+    if "epochs" in options and (are_histories or not version.has_documents):
+        raise ConfigError("epochs applies to the texts of a spherical model. These vectors need no training.")
+    if are_histories and not version.scoring.queries.are_summed:
+        log.warning(ONLY_NEARLY)
+    inferrer: Inferrer = HistoryInferrer(version) if are_histories else version.inferrer
+    vector_size = version.scoring.queries.vector_size if are_histories else trained.vector_size
     # How the training files were encoded, and where the training ran, says nothing about this run.
     left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
@@ -52,11 +69,11 @@ def infer_files(model: Model, inputs: Sequence[PathLike], output: PathLike, opti
     config = config.replacing(**written)
     sources = open_groups(groups, config)
     check_reading(asked_for(Config(**options), config, False), sources)
-    common_type(sources, "key_type", inferrer.key_type, "key")
+    common_type(sources, "key_type", version.key_type, "key")
     id_type = common_type(sources, "id_type", None, "id") or INTEGER
     pieces = as_documents(stream(sources), config) if config.group_by else stream(sources)
     results = map_in_order(partial(inferrer.infer, config=config), pieces, config)
-    write_parquet(target, arrow_schema(id_type, config.vector_size), _keyed(results, id_type))
+    write_parquet(target, arrow_schema(id_type, vector_size), _keyed(results, id_type, are_histories))
 
 
 def _for_events(config: Config, trained: Config, first: File) -> Config:
@@ -92,7 +109,9 @@ def _with_trained_columns(config: Config, trained: Config, first: File) -> Confi
     return chosen
 
 
-def _keyed(results: Iterable[tuple[MemorySource, tuple[Array, Array]]], id_type: pa.DataType) -> Iterator[pa.Table]:
+def _keyed(
+    results: Iterable[tuple[MemorySource, tuple[Array, Array]]], id_type: pa.DataType, are_histories: bool
+) -> Iterator[pa.Table]:
     rows = empty_rows = null_ids = 0
     for piece, (vectors, counts) in results:
         ids = piece.chunk.ids
@@ -102,6 +121,9 @@ def _keyed(results: Iterable[tuple[MemorySource, tuple[Array, Array]]], id_type:
         empty_rows += int((counts == 0).sum())
         null_ids += keys.null_count
     log.info("Inferred %s vectors.", f"{rows:,}")
-    warn_of_empty(empty_rows)
+    if not are_histories:
+        warn_of_empty(empty_rows)
+    elif empty_rows:
+        log.warning("%s of the histories had no known key. Their vectors rank by popularity.", f"{empty_rows:,}")
     if null_ids:
         log.warning("%s of the rows had no id. Their keys are null.", f"{null_ids:,}")

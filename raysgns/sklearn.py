@@ -4,31 +4,30 @@ import copy
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from raysgns.api import train
+from raysgns.api import load, train
 from raysgns.arrays import Array
-from raysgns.data.source import MemorySource
 from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.errors import ConfigError, InputError
-from raysgns.model.inference import vectors_of_texts
+from raysgns.files.location import PathLike
+from raysgns.model.model import Model
 
 __all__ = ["TextVectorizer"]
 
 
 class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Trains a model on texts or token lists, and gives a vector for each.
+    """Trains a model on texts or token lists, and gives the vector of `Model.infer` for each.
 
-    That is `Model.infer`'s with the objective "spherical", and otherwise the mean of the words' vectors.
-    The parameters are options of `raysgns.train`, where None is the default. `options` holds any others.
+    The parameters are options of `raysgns.train`, where None is the default. `options` holds any others. With `model`,
+    a trained model or its folder, nothing is trained, and `fit` may be left out.
     """
 
     def __init__(
         self,
+        model: Model | PathLike | None = None,
         *,
         objective: str | None = None,
         vector_size: int | None = None,
@@ -46,6 +45,7 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         threads: int | None = None,
         options: dict[str, Any] | None = None,
     ) -> None:
+        self.model = model
         self.objective = objective
         self.vector_size = vector_size
         self.window = window
@@ -62,14 +62,31 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.threads = threads
         self.options = options
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def __sklearn_is_fitted__(self) -> bool:
+        return self.model is not None or hasattr(self, "model_")
+
+    def __sklearn_clone__(self) -> Self:
+        """A model never changes, so the clones of a grid search share it."""
+        parameters = self.get_params(deep=False)
+        return type(self)(parameters.pop("model"), **clone(parameters, safe=False))
+
+    @property
+    def _n_features_out(self) -> int:
+        return int(self._vectors([]).shape[1])
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
         named = {name: value for name, value in self.get_params(deep=False).items() if value is not None}
-        others = named.pop("options", {})
+        others = dict(named.pop("options", {}))
         if twice := sorted(named.keys() & others.keys()):
             raise ConfigError(f"{twice[0]} is given both as a parameter and in options. Take it out of options.")
-        # The copy is in memory. joblib would send a mapped file by its name, and this one's folder is gone.
-        self.model_ = copy.deepcopy(train(_rows(X), **others, **named))
-        self._n_features_out = self.model_.config.vector_size
+        if (given := named.pop("model", None)) is None:
+            # The copy is in memory. joblib would send a mapped file by its name, and this one's folder is gone.
+            self.model_ = copy.deepcopy(train(_rows(X), **others, **named))
+            return self
+        storage_options = others.pop("storage_options", None)
+        if unused := sorted(named | others):
+            raise ConfigError(f"The model is trained already, so {unused[0]} would have no effect. Leave it out.")
+        self.model_ = given if isinstance(given, Model) else load(given, storage_options=storage_options)
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **fit_params: Any) -> Array:
@@ -77,24 +94,16 @@ class TextVectorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return self.fit(texts, y, **fit_params).transform(texts)
 
     def transform(self, X: Any) -> Array:
-        """A float32 row for each text. One with no known token gets zeros."""
-        check_is_fitted(self)
-        config = self.model_.config
-        if config.has_documents:
-            return self.model_.infer(_rows(X))
-        return vectors_of_texts(_rows(X), config, self._means)
+        """A float32 row for each text. One with no known token gets zeros. Under next-item, the rows are histories."""
+        return self._vectors(X)
 
-    def _means(self, piece: MemorySource) -> tuple[Array, Array]:
-        """Each row's mean, and the number of its tokens that have vectors."""
-        model = self.model_.pinned("words")
-        tokens = model.speller.tokens_of(piece)
-        encoded = tokens.values.dictionary_encode()
-        vectors, known = model.table("words").vectors_of(encoded.dictionary)
-        columns = encoded.indices.to_numpy()
-        offsets = np.append(0, np.cumsum(tokens.lengths))
-        members = csr_array((known[columns].astype(np.float32), columns, offsets), (len(offsets) - 1, len(known)))
-        counts = members.sum(axis=1)
-        return members @ vectors / np.maximum(counts, 1)[:, None], counts
+    def _vectors(self, X: Any) -> Array:
+        check_is_fitted(self)
+        if not hasattr(self, "model_"):
+            self.fit()
+        if self.model_.config.objective == "next-item":
+            return self.model_.infer(histories=X)
+        return self.model_.infer(texts=_rows(X))
 
 
 def _readable_twice(texts: Any) -> Any:

@@ -202,3 +202,20 @@ def recommend(model, history):
         return np.log(np.average(np.exp(0.6 * scores), weights=0.5 ** np.arange(len(last)))) / 0.6
 
     return sorted(((key, score(key)) for key in words if key not in history), key=lambda pair: -pair[1])
+
+
+def text_vector(wv, tokens):
+    """A weighted mean, less the corpus's direction, with the strong directions damped, at length 1."""
+    shares = wv.counts / wv.counts.sum()
+    weights = dict(zip(wv, 3e-4 / (3e-4 + shares), strict=True))
+    rows = np.array([weights[key] * wv[key].astype(float) for key in wv])
+    common = shares @ rows / np.linalg.norm(shares @ rows)
+    rows -= np.outer(rows @ common, common)
+    vector = np.mean([weights.get(token, 1) * wv[token].astype(float) for token in tokens], axis=0)
+    vector -= (vector @ common) * common
+    _, spreads, directions = np.linalg.svd(rows * np.sqrt(shares)[:, None], full_matrices=False)
+    usual = np.sqrt((spreads**2).sum() / wv.vector_size)
+    for spread, direction in zip(spreads, directions, strict=True):
+        if spread > usual:
+            vector -= (1 - np.sqrt(usual / spread)) * (vector @ direction) * direction
+    return vector / np.linalg.norm(vector)

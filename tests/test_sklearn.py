@@ -7,13 +7,14 @@ import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from raysgns import ConfigError, InputError
 from raysgns.sklearn import TextVectorizer
-from tests.support import topic_table
+from tests.reference import text_vector
+from tests.support import topic_table, train
 
 TABLE = topic_table(200)
 TEXTS, LABELS = TABLE["text"].to_pylist(), TABLE["label"].to_numpy()
@@ -24,11 +25,11 @@ def fitted(texts=TEXTS, **options):
     return clone(SMALL).set_params(**options).fit(texts)
 
 
-def test_a_text_gets_the_mean_of_its_known_words(caplog):
+def test_a_text_gets_the_weighted_mean_of_its_known_words(caplog):
     vectorizer = fitted(tokenizer="words")
     wv, vectors = vectorizer.model_.wv, vectorizer.transform(["T0w0, t1w0 unknown t0w0", "unknown", None, ""])
     assert vectors.dtype == np.float32
-    np.testing.assert_allclose(vectors[0], wv[["t0w0", "t1w0", "t0w0"]].mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(vectors[0], text_vector(wv, ["t0w0", "t1w0", "t0w0"]), atol=1e-4)
     assert not vectors[1:].any()
     assert "3 of the texts had no known token" in caplog.text
     assert vectorizer.transform([]).shape == (0, 8)
@@ -43,7 +44,8 @@ def test_texts_that_can_be_read_only_once_get_a_row_each():
 
 def test_phrases_are_joined():
     vectorizer = fitted([f"{text} new york" for text in TEXTS], phrases=1)
-    np.testing.assert_array_equal(vectorizer.transform(["new york"])[0], vectorizer.model_.wv["new_york"])
+    expected = text_vector(vectorizer.model_.wv, ["new_york"])
+    np.testing.assert_allclose(vectorizer.transform(["new york"])[0], expected, atol=1e-4)
 
 
 def test_every_kind_of_column_gives_the_same_vectors():
@@ -59,8 +61,7 @@ def test_it_survives_pickling(objective):
     vectorizer = fitted(objective=objective)
     expected = vectorizer.transform(TEXTS[:5])
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(vectorizer)).transform(TEXTS[:5]), expected)
-    if objective == "spherical":
-        np.testing.assert_array_equal(expected, vectorizer.model_.infer(TEXTS[:5]))
+    np.testing.assert_array_equal(expected, vectorizer.model_.infer(TEXTS[:5]))
 
 
 def test_a_grid_search_in_several_processes_finds_the_better_size():
@@ -71,6 +72,21 @@ def test_a_grid_search_in_several_processes_finds_the_better_size():
     assert search.best_score_ > 0.95
     (predicted,) = joblib.Parallel(2)([joblib.delayed(search.best_estimator_.predict)(TEXTS)])
     np.testing.assert_array_equal(predicted, search.predict(TEXTS))
+
+
+def test_a_trained_model_or_its_folder_needs_no_fit(tmp_path):
+    model = train(TABLE, tmp_path)
+    expected = model.infer(TEXTS)
+    for given in (model, tmp_path):
+        assert len(TextVectorizer(given).get_feature_names_out()) == 16
+        np.testing.assert_array_equal(TextVectorizer(given).transform(TEXTS), expected)
+        np.testing.assert_array_equal(clone(TextVectorizer(given)).fit(["other words"]).transform(TEXTS), expected)
+    assert TextVectorizer(model).transform(["t0w0", "t1w0"]).shape == (2, 16)  # rows of X are never one text's tokens
+    with pytest.raises(ConfigError, match="epochs would have no effect"):
+        TextVectorizer(model, epochs=3).fit(TEXTS)
+
+    pipeline = make_pipeline(TextVectorizer(train(TABLE)), LogisticRegression())
+    assert cross_val_score(pipeline, TEXTS, LABELS, cv=2, n_jobs=2, error_score="raise").min() > 0.95
 
 
 def test_mistakes_are_refused():

@@ -10,6 +10,7 @@ from raysgns.cli.flags import given, option_flags, version_flag
 from raysgns.files.location import Location
 from raysgns.lifecycle.rejection import describe_rejected
 from raysgns.model.formats.export import FORMATS
+from raysgns.model.stored import DTYPES
 from raysgns.model.version import TABLES
 from raysgns.storage.history.history import History
 from raysgns.storage.manifest import read_manifest
@@ -83,8 +84,11 @@ def info(model: str, as_json: bool, storage_options: Any) -> None:
 @click.command()
 @click.argument("model")
 @click.argument("output", metavar="OUT")
-@click.option("--format", type=click.Choice(FORMATS), help="With projector, OUT is a folder. [default: by OUT's name]")
+@click.option("--format", type=click.Choice(FORMATS), help="The last two write a folder. [default: by OUT's name]")
 @click.option("--table", type=click.Choice(TABLES), default="words", show_default=True, help="The vectors to write.")
+@click.option("--dtype", type=click.Choice(DTYPES), default="float32", show_default=True, help="The type of a number.")
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="Write only the N most frequent keys.")
+@click.option("--subwords", is_flag=True, help="Add the n-grams to a Parquet file, so that it answers unknown words.")
 @click.option("--escape", is_flag=True, help="Percent-encode the keys that the format cannot hold, as in new%20york.")
 @version_flag
 @click.option(
@@ -101,18 +105,20 @@ def export(model: str, output: str, version: int | None, storage_options: Any, *
 @click.argument("model")
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True)
 @click.option("-o", "--output", metavar="OUT.parquet", required=True, help="The file to write.")
-@click.option("--epochs", metavar="N", help="Passes over each text. [default: 20]")
+@click.option("--histories/--texts", default=None, help="What the rows are. [default: histories for a model of items]")
+@click.option("--epochs", metavar="N", help="Spherical: passes over each text. [default: 20]")
 @option_flags("column", "id_column", "input_format", "encoding", "delimiter", "columns", "escape_character")
-@option_flags("list_separator", "time_format")
+@option_flags("list_separator", "group_by", "order_by", "time_format")
 @option_flags("use_ray", "num_workers", "threads", "address", "storage_options")
-def infer(model: str, inputs: tuple[str, ...], output: str, **flags: Any) -> None:
-    """Write a vector for each new text, with a spherical model's words frozen.
+def infer(model: str, inputs: tuple[str, ...], output: str, histories: bool | None, **flags: Any) -> None:
+    """Write a vector for each new text or history. The model does not change.
 
     The columns that the model was trained on are the defaults, where the input has them.
     """
-    from raysgns.inferring import infer_files  # imports Numba
+    from raysgns.inferring import infer_files
 
-    infer_files(raysgns.load(model, storage_options=flags["storage_options"]), inputs, output, given(flags))
+    loaded = raysgns.load(model, storage_options=flags["storage_options"])
+    infer_files(loaded, inputs, output, given(flags), histories)
 
 
 COMMANDS = (infer, export, info)

@@ -5,15 +5,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
+import numpy as np
 
 import raysgns
+from raysgns.arrays import Array
 from raysgns.cli.flags import escaped, given, option_flags, typed_keys, version_flag
 from raysgns.data.key_lists import read_keys
+from raysgns.errors import InputError
+from raysgns.files.location import Location
+from raysgns.model.formats.own_export import is_export
 from raysgns.model.keys import Neighbours
 from raysgns.model.vectors import Key, KeyedVectors
 from raysgns.model.version import TABLES
 from raysgns.options.config import Config
-from raysgns.storage.manifest import type_name
+from raysgns.storage.manifest import find_manifest, type_name
 
 # Unknown options are let through, as the way to take a key such as -1.
 _TAKES_ANY_KEY = {"ignore_unknown_options": True}
@@ -59,24 +64,58 @@ def _print(scored: Neighbours, choice: dict[str, Any]) -> None:
 
 @click.command(context_settings=_TAKES_ANY_KEY)
 @click.argument("model")
-@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+@click.option("--text", metavar="TEXT", help="A free query, whose vector is that of infer. It counts as one more key.")
 @click.option("--negative", metavar="KEY", multiple=True, help="A key to subtract. It may be given several times.")
 @click.option("--from", "source", type=click.Choice(TABLES), default="words", help="The keys' table. [default: words]")
 @click.option("--to", "target", type=click.Choice(TABLES), help="The table to search. [default: the keys' table]")
 @_query_flags
 def similar(
-    model: str, keys: tuple[str, ...], negative: tuple[str, ...], source: str, target: str | None, **flags: Any
+    model: str,
+    keys: tuple[str, ...],
+    text: str | None,
+    negative: tuple[str, ...],
+    source: str,
+    target: str | None,
+    **flags: Any,
 ) -> None:
-    """Print the nearest keys, each with a tab and its cosine."""
-    loaded = raysgns.load(model, version=flags.pop("version"), storage_options=flags["storage_options"])
-    asked, searched = loaded.table(source), loaded.table(target or source)
-    added, subtracted, choice = _keys_of(asked, keys), _keys_of(asked, negative), _choice(searched, **flags)
+    """Print the keys that are nearest to some keys or a text, each with a tab and its cosine.
+
+    MODEL is a model's folder, or a Parquet export.
+    """
+    if not keys and text is None:
+        raise click.UsageError("Give a KEY, or a free query as --text.")
+    location = Location.of(model, flags["storage_options"])
+    version = flags.pop("version")
+    terms: list[Any] = []
+    if is_export(location) and not find_manifest(location):
+        if text is not None or version is not None or {source, target or source} != {"words"}:
+            raise click.UsageError(
+                "An export holds one table. --text, --from, --to and --version need a model's folder."
+            )
+        asked = searched = raysgns.load_word2vec_format(model, storage_options=flags["storage_options"])
+    else:
+        loaded = raysgns.load(model, version=version, storage_options=flags["storage_options"])
+        asked = loaded.table(source)
+        searched = loaded.table(target or source)
+        if text is not None:
+            terms.append(_vector_of(text, loaded))
+    added = terms + _keys_of(asked, keys)
+    subtracted = _keys_of(asked, negative)
+    choice = _choice(searched, **flags)
     if searched is asked:
         _print(searched.most_similar(added, subtracted, **choice), choice)
     else:
         weights = [1.0] * len(added) + [-1.0] * len(subtracted)
         query = asked.get_mean_vector(added + subtracted, weights, ignore_missing=False)
         _print(searched.most_similar(query, **choice), choice)
+
+
+def _vector_of(text: str, model: raysgns.Model) -> Array:
+    (vector,) = model.infer(texts=[text])
+    if not vector.any():
+        raise InputError(f"No word of {text!r:.80} is in the model.")
+    return np.asarray(vector)
 
 
 @click.command(context_settings=_TAKES_ANY_KEY)

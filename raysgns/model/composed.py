@@ -52,7 +52,7 @@ class Pieces:
         self.ids = ids
         self.removed = removed
         self.rows = rows
-        self._config = config
+        self.config = config
         self._features = None if features is None else features.combine_chunks()
         self._described = None if features is None else Keys(features["key"].combine_chunks())
 
@@ -69,11 +69,11 @@ class Pieces:
         """`piece_shares` of the keys' bags, a few thousand at a time."""
         shares = np.empty((len(keys), self.rows.vector_size), np.float32)
         has_any = np.empty(len(keys), bool)
-        every_bag = None if self._config.max_n else bags_of(keys, self._config, self._lines(keys))
+        every_bag = None if self.config.max_n else bags_of(keys, self.config, self._lines(keys))
         for start in range(0, len(keys), _KEYS_A_PASS):
             some = keys[start : start + _KEYS_A_PASS]
             places = np.arange(start, start + len(some))
-            bags = every_bag.take(places) if every_bag else bags_of(some, self._config, self._lines(some))
+            bags = every_bag.take(places) if every_bag else bags_of(some, self.config, self._lines(some))
             shares[places], has_any[places] = piece_shares(bags, self._fetch, own_rows)
         if not own_rows:  # a trained key is never a removed one
             are_removed = self.removed.cover(keys)
@@ -105,7 +105,8 @@ class ComposedRows:
         self._lookups_left = len(keys) // _KEYS_A_LOOKUP + 1
 
     def take(self, places: Array | slice) -> Array:
-        self._lookups_left -= not isinstance(places, slice)
+        if not isinstance(places, slice):
+            self._lookups_left -= 1 + len(places) // _KEYS_A_LOOKUP
         if self._whole is None and self._lookups_left >= 0:
             return self._compose(places)
         return self.whole()[places].copy()

@@ -25,6 +25,8 @@ Neighbours = list[tuple[Key, float]]
 
 # Building the dictionary costs about as much as this many scans of the keys.
 _SCANS_BEFORE_DICTIONARY = 50
+# Arrow hashes the whole table in each call, which costs about as much as this many.
+_SCANS_A_HASHING = 10
 # So many keys are looked up by compiled code, which is worth importing for them.
 _KEYS_FOR_INDEX = 10_000
 # A search steps over this many excluded rows. With more, it is told which rows remain.
@@ -137,6 +139,15 @@ class Keys:
     def find_all(self, keys: pa.Array) -> Array:
         """The place of each key, or -1. They have the table's type, and no nulls."""
         return self._index.find(keys).astype(np.int64)
+
+    def find_without_numba(self, keys: pa.Array) -> Array:
+        """The same places, for a service that must start quickly."""
+        if len(keys) >= len(self.array) or self._scans_left > 0:
+            self._scans_left -= _SCANS_A_HASHING
+            return np.array(pc.index_in(keys, self.array).fill_null(-1), np.int64)
+        encoded = keys.dictionary_encode()
+        found = map(self.places.get, encoded.dictionary.to_pylist(), itertools.repeat(-1))
+        return np.fromiter(found, np.int64)[encoded.indices.to_numpy()]
 
     @cached_property
     def _index(self) -> "KeyIndex":

@@ -10,8 +10,9 @@ from raysgns.arrays import Array
 from raysgns.data.memory import read_memory
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
-from raysgns.model.formats.export import export, export_changes, format_by_name
-from raysgns.model.formats.fasttext import Surroundings
+from raysgns.model.formats.export import format_by_name
+from raysgns.model.formats.exporting import Choices, export_since, export_version
+from raysgns.model.inference.texts import vectors_of_texts
 from raysgns.model.keys import Key, Neighbours
 from raysgns.model.moving_in.advice import FOR_MODELS, advising
 from raysgns.model.recommending.calls import infer_histories, recommend
@@ -19,6 +20,7 @@ from raysgns.model.recommending.histories import could_be_either, takes_historie
 from raysgns.model.recommending.queries import ONLY_NEARLY
 from raysgns.model.recommending.recommender import Wishes
 from raysgns.model.removed import check_stay_out
+from raysgns.model.spelling import check_not_one_text
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
@@ -212,7 +214,7 @@ class Model:
         Otherwise they are a spherical model's documents. For any other model, they are histories if they have weights,
         or if it has the next-item objective, was trained on events or has integer keys. Else they are texts.
 
-        A text with no known token gets zeros. A history's vector is one number longer than a text's, and its inner
+        A text's vector has length 1, or is zeros if no token is known. A history's is one number longer, and its inner
         product with the table "candidates" is the score of `recommend`, with the same `popularity`.
 
         A model that was trained with `group_by` also takes a table of events, and gives a vector for each id, in order.
@@ -230,9 +232,9 @@ class Model:
                     f"This model was trained on plain lists, which may be texts or histories. These are taken for "
                     f"{'histories' if are_histories else 'texts'}. To say which, call infer with texts= or histories=."
                 )
+        if epochs is not None and (are_histories or not version.has_documents):
+            raise ConfigError("epochs applies to the texts of a spherical model. These vectors need no training.")
         if are_histories:
-            if epochs is not None:
-                raise ConfigError("epochs applies to documents. A history's vector needs no training.")
             wishes = Wishes(popularity=1 if popularity is None else popularity)
             version = self.pinned("candidates")
             if not version.scoring.queries.are_summed:
@@ -240,7 +242,8 @@ class Model:
             return infer_histories(version, given[0], config, wishes.popularity)
         if popularity is not None:
             raise ConfigError("popularity applies to histories, and these are taken for texts. Give them as histories.")
-        return self._read(lambda opened: opened.inferrer).infer_all(given[0], config)
+        check_not_one_text(given[0])
+        return vectors_of_texts(self._read(lambda opened: opened.inferrer), given[0], config)
 
     def tokenize(self, text: Any) -> list[Any]:
         """The tokens that training would make of one text or token list, with the model's phrases joined."""
@@ -254,27 +257,29 @@ class Model:
         format: str | None = None,
         *,
         table: str = "words",
+        dtype: str = "float32",
+        limit: int | None = None,
+        subwords: bool = False,
         escape: bool = False,
         since: "int | Model | None" = None,
         storage_options: StorageOptions = None,
     ) -> None:
-        """Writes a table as "parquet", "word2vec", "word2vec-binary", "glove", "fasttext" or "projector".
+        """Writes "parquet", "word2vec", "word2vec-binary", "glove", "fasttext", "projector" or "model2vec".
 
-        With no `format`, the name decides. The last is a folder. Only Parquet holds every key. The others refuse
-        one that is empty or holds a separator, unless `escape` lets them percent-encode it.
+        With no `format`, the name decides. The last two are folders. `dtype` may be "float16" or "int8", `limit` keeps
+        that many of the first keys, and `subwords` adds their n-grams to a Parquet file. A format that cannot hold a
+        key that is empty or has a separator refuses it, unless `escape` lets it be percent-encoded.
 
         With `since`, a kept version's number or another model, only the vectors that differ from that one's
         are written. The keys that have gone follow, and are marked in a column `gone`.
         """
         target = Location.of(path, storage_options)
-        chosen = format or format_by_name(target)
+        choices = Choices(format or format_by_name(target), table, dtype, limit, subwords, escape)
         if since is None:
-            self._read(lambda opened: _export(opened, table, target, chosen, escape))
+            self._read(lambda opened: export_version(opened, target, choices))
             return
-        if chosen != "parquet":
-            raise ConfigError(f"since needs the format parquet: {chosen} cannot tell which keys have gone.")
-        old = (since if isinstance(since, Model) else Model(self._folder, version=since)).pinned(table)
-        export_changes(self.table(table).exported, old.table(table).exported, old.in_doubt(table), target)
+        old = since if isinstance(since, Model) else Model(self._folder, version=since)
+        export_since(self.pinned(table), old.pinned(table), target, choices)
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
@@ -328,12 +333,3 @@ class Model:
                         raise
                     log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
                     self._open()
-
-
-def _export(opened: ModelVersion, name: str, target: Location, format: str, escape: bool) -> None:
-    table = opened.table(name)
-    surroundings = None
-    if format == "fasttext":
-        context = None if name == "documents" else opened.table("context").stored
-        surroundings = Surroundings(opened.config, table.pieces, context)
-    export(table.exported, target, format, escape, surroundings)

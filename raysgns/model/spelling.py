@@ -8,7 +8,7 @@ import re
 import unicodedata
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,18 +18,18 @@ from raysgns.arrays import Array
 from raysgns.data.columns import STRING, is_list
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.text.analyzer import Analyzer
+from raysgns.data.text.phrases import Joiner
 from raysgns.data.text.tokenize import Tokens, tokenize
 from raysgns.data.text.words import CLAUSE, folded
 from raysgns.errors import InputError
 from raysgns.model.keys import Keys
 
-if TYPE_CHECKING:
-    from raysgns.vocab.index import KeyIndex
-
 log = logging.getLogger("raysgns")
 
 # With more of its tokens in need of other splitting than this, a text was not written for splitting at spaces.
 _MOST_MISCUT_SHARE = 0.05
+# No rule changes such a token, or takes it for a sign of other splitting.
+_PLAIN_WORD = "^[a-z0-9]+$"
 
 Shares = list[tuple[str, float]]  # distinct tokens, each with its share of all
 
@@ -43,6 +43,7 @@ class Speller:
         """A key that was `removed` keeps its spelling, so that no other key answers for it."""
         self._removed = Keys(keys[:0] if removed is None else removed.cast(keys.type))
         self.analyzer = analyzer
+        self.keys = Keys(keys)
         self._trained = keys
         self._has_warned = False
         self._described = None if described is None else Keys(described.cast(keys.type))
@@ -74,56 +75,79 @@ class Speller:
         tokens = tokenizer.split_one(key)
         if len(tokens) > 1 and self.analyzer.phrases:
             row = Tokens(pa.array(tokens, STRING), np.array([len(tokens)]), 0, 0)
-            tokens = self.analyzer.joined(row).values.to_pylist()
+            tokens = self._joiner.join(row).values.to_pylist()
         if tokenizer.definition is not None:
             # Many such tokenizers spell a word otherwise after a space, which is where it nearly always stands.
             for spelling in (tokens, tokenizer.split_one(f" {key}")):
-                if len(spelling) == 1 and self._are_known(spelling)[0] and spelling[0] != tokenizer.unknown_token:
+                if len(spelling) == 1 and self._is_known(spelling[0]) and spelling[0] != tokenizer.unknown_token:
                     return spelling[0]
             return key
         return tokens[0] if len(tokens) == 1 else folded(key)
 
     def tokens_of(self, piece: MemorySource, respell: bool = True) -> Tokens:
         """The keys of rows of texts or tokens. Rows that cannot be split as the training's were are refused."""
+        tokens = self._split(piece)
+        if self._may_be_misspelt(piece):
+            respelt = self._respelt(tokens.values.dictionary_encode(), is_list(piece.chunk.texts.type))
+            tokens = replace(tokens, values=respelt.dictionary_decode()) if respell else tokens
+        return self._joiner.join(tokens)
+
+    def encoded_tokens_of(self, piece: MemorySource) -> Tokens:
+        """The same, with their values as a DictionaryArray. Its dictionary may hold a key twice."""
+        tokens = self.tokens_of(piece) if self.analyzer.phrases else self._split(piece)
+        encoded = tokens.values.dictionary_encode()
+        if self._may_be_misspelt(piece) and not self.analyzer.phrases:
+            encoded = self._respelt(encoded, is_list(piece.chunk.texts.type))
+        return replace(tokens, values=encoded)
+
+    def _split(self, piece: MemorySource) -> Tokens:
         analyzer = self.analyzer
         common_type([piece], "key_type", analyzer.key_type, "key")
-        tokens = tokenize(piece.chunk.texts, analyzer.tokenizer, analyzer.key_type, piece.name)
-        are_lists = is_list(piece.chunk.texts.type)
-        if pa.types.is_integer(analyzer.key_type) or not (are_lists or analyzer.tokenizer.splits_at_spaces):
-            return analyzer.joined(tokens)
-        others = np.flatnonzero(~self._are_known(tokens.values))
+        return tokenize(piece.chunk.texts, analyzer.tokenizer, analyzer.key_type, piece.name, with_numba=False)
+
+    def _may_be_misspelt(self, piece: MemorySource) -> bool:
+        """What a tokenizer has cut from a text is spelt as in training."""
+        is_taken_as_given = is_list(piece.chunk.texts.type) or self.analyzer.tokenizer.splits_at_spaces
+        return is_taken_as_given and not pa.types.is_integer(self.analyzer.key_type)
+
+    def _respelt(self, tokens: pa.DictionaryArray, are_lists: bool) -> pa.DictionaryArray:
+        distinct = tokens.dictionary
+        is_doubtful = np.ones(len(distinct), bool)
+        if self.analyzer.tokenizer.definition is None and not self._words_within_keys:
+            is_doubtful = ~np.asarray(pc.match_substring_regex(distinct, _PLAIN_WORD))
+        others = np.flatnonzero(is_doubtful)
+        others = others[~self._are_known(distinct.take(others))]
         if not len(others):
-            return analyzer.joined(tokens)
-        encoded = tokens.values.take(others).dictionary_encode()
-        spellings = [self.normalise(key) for key in encoded.dictionary.to_pylist()]
-        shares = np.bincount(encoded.indices) / len(tokens.values)
-        unknown = [(spellings[place], shares[place]) for place in np.flatnonzero(~self._are_known(spellings))]
+            return tokens
+        spellings = pa.array([self.normalise(key) for key in distinct.take(others).to_pylist()], STRING)
+        shares = np.bincount(tokens.indices)[others] / len(tokens)
+        is_unknown = ~self._are_known(spellings)
+        unknown = list(zip(spellings.filter(is_unknown).to_pylist(), shares[is_unknown].tolist(), strict=True))
         if not are_lists:
             self._check_was_tokenised(unknown)
-        elif analyzer.tokenizer.name is not None:
+        elif self.analyzer.tokenizer.name is not None:
             _check_are_tokens(unknown)
-        if not respell:
-            return analyzer.joined(tokens)
-        origins = np.arange(len(tokens.values))
-        origins[others] = len(origins) + encoded.indices.to_numpy()
-        values = pa.concat_arrays([tokens.values, pa.array(spellings, STRING)]).take(origins)
-        return replace(analyzer.joined(replace(tokens, values=values)), unjoined=tokens)
+        origins = np.arange(len(distinct))
+        origins[others] = len(distinct) + np.arange(len(others))
+        return pa.DictionaryArray.from_arrays(tokens.indices, pa.concat_arrays([distinct, spellings]).take(origins))
 
-    def _are_known(self, words: pa.Array | list[str]) -> Array:
-        return np.asarray(self._known.find(pa.array(words, STRING) if isinstance(words, list) else words) >= 0)
+    def _are_known(self, words: pa.Array) -> Array:
+        return np.any([keys.find_without_numba(words) >= 0 for keys in self._known], axis=0)
+
+    def _is_known(self, word: str) -> bool:
+        return any(keys.find(word) is not None for keys in self._known)
 
     @cached_property
-    def _known(self) -> "KeyIndex":
+    def _known(self) -> list[Keys]:
         """The keys, and the words that may occur only in phrases."""
-        from raysgns.vocab.index import KeyIndex  # imports Numba
-
-        known = KeyIndex.of(self._trained)
-        for name in ("first", "second") if self.analyzer.phrases else ():
-            known.add(self.analyzer.phrases[name].cast(STRING).combine_chunks())  # type: ignore[index]
-        return known
+        return [self.keys, Keys(self._joiner.words)] if self.analyzer.phrases else [self.keys]
 
     @cached_property
-    def _habits(self) -> tuple[bool, bool]:
+    def _joiner(self) -> Joiner:
+        return Joiner(self.analyzer.phrases, lambda keys: Keys(keys).find_without_numba)
+
+    @cached_property
+    def habits(self) -> tuple[bool, bool]:
         """Whether all the keys are in lower case, and whether all are composed."""
         described = self._described.array.to_pylist() if self._described else []
         keys = " ".join([*self._trained.to_pylist(), *described])
@@ -133,7 +157,7 @@ class Speller:
         """Text that came tokenised was normalised by its maker, and only the keys show how."""
         if key.isascii() and key == key.lower():
             return key
-        is_lower_cased, is_composed = self._habits
+        is_lower_cased, is_composed = self.habits
         key = key.lower() if is_lower_cased else key
         return unicodedata.normalize("NFC", key) if is_composed else key
 
@@ -145,7 +169,7 @@ class Speller:
     def _is_miscut(self, unknown: str) -> bool:
         if unknown in self._words_within_keys or re.search(CLAUSE, unknown):
             return True
-        return not unknown.isalnum() and bool(self._are_known(re.findall(r"\w+", unknown)).any())
+        return not unknown.isalnum() and any(map(self._is_known, re.findall(r"\w+", unknown)))
 
     def _check_was_tokenised(self, unknown: Shares) -> None:
         """Splitting at spaces will do only for text whose tokens stand apart."""

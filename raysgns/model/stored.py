@@ -6,6 +6,9 @@ from typing import Protocol
 import numpy as np
 
 from raysgns.arrays import Array
+from raysgns.errors import ModelError
+
+DTYPES = ("float32", "float16", "int8")
 
 
 class VectorSource(Protocol):
@@ -43,6 +46,34 @@ class StoredRows:
         if len(self._parts) == 1 and np.array_equal(self._rows, np.arange(len(self._rows))):
             return self._parts[0][: len(self._rows)]
         return self.take(slice(None))
+
+
+class NarrowRows:
+    """Rows of any of DTYPES, which are widened only as they are taken. Those of int8 have `scales`."""
+
+    def __init__(self, values: Array, scales: Array | None) -> None:
+        self.values = values
+        self._scales = scales
+        self.vector_size = int(values.shape[1])
+
+    def take(self, places: Array | slice) -> Array:
+        taken = self.values[places].astype(np.float32)
+        if self._scales is not None:
+            taken *= self._scales[places, None]
+        return taken
+
+    def whole(self) -> Array:
+        return self.values if self.values.dtype == np.float32 else self.take(slice(None))
+
+
+def narrowed(vectors: Array, dtype: str) -> tuple[Array, Array | None]:
+    """The values and the scales of NarrowRows. With int8, the largest number of each row becomes 127."""
+    if dtype == "int8":
+        scales = (np.abs(vectors).max(axis=1) / 127).astype(np.float32)
+        return np.rint(vectors / np.where(scales > 0, scales, 1)[:, None]).astype(np.int8), scales
+    if dtype == "float16" and np.abs(vectors).max(initial=0) > np.finfo(np.float16).max:
+        raise ModelError("The table has numbers beyond 65,504, which float16 cannot hold. Choose another dtype.")
+    return vectors.astype(dtype, copy=False), None
 
 
 class SummedRows:

@@ -14,12 +14,14 @@ from raysgns.arrays import Array
 from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location, PathLike, StorageOptions
 from raysgns.model.composed import Pieces
-from raysgns.model.formats.export import Exported, arrow_table, export, export_counts
+from raysgns.model.formats.export import Exported, export, export_counts
+from raysgns.model.formats.for_gensim import gensim_copy
+from raysgns.model.formats.parquet import arrow_table
 from raysgns.model.keys import Key, Keys, Neighbours, is_many, searched_together
 from raysgns.model.moving_in.advice import FOR_VECTORS, READ_ONLY, advising
 from raysgns.model.search.index import ExactIndex, best_places
 from raysgns.model.spelling import Speller
-from raysgns.model.stored import VectorSource
+from raysgns.model.stored import NarrowRows, VectorSource
 
 __all__ = ["Key", "KeyedVectors"]
 
@@ -67,8 +69,8 @@ class _EmptyListError(InputError, ZeroDivisionError):
 class KeyedVectors:
     """A read-only table of vectors. It follows gensim's class of the same name, but an integer is always a key.
 
-    The rest of the package works on whole arrays, through `key_array`, `lookup`, `stored`, `pieces`, `speller`,
-    `vectors_of`, `cosine_index` and `exported`.
+    The rest of the package works on whole arrays, through `key_array`, `lookup`, `stored`, `pieces`, `subwords`,
+    `speller`, `vectors_of`, `cosine_index` and `exported`.
     """
 
     def __init__(
@@ -95,7 +97,13 @@ class KeyedVectors:
 
     @cached_property
     def cosine_index(self) -> ExactIndex:
-        return ExactIndex.of_cosines(self.vectors)
+        # A row's scale has no part in its cosines.
+        return ExactIndex.of_cosines(self.stored.values if isinstance(self.stored, NarrowRows) else self.vectors)
+
+    @property
+    def subwords(self) -> Pieces | None:
+        """Its pieces, if those include n-grams."""
+        return self.pieces if self.pieces and self.pieces.config.max_n else None
 
     @property
     def exported(self) -> Exported:
@@ -372,16 +380,8 @@ class KeyedVectors:
         return arrow_table(self.key_array, self.counts, self.vectors)
 
     def to_gensim(self) -> Any:
-        """A copy for gensim, with the counts. Integer keys become strings, or it would mix in row numbers."""
-        from gensim.models import KeyedVectors as GensimVectors
-
-        copy = GensimVectors(self.vector_size)
-        copy.index_to_key = self.key_array.cast(pa.large_string()).to_pylist()
-        copy.key_to_index = {key: index for index, key in enumerate(copy.index_to_key)}
-        copy.vectors = self.stored.take(slice(None))
-        copy.next_index = len(self)
-        copy.expandos["count"] = np.array(self.counts)
-        return copy
+        """A copy for gensim, with the counts and any subwords. Integer keys become strings."""
+        return gensim_copy(self.key_array, self.counts, self.stored.take(slice(None)), self.subwords)
 
     def save_word2vec_format(
         self,

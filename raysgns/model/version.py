@@ -2,7 +2,7 @@
 
 import threading
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -10,6 +10,8 @@ from raysgns.arrays import other_than
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
+from raysgns.model.inference.means import MeanInferrer
+from raysgns.model.inference.texts import Inferrer
 from raysgns.model.keys import Key
 from raysgns.model.recommending.candidates import Scoring, scoring_of
 from raysgns.model.recommending.recommender import Recommender
@@ -20,9 +22,6 @@ from raysgns.options.config import Config
 from raysgns.storage.manifest import State, arrow_type
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, Snapshot
-
-if TYPE_CHECKING:
-    from raysgns.model.inference import Inferrer
 
 TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
 TOKENIZER = "tokenizer.json"
@@ -93,12 +92,14 @@ class ModelVersion:
         return self.table("words").spell(key)
 
     @cached_property
-    def inferrer(self) -> "Inferrer":
-        from raysgns.model.inference import Inferrer  # imports Numba
-
-        self._require_documents()
+    def inferrer(self) -> Inferrer:
+        """Of texts."""
         words = self.table("words")
-        return Inferrer(self.speller, words.key_array, words.counts, words.vectors, self.state.document_rate)
+        if not self.has_documents:
+            return MeanInferrer(words)
+        from raysgns.model.inference.spherical import SphericalInferrer  # imports Numba
+
+        return SphericalInferrer(self.speller, words.key_array, words.counts, words.vectors, self.state.document_rate)
 
     @cached_property
     def scoring(self) -> Scoring:

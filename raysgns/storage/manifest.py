@@ -196,5 +196,6 @@ def version_numbered(folder: Location, manifest: Manifest, number: int) -> Versi
 
 def read_manifest(folder: Location) -> Manifest:
     if (manifest := find_manifest(folder)) is None:
-        raise ModelError(f"There is no model at {folder}: it has no {MANIFEST}.")
+        advice = " raysgns.load_word2vec_format reads an export." * folder.name.endswith(".parquet")
+        raise ModelError(f"There is no model at {folder}: it has no {MANIFEST}.{advice}")
     return manifest

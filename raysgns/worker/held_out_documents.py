@@ -6,7 +6,7 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.kernels.rows import Rows
-from raysgns.model.inference import INFERENCE_EPOCHS, Texts, infer_rows
+from raysgns.model.inference.spherical import INFERENCE_EPOCHS, Texts, infer_rows
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Server
 from raysgns.protocol.client import Client

@@ -21,6 +21,8 @@ from raysgns.data.text.phrases import Joiner
 from raysgns.data.text.tokenize import tokenize
 from raysgns.driver import phrases as finding
 from raysgns.inferring import infer_files
+from raysgns.model.keys import Keys
+from raysgns.vocab.index import KeyIndex
 from raysgns.worker import phrases as counting
 from tests.scenarios import Scenario
 from tests.simulation import SimulatedCluster
@@ -109,9 +111,11 @@ _WORD = st.sampled_from(["a", "b", "é", "a_b", "_", ""])
 def test_joining_is_from_left_to_right_within_rows(rows, passes):
     lines = [{"pass": at, "first": a, "second": b} for at, pairs in enumerate(passes, 1) for a, b in sorted(pairs)]
     tokens = tokenize(pa.array(rows, pa.list_(STRING)), "whitespace", STRING, "rows")
-    joined, expected = Joiner(pa.Table.from_pylist(lines)).join(tokens), [plain_join(row, passes) for row in rows]
-    assert joined.values.to_pylist() == [word for row in expected for word in row]
-    assert joined.lengths.tolist() == [len(row) for row in expected]
+    expected = [plain_join(row, passes) for row in rows]
+    for finder in (lambda keys: KeyIndex.of(keys).find, lambda keys: Keys(keys).find_without_numba):
+        joined = Joiner(pa.Table.from_pylist(lines), finder).join(tokens)
+        assert joined.values.to_pylist() == [word for row in expected for word in row]
+        assert joined.lengths.tolist() == [len(row) for row in expected]
 
 
 def test_names_become_keys_and_common_pairs_do_not(tmp_path, text):

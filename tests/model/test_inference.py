@@ -123,8 +123,13 @@ def test_a_mistake_is_explained_and_leaves_no_output(folder, tmp_path, content, 
     assert list(tmp_path.iterdir()) == [source]
 
 
-def test_a_single_text_and_a_skip_gram_model_are_refused(model):
+def test_a_single_text_is_refused(model):
     with pytest.raises(raysgns.InputError, match="in a list"):
         model.infer("one text")
-    with pytest.raises(raysgns.ModelError, match="spherical"):
-        train(NEW).infer(TEXTS)
+
+
+def test_a_free_query_finds_words_and_documents(folder, model):
+    (vector,) = model.infer(["T2w0, and t2w1?"])
+    for flags, table in (([], model.wv), (["--to", "documents"], model.dv)):
+        printed = CliRunner().invoke(program, ["similar", str(folder), "--text", "T2w0, and t2w1?", *flags]).stdout
+        assert printed.split()[::2] == [key for key, _ in table.most_similar(vector)]

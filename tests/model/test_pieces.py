@@ -6,17 +6,19 @@ import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
-from gensim.models.fasttext import ft_ngram_hashes, load_facebook_vectors
+from gensim.models.fasttext import FastTextKeyedVectors, ft_ngram_hashes, load_facebook_vectors
 from scipy.stats import spearmanr
 
 import raysgns
 from raysgns.cli import program
 from raysgns.model import composed
-from raysgns.model.formats import fasttext
+from raysgns.model.formats import export, fasttext
 from raysgns.sklearn import TextVectorizer
 from raysgns.storage.snapshot import part_name
+from tests.reference import text_vector
 from tests.support import topic_table, train
 
 STEMS = ["größ", "слов", "日本語", "🙂🙃", "house", "x"]
@@ -108,8 +110,20 @@ def test_pairs_and_analogies_take_unknown_words(model, tmp_path):
 
 def test_the_transformer_takes_unknown_words():
     vectorizer = TextVectorizer(vector_size=8, max_n=4, epochs=1, threads=1, options={"use_ray": False}).fit(TEXTS)
-    expected = vectorizer.model_.wv[["houses", "xw0"]].mean(axis=0)
-    np.testing.assert_allclose(vectorizer.transform(["houses QQQ xw0"])[0], expected, atol=1e-6)
+    expected = text_vector(vectorizer.model_.wv, ["houses", "xw0"])
+    np.testing.assert_allclose(vectorizer.transform(["houses QQQ xw0"])[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"features": FEATURES}])
+def test_a_copy_for_gensim_answers_unknown_words_even_after_it_is_saved(tmp_path, options):
+    wv = train(iter(TEXTS), epochs=1, **SUBWORDS, **options).wv
+    words = wv.index_to_key + UNKNOWN[:-1]
+    copy = wv.to_gensim()
+    copy.save(str(tmp_path / "copy"))
+    for vectors in (copy, FastTextKeyedVectors.load(str(tmp_path / "copy"))):
+        assert isinstance(vectors, FastTextKeyedVectors)
+        np.testing.assert_allclose(vectors[words], wv[words], atol=1e-5)
+        assert vectors.get_vecattr("xw0", "count") == wv.counts[wv.key_to_index["xw0"]]
 
 
 def in_gensim(path, words):
@@ -138,6 +152,42 @@ def test_other_programs_find_our_vectors_in_a_fasttext_file(tmp_path, read, opti
     model.export(tmp_path / "model.bin", "fasttext")
     words = model.wv.index_to_key + unknown
     np.testing.assert_allclose(read(tmp_path / "model.bin", words), model.wv[words], rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize("read", [in_gensim, in_fasttext])
+def test_a_fasttext_file_has_no_more_buckets_than_it_needs(tmp_path, monkeypatch, read):
+    monkeypatch.setattr(fasttext, "_FEWEST_BUCKETS", 1)
+    model = train(iter(TEXTS), max_n=5)
+    wv = model.wv
+    model.export(tmp_path / "model.bin", "fasttext")
+    assert (tmp_path / "model.bin").stat().st_size < 1.1 * 4 * 16 * (2 * len(wv) + len(wv.pieces.ids))
+    np.testing.assert_allclose(read(tmp_path / "model.bin", wv.index_to_key), wv.vectors, rtol=1e-4, atol=1e-5)
+    for word, vector in zip(UNKNOWN, read(tmp_path / "model.bin", UNKNOWN), strict=True):
+        assert wv.most_similar(vector)[0][0].startswith(word[:2])
+
+    model.export(tmp_path / "model.bin", "fasttext", limit=7)
+    assert load_facebook_vectors(str(tmp_path / "model.bin")).index_to_key == wv.index_to_key[:7]
+    np.testing.assert_allclose(read(tmp_path / "model.bin", wv.index_to_key[:7]), wv.vectors[:7], rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-6), ("float16", 1e-3), ("int8", 1e-2)])
+def test_a_parquet_file_with_subwords_answers_unknown_words(model, tmp_path, monkeypatch, dtype, error):
+    monkeypatch.setattr(export, "_FLOATS_A_PIECE", 16 * 50)
+    path = tmp_path / "words.parquet"
+    model.export(path, dtype=dtype, subwords=True)
+    loaded = raysgns.load_word2vec_format(path)
+    assert pq.read_table(path)["key"].to_pylist() == loaded.index_to_key == model.wv.index_to_key
+    for word in [*UNKNOWN, "HOUSES", "xw0"]:
+        assert np.linalg.norm(loaded[word] - model.wv[word]) < error * np.linalg.norm(model.wv[word])
+
+    model.export(tmp_path / "first.parquet", dtype=dtype, subwords=True, limit=60)
+    first = raysgns.load_word2vec_format(tmp_path / "first.parquet")
+    ngrams = {piece for word in first for piece in ft_ngram_hashes(word, *SUBWORDS.values())}
+    assert (
+        first.pieces.ids.tolist() == raysgns.load_word2vec_format(path, limit=60).pieces.ids.tolist() == sorted(ngrams)
+    )
+    last = model.wv.index_to_key[-1]
+    assert last not in first and first.most_similar(last)[0][0][0] == last[0]
 
 
 def test_a_fasttext_file_keeps_words_that_were_never_seen(tmp_path):

@@ -2,14 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
+from raysgns.data.text.phrases import Joiner
 from raysgns.data.text.tokenize import Tokenizer, Tokens, tokenize
-
-if TYPE_CHECKING:
-    from raysgns.data.text.phrases import Joiner
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,11 @@ class Analyzer:
 
     def tokens(self, column: pa.Array, name: str) -> Tokens:
         """The keys of a column of texts or token lists. `name` says in messages where the column is from."""
-        return self.joined(tokenize(column, self.tokenizer, self.key_type, name))
-
-    def joined(self, tokens: Tokens) -> Tokens:
+        tokens = tokenize(column, self.tokenizer, self.key_type, name)
         return self._joiner.join(tokens) if self.phrases else tokens
 
     @cached_property
-    def _joiner(self) -> "Joiner":
-        from raysgns.data.text.phrases import Joiner  # imports Numba
+    def _joiner(self) -> Joiner:
+        from raysgns.vocab.index import KeyIndex  # imports Numba
 
-        return Joiner(self.phrases)
+        return Joiner(self.phrases, lambda keys: KeyIndex.of(keys).find)

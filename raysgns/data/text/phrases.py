@@ -1,5 +1,6 @@
 """Joining a model's phrases in rows of tokens."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,17 +11,20 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array
 from raysgns.data.columns import STRING
 from raysgns.data.text.tokenize import Tokens
-from raysgns.kernels.text.hash_table import ABSENT
-from raysgns.vocab.index import KeyIndex
+
+_ABSENT = -1
+
+# From keys to a new array of their places among some others, or _ABSENT.
+Find = Callable[[pa.Array], Array]
 
 
 class _Pass(NamedTuple):
-    pairs: KeyIndex
+    find_pairs: Find
     joined: Array  # for each pair, the number of its key
 
 
 def _pair_keys(firsts: Array, seconds: Array) -> pa.Array:
-    """A pair with an ABSENT word is negative, and so equal to no phrase."""
+    """A pair with an absent word is negative, and so equal to no phrase."""
     return pa.array(firsts.astype(np.int64) << 32 | seconds)
 
 
@@ -31,35 +35,44 @@ def _without_overlaps(places: Array) -> Array:
 
 
 class Joiner:
-    """Made from phrases.parquet, as docs/format.md describes it. Threads may share it."""
+    """Made from phrases.parquet, as docs/format.md describes it. Threads may share it.
 
-    def __init__(self, phrases: pa.Table | None) -> None:
+    `finder` makes the lookups, because training wants the fastest, and queries one that needs no Numba.
+    """
+
+    def __init__(self, phrases: pa.Table | None, finder: Callable[[pa.Array], Find]) -> None:
         self._passes: list[_Pass] = []
         if not phrases:
             return
-        self._words = KeyIndex(STRING)
         parts = [phrases[name].cast(STRING).combine_chunks() for name in ("first", "second")]
         keys = pc.binary_join_element_wise(*parts, pa.scalar("_", STRING))
-        firsts, seconds, joined = map(self._words.add, (*parts, keys))
+        encoded = pa.concat_arrays([*parts, keys]).dictionary_encode()
+        self.words = encoded.dictionary  # the phrases and their parts
+        self._find_words = finder(self.words)
+        firsts, seconds, joined = encoded.indices.to_numpy().reshape(3, -1)
         passes = phrases["pass"].to_numpy()
         for here in (passes == number for number in np.unique(passes)):
-            self._passes.append(_Pass(KeyIndex.of(_pair_keys(firsts[here], seconds[here])), joined[here]))
+            self._passes.append(_Pass(finder(_pair_keys(firsts[here], seconds[here])), joined[here]))
 
     def join(self, tokens: Tokens) -> Tokens:
         """Each pass goes through each row from left to right."""
         if not self._passes:
             return tokens
-        values, ends = tokens.values, np.cumsum(tokens.lengths)
-        numbers, origins = self._words.find(values), np.arange(len(values))  # a phrase's origin is ABSENT
-        for pairs, joined in self._passes:
-            found = pairs.find(_pair_keys(numbers[:-1], numbers[1:]))
-            found[ends[(ends > 0) & (ends < len(numbers))] - 1] = ABSENT
-            places = np.flatnonzero(found != ABSENT)
+        values = tokens.values
+        ends = np.cumsum(tokens.lengths)
+        numbers = self._find_words(values)
+        origins = np.arange(len(values))  # a phrase's origin is _ABSENT
+        for find_pairs, joined in self._passes:
+            found = find_pairs(_pair_keys(numbers[:-1], numbers[1:]))
+            found[ends[(ends > 0) & (ends < len(numbers))] - 1] = _ABSENT
+            places = np.flatnonzero(found != _ABSENT)
             places = places[_without_overlaps(places)]
-            numbers[places], origins[places] = joined[found[places]], ABSENT
-            numbers, origins = np.delete(numbers, places + 1), np.delete(origins, places + 1)
+            numbers[places] = joined[found[places]]
+            origins[places] = _ABSENT
+            numbers = np.delete(numbers, places + 1)
+            origins = np.delete(origins, places + 1)
             ends -= np.searchsorted(places, ends)
-        places = np.flatnonzero(origins == ABSENT)
+        places = np.flatnonzero(origins == _ABSENT)
         origins[places] = len(values) + np.arange(len(places))
-        values = pa.concat_arrays([values, self._words.keys.take(numbers[places])]).take(origins)
+        values = pa.concat_arrays([values, self.words.take(numbers[places])]).take(origins)
         return replace(tokens, values=values, lengths=np.diff(ends, prepend=0), unjoined=tokens)

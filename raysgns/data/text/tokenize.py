@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, sums_between
 from raysgns.data.columns import STRING, as_keys, is_list
 from raysgns.data.text.words import INSTALL_EXTRA, runs_of_letters, spaced_words, unicode_words
 from raysgns.errors import ConfigError, InputError
@@ -51,13 +51,19 @@ class Tokenizer:
         """One such as [UNK], which stands for every word that a tokenizer.json cannot spell."""
         return None if self.definition is None else _compiled(self.definition).unknown_token
 
-    def split(self, texts: pa.Array) -> tuple[pa.Array, Array]:
-        """Returns the tokens, and their number in each text."""
+    @property
+    def vocabulary(self) -> pa.Array:
+        """That of a tokenizer.json, in the order of the ids."""
+        assert self.definition is not None
+        return _compiled(self.definition).vocabulary
+
+    def split(self, texts: pa.Array, with_numba: bool = True) -> tuple[pa.Array, Array]:
+        """Returns the tokens, and their number in each text. Numba is several times as fast, but slow to start."""
         if self.definition is not None:
             return _split_by_definition(texts, self.definition)
         if self.name == "words":
             texts = unicode_words(texts) if self.word_boundaries == "unicode" else runs_of_letters(texts)
-        return _split_at_spaces(texts)
+        return _split_at_spaces(texts) if with_numba else _split_with_arrow(texts)
 
     def split_one(self, text: str) -> list[str]:
         """The same tokens for one short text, such as a query, without waiting for Numba."""
@@ -70,10 +76,12 @@ class Tokenizer:
         return text.split()
 
 
-def tokenize(column: pa.Array, tokenizer: Tokenizer, key_type: pa.DataType, name: str) -> Tokens:
+def tokenize(
+    column: pa.Array, tokenizer: Tokenizer, key_type: pa.DataType, name: str, with_numba: bool = True
+) -> Tokens:
     """Splits text into tokens. Lists are taken as they are."""
     if not is_list(column.type):
-        values, lengths = tokenizer.split(as_keys(column, STRING, name))
+        values, lengths = tokenizer.split(as_keys(column, STRING, name), with_numba)
         _check_lengths(values, name)
         return Tokens(values.cast(key_type), lengths, column.null_count, 0)
     values = as_keys(column.flatten(), key_type, name)
@@ -108,6 +116,12 @@ def _split_at_spaces(texts: pa.Array) -> tuple[pa.Array, Array]:
     tokens = Strings(np.empty(size + 1, np.uint8), np.empty((size + len(texts)) // 2 + 1, np.int64))
     count = split_at_spaces(strings, tokens, lengths)
     return pa.Array.from_buffers(STRING, count, [None, *map(pa.py_buffer, (tokens.offsets, tokens.data))]), lengths
+
+
+def _split_with_arrow(texts: pa.Array) -> tuple[pa.Array, Array]:
+    lists = pc.utf8_split_whitespace(texts.fill_null(""))
+    are_tokens = pc.binary_length(lists.values).to_numpy() > 0  # white space at a text's end gives an empty one
+    return lists.values.filter(are_tokens), sums_between(are_tokens.astype(np.int64), lists.offsets.to_numpy())
 
 
 def read_definition(location: Location) -> bytes:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.errors import ConfigError, InputError
+from raysgns.errors import InputError
 from raysgns.files.compression import decompressed
 from raysgns.files.location import Location
 from raysgns.model.stored import StoredRows
@@ -65,8 +65,6 @@ def read_published(
 
 
 def load_published(location: Location, binary: bool | None, no_header: bool, limit: int | None) -> KeyedVectors:
-    if limit is not None and (not isinstance(limit, int | np.integer) or limit < 1):
-        raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}.")
     read = read_published(location, pa.large_string(), None, binary=binary, no_header=no_header, limit=limit)
     key_pieces, vector_pieces = zip(*read, strict=True)
     encoded = pa.concat_arrays(key_pieces).dictionary_encode()

@@ -82,8 +82,12 @@ def inner_products(queries: Array, rows: Array, candidates: Array, places: Array
 
 def inverse_norms(vectors: Array) -> Array:
     """One over each row's length; 0 for a zero row, so that its cosine with anything is 0."""
-    norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+    norms = _lengths(vectors)
     return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)  # type: ignore[no-any-return]
+
+
+def _lengths(vectors: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.result_type(vectors, np.float32))))
 
 
 def best_places(scores: Array, count: int, among: Array | None = None, left_out: Iterable[int] = ()) -> Ranked:
@@ -124,7 +128,7 @@ class ExactIndex:
 
     @classmethod
     def of_cosines(cls, vectors: Array) -> Self:
-        """For unit queries. The table is not copied."""
+        """For unit queries. The table is not copied, and may be of float16 or int8."""
         return cls(vectors, inverse_norms(np.asarray(vectors)))
 
     def __len__(self) -> int:
@@ -145,7 +149,7 @@ class ExactIndex:
         step = max(1, SCORES_AT_ONCE // max(searched, 1))
         for start in range(0, len(queries), step):
             some = queries[start : start + step]
-            if among is None:
+            if among is None and self.vectors.itemsize >= 4:  # NumPy would widen a narrower table whole
                 scores = some @ self.vectors.T
                 if self.scales is not None:
                     scores *= self.scales
@@ -208,7 +212,7 @@ class ExactIndex:
     @cached_property
     def _error(self) -> float:
         """No float32 product with a unit query is further than this from the truth."""
-        lengths = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+        lengths = _lengths(self.vectors)
         longest = (lengths if self.scales is None else lengths * self.scales).max(initial=0)
         return float((self.vectors.shape[1] + 2) * np.finfo(np.float32).eps * longest)
 

@@ -13,6 +13,8 @@ from raysgns.data.text.tokenize import MOST_TOKEN_BYTES, Tokenizer, tokenize
 
 def split(texts, name, boundaries="unicode"):
     tokens = tokenize(pa.array(texts, pa.string()), Tokenizer(name, boundaries), pa.large_string(), "the test")
+    served, lengths = Tokenizer(name, boundaries).split(pa.array(texts, pa.large_string()), with_numba=False)
+    assert (served, lengths.tolist()) == (tokens.values, tokens.lengths.tolist())
     values = iter(tokens.values.to_pylist())
     return [[next(values) for _ in range(length)] for length in tokens.lengths]
 

@@ -1,39 +1,22 @@
-"""Vectors for new texts, with the words frozen."""
+"""A text's vector under the spherical objective, which trains a row for it alone."""
 
-import logging
 import threading
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, sums_between
-from raysgns.data.documents import read_documents
 from raysgns.data.source import MemorySource
 from raysgns.kernels import spherical
 from raysgns.kernels.rows import Rows, randomise
-from raysgns.model.spelling import Speller, check_not_one_text
+from raysgns.model.spelling import Speller
 from raysgns.options.config import Config
 from raysgns.vocab.index import KeyIndex
 from raysgns.vocab.unigram import UnigramTable, keep_thresholds
 
-log = logging.getLogger("raysgns")
-
 # Not the model's own, which may be one incremental pass: a new row has no other chance to settle.
 INFERENCE_EPOCHS = 20
-
-
-def warn_of_empty(count: int) -> None:
-    if count:
-        log.warning("%s of the texts had no known token. Their vectors are zero.", f"{count:,}")
-
-
-def vectors_of_texts(texts: Any, config: Config, embed: Callable[[MemorySource], tuple[Array, Array]]) -> Array:
-    """A row for each text. `embed` gives the vectors of a piece's texts, and how many tokens of each are known."""
-    results = [embed(piece) for piece in read_documents(texts, config)]
-    warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
-    return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
 
 
 class Texts(NamedTuple):
@@ -73,11 +56,10 @@ class _Tables(NamedTuple):
     negatives: Array
 
 
-class Inferrer:
-    """Trains a new document's row alone. An inferrer pickles as its arguments, and builds the rest where it is used."""
+class SphericalInferrer:
+    """It pickles as its arguments, and builds the rest where it is used."""
 
     def __init__(self, speller: Speller, keys: pa.Array, counts: Array, vectors: Array, rate: float) -> None:
-        self.key_type = speller.analyzer.key_type
         self._speller = speller
         self._keys = keys
         self._counts = counts
@@ -87,7 +69,7 @@ class Inferrer:
         self._building = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Inferrer, (self._speller, self._keys, self._counts, np.asarray(self._vectors), self._rate)
+        return SphericalInferrer, (self._speller, self._keys, self._counts, np.asarray(self._vectors), self._rate)
 
     def _tables_for(self, config: Config) -> _Tables:
         """Built once, by the first thread that asks. They follow only options that are the model's own."""
@@ -101,12 +83,7 @@ class Inferrer:
                 self._tables = _Tables(KeyIndex.of(self._keys), words, keep, unigrams.slots)
             return self._tables
 
-    def infer_all(self, texts: Any, config: Config) -> Array:
-        check_not_one_text(texts)
-        return vectors_of_texts(texts, config, lambda piece: self.infer(piece, config))
-
     def infer(self, piece: MemorySource, config: Config) -> tuple[Array, Array]:
-        """Each row's vector, and how many of its tokens are known."""
         tables = self._tables_for(config)
         tokens = self._speller.tokens_of(piece)
         rows = tables.keys.find(tokens.values)

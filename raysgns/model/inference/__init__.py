@@ -1,0 +1,1 @@
+"""Vectors for new texts, with the words frozen."""
