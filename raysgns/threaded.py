@@ -53,6 +53,8 @@ class Threads:
 
         A stream is advanced by one thread at a time, and no more items are held than there are threads.
         """
+        if len(streams) == 1:  # its first item may take a long sort, and a signal can interrupt only the caller
+            streams = [itertools.chain(list(itertools.islice(streams[0], 1)), streams[0])]
         waiting = deque(itertools.starmap(_Stream, enumerate(streams)))
         begun: deque[_Stream[Item]] = deque()
         results: dict[tuple[int, int], Result] = {}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +15,10 @@ from raysgns.model.composed import piece_shares
 from raysgns.model.version import TOKENIZER, stored_definition
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES
+from raysgns.parallel import run_on_threads
 from raysgns.protocol import shares
 from raysgns.protocol.actors import Catalogue, Server
-from raysgns.protocol.client import Actor, Arguments, Client, Finished, Ref, Reply, Result, gather
+from raysgns.protocol.client import Actor, Arguments, Client, Ref, Reply, Result, gather
 from raysgns.protocol.messages import Growth, Lexicon, Sizes
 from raysgns.protocol.runtime import Runtime
 from raysgns.protocol.spaces import TABLES, Space
@@ -27,6 +28,7 @@ from raysgns.storage.writer import Writer
 
 _MOST_ROWS = 2**31 - 2  # their numbers are int32
 _FEWEST_ROWS_TO_GIVE_UP = 100
+_MOST_SHARES_AT_ONCE = 4  # on their way through the driver, which holds a few pieces of each
 _SAMPLED_ROWS = 4_000
 
 
@@ -58,7 +60,7 @@ class LiveModel:
             _within_reach(folder, server, shares.read_rows, number, settings, snapshot, with_frozen)
             for number, server in enumerate(model.servers)
         ]
-        gather(replies)
+        model._complete(replies)
         return model
 
     def grow(self, space: Space, growths: Sequence[Growth]) -> Growth:
@@ -133,12 +135,14 @@ class LiveModel:
                 _within_reach(folder, server, shares.write_rows, number, settings, folder, self._rows, is_final)
                 for number, server in enumerate(self.servers)
             ]
-            listings = gather(
+            listing = [
                 _within_reach(folder, client, shares.write_catalogue, held, parts, folder, settings.id_space)
                 for client, held in self._catalogues
-            )
+            ]
+            results = self._complete([*listing, *replies])
+            listings = results[: len(listing)]
             files: dict[str, int] = {}
-            for written in [*gather(replies), *(written for written, _ in listings)]:
+            for written in [*results[len(listing) :], *(written for written, _ in listings)]:
                 files |= written
             files |= {name: write_table(folder / name, table) for name, table in tables.items()}
             if self.tokenizer_definition is not None:
@@ -157,6 +161,9 @@ class LiveModel:
             keys=sizes.keys,
             documents=sizes.documents,
         )
+
+    def _complete(self, replies: Sequence[Reply[Any]]) -> list[Any]:
+        return run_on_threads(lambda reply: reply.result(), replies, min(self._settings.threads, _MOST_SHARES_AT_ONCE))
 
     def _pieces(self, ids: Array) -> tuple[Array, Array]:
         """Whether each piece has a row, and the rows of those that have."""
@@ -182,11 +189,23 @@ class LiveModel:
             )
 
 
+class _Deferred(Reply[Result]):
+    """A call that runs on whichever thread asks for its result."""
+
+    def __init__(self, call: Callable[[], Result]) -> None:
+        self._call = call
+
+    def result(self) -> Result:
+        return self._call()
+
+
 def _within_reach(
     folder: Location,
     client: Client[Actor],
     function: Callable[[Client[Actor], *Arguments], Result],
     *arguments: *Arguments,
 ) -> Reply[Result]:
-    """Runs one of the functions of shares.py where `folder` can be reached."""
-    return client.run_beside(function, *arguments) if folder.is_shared else Finished(function(client, *arguments))
+    """Runs one of the functions of shares.py where `folder` can be reached. Only `_complete` waits for it."""
+    return (
+        client.run_beside(function, *arguments) if folder.is_shared else _Deferred(lambda: function(client, *arguments))
+    )

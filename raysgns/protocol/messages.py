@@ -17,6 +17,7 @@ from raysgns.data.text.tokenize import Tokenizer
 from raysgns.objectives.base import MAIN_STAGE
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
+from raysgns.threaded import ALONE, Threads
 
 
 class Hand(NamedTuple):
@@ -168,14 +169,15 @@ class Lexicon:
     counts: Array
 
     @classmethod
-    def merged(cls, parts: Sequence["Lexicon"], limit: int | None = None) -> "Lexicon":
+    def merged(cls, parts: Sequence["Lexicon"], limit: int | None = None, threads: Threads = ALONE) -> "Lexicon":
         """The order is that of one catalogue with all the keys, if `parts` are in their order."""
         if len(parts) == 1:
             return parts[0]
-        counts = np.concatenate([part.counts for part in parts])
-        order = np.argsort(-counts, kind="stable")[:limit]
-        keys = pa.concat_arrays([part.keys for part in parts]).take(order)
-        return cls(keys, np.concatenate([part.rows for part in parts])[order], counts[order])
+        counts = threads.joined([part.counts for part in parts])
+        rows = threads.joined([part.rows for part in parts])
+        keys = pa.concat_arrays([part.keys for part in parts])
+        order = threads.ranking(counts, np.arange(len(counts)))[:limit]
+        return cls(*(threads.take(values, order) for values in (keys, rows, counts)))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ in pieces. Either way no process holds more than its own share.
 """
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -15,6 +16,7 @@ from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.objectives.base import KEY_TABLES
 from raysgns.options.settings import Settings
+from raysgns.parallel import run_on_threads
 from raysgns.protocol.actors import Catalogue, Server
 from raysgns.protocol.client import Client, gather
 from raysgns.protocol.messages import StoredPart
@@ -54,19 +56,20 @@ def write_rows(
     server: Client[Server], number: int, settings: Settings, folder: Location, rows: Mapping[str, int], is_final: bool
 ) -> dict[str, int]:
     """Returns the sizes of the files. Which rows are frozen matters only to the run that froze them."""
-    sizes, step = {}, _piece_rows(settings)
-    for table, row_count in rows.items():
-        count = share_size(row_count, number, settings.num_servers)
-        for content, dtype in _CONTENTS.items():
-            if content == "frozen" and (is_final or not settings.freeze):
-                continue
-            name = part_name(table, number, content)
-            shape = (count, settings.vector_size) if content == "vectors" else (count,)
-            ranges = (slice(at, at + step) for at in range(0, count, step))
-            pieces = (server.ask(Server.read_piece, table, content, numbers, is_final) for numbers in ranges)
-            with explaining(ModelError, f"write {folder / name}"):
-                sizes[name] = write_array(folder / name, shape, dtype, pieces)
-    return sizes
+    step = _piece_rows(settings)
+
+    def write(file: tuple[str, str]) -> tuple[str, int]:
+        table, content = file
+        name = part_name(table, number, content)
+        count = share_size(rows[table], number, settings.num_servers)
+        shape = (count, settings.vector_size) if content == "vectors" else (count,)
+        ranges = (slice(at, at + step) for at in range(0, count, step))
+        pieces = (server.ask(Server.read_piece, table, content, numbers, is_final) for numbers in ranges)
+        with explaining(ModelError, f"write {folder / name}"):
+            return name, write_array(folder / name, shape, _CONTENTS[content], pieces)
+
+    contents = [content for content in _CONTENTS if content != "frozen" or (settings.freeze and not is_final)]
+    return dict(run_on_threads(write, itertools.product(rows, contents), settings.threads))
 
 
 def read_rows(server: Client[Server], number: int, settings: Settings, snapshot: Snapshot, with_frozen: bool) -> None:

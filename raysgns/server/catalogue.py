@@ -1,7 +1,7 @@
 """An actor that holds some parts of the catalogue."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -12,11 +12,12 @@ from raysgns.data.text.subwords import bags_of
 from raysgns.options.settings import Settings
 from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
-from raysgns.protocol.client import MakeRef, Ref
+from raysgns.protocol.client import MakeRef, Ref, Result
 from raysgns.protocol.messages import Growth, IdTally, RowChanges, StoredPart
 from raysgns.protocol.placement import overlapping, share_size
 from raysgns.protocol.spaces import IdSpace, Space
 from raysgns.server.part import Part, divide
+from raysgns.threaded import Threads
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, one_by_one, pick
 
@@ -46,6 +47,8 @@ class KeyCatalogue(Catalogue):
         self._settings = settings
         self._held = settings.parts_by_catalogue[number]
         self._make_ref = make_ref
+        self._threads = Threads(settings.threads)
+        self._part_threads = self._threads.shared_by(len(self._held))
         self._counted = defaultdict[Space, _Arrivals](_Arrivals)
         self._inheritance = defaultdict[int, list[StoredPart]](list)
 
@@ -53,7 +56,7 @@ class KeyCatalogue(Catalogue):
         pass
 
     def start(self, key_type: pa.DataType, id_type: pa.DataType | None) -> None:
-        self._new_part = partial(Part, self._settings, key_type, id_type or pa.int64())
+        self._new_part = partial(Part, self._settings, key_type, id_type or pa.int64(), self._part_threads)
         self._parts = {number: self._new_part() for number in self._held}
 
     def load(self, stored: StoredPart, number: int, parts: int) -> None:
@@ -83,8 +86,7 @@ class KeyCatalogue(Catalogue):
 
     def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
         if self._counted["keys"].is_first(serial, shard):
-            for part, places in self._dealt(tally.keys):
-                part.keys.observe(tally.take(places))
+            self._for_dealt(lambda part, places: part.keys.observe(tally.take(places, self._part_threads)), tally.keys)
 
     def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
         if self._counted["keys"].awaits(serial, shard):
@@ -120,13 +122,14 @@ class KeyCatalogue(Catalogue):
         return [part.note(space, part.ids[space].keep_only(pick(ids, at))) for part, at in self._dealt(ids)]
 
     def rivals(self) -> list[messages.Rivals]:
-        return [part.keys.rivals() for part in self._parts.values()]
+        return self._threads.each(lambda part: part.keys.rivals(), self._parts.values())
 
     def admit_keys(self, seed: int, rooms: Sequence[int] | None) -> list[Growth]:
-        return [
-            part.note("keys", part.keys.admit(seed + number, rooms[number] if rooms else None))
-            for number, part in self._parts.items()
-        ]
+        def admit(number: int) -> Growth:
+            part = self._parts[number]
+            return part.note("keys", part.keys.admit(seed + number, rooms[number] if rooms else None))
+
+        return self._threads.each(admit, self._parts)
 
     def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
         keys, vectors = published.fetch()
@@ -138,30 +141,33 @@ class KeyCatalogue(Catalogue):
                 part.ids[space].observe(tally.take(places))
 
     def admit_ids(self, space: IdSpace) -> list[Growth]:
-        return [part.note(space, *part.ids[space].admit()) for part in self._parts.values()]
+        return self._threads.each(lambda part: part.note(space, *part.ids[space].admit()), self._parts.values())
 
     def remove(self, space: Space, keys: pa.Array) -> list[Growth]:
         return [part.note(space, part.registers[space].remove(pick(keys, at))) for part, at in self._dealt(keys)]
 
     def hand_over(self, first_rows: Sequence[int], row_count: int) -> list[Ref[RowChanges]]:
-        changes = [part.hand_over(first_rows[number]) for number, part in self._parts.items()]
+        threads = self._threads
+        servers = self._settings.num_servers
+        changes = threads.each(lambda number: self._parts[number].hand_over(first_rows[number]), self._parts)
         started, hashes, freed = (
-            np.concatenate([getattr(change, name) for change in changes]) for name in ("started", "hashes", "freed")
+            threads.joined([getattr(change, name) for change in changes]) for name in ("started", "hashes", "freed")
         )
         published = [change.vectors for change in changes if change.vectors is not None]
-        vectors, servers = np.concatenate(published) if published else None, self._settings.num_servers
-        shares = zip(grouped(started % servers, servers), grouped(freed % servers, servers), strict=True)
+        vectors = np.concatenate(published) if published else None
+        starting = threads.piles(lambda at: started[at] % servers, len(started), servers)
+        leaving = grouped(freed % servers, servers)
         return [
             self._make_ref(
                 RowChanges(
-                    started[starting] // servers,
-                    hashes[starting],
-                    freed[leaving] // servers,
+                    threads.map(lambda places: started[places] // servers, starting[server]),
+                    threads.take(hashes, starting[server]),
+                    freed[leaving[server]] // servers,
                     share_size(row_count, server, servers),
-                    None if vectors is None else vectors[starting],
+                    None if vectors is None else vectors[starting[server]],
                 )
             )
-            for server, (starting, leaving) in enumerate(shares)
+            for server in range(servers)
         ]
 
     def restore(self, space: Space, keys: pa.Array) -> list[int]:
@@ -177,8 +183,8 @@ class KeyCatalogue(Catalogue):
 
     def lexicon(self, keys: pa.Array | None, limit: int | None) -> list[messages.Lexicon]:
         if keys is None:
-            return [part.lexicon(None, limit) for part in self._parts.values()]
-        return [part.lexicon(pick(keys, places), limit) for part, places in self._dealt(keys)]
+            return self._threads.each(lambda part: part.lexicon(None, limit), self._parts.values())
+        return self._for_dealt(lambda part, places: part.lexicon(self._part_threads.take(keys, places), limit), keys)
 
     def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         rows = np.full(len(ids), -1, np.int32)
@@ -189,6 +195,9 @@ class KeyCatalogue(Catalogue):
     def draw_negatives(self, counts: Sequence[int], seed: int) -> Array:
         return np.concatenate([part.draw_negatives(counts[at], seed + at) for at, part in self._parts.items()])
 
+    def _for_dealt(self, function: Callable[[Part, Places], Result], keys: pa.Array) -> list[Result]:
+        return self._threads.each(lambda dealt: function(*dealt), self._dealt(keys))
+
     def _dealt(self, keys: pa.Array) -> Iterator[tuple[Part, Places]]:
-        dealt = deal_keys(keys, self._settings.catalogue_parts, one_by_one(self._held))
+        dealt = deal_keys(keys, self._settings.catalogue_parts, one_by_one(self._held), self._threads)
         return zip(self._parts.values(), dealt, strict=True)

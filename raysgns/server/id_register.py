@@ -7,6 +7,7 @@ from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.text.hash_table import ABSENT
 from raysgns.protocol.messages import IdTally, RowChanges
 from raysgns.server.row_pool import RowPool
+from raysgns.threaded import ALONE, Threads
 from raysgns.vocab.index import KeyIndex
 
 # What is kept of each id, as it is stored, and what a new id starts with. `position` is of its first row of input.
@@ -22,8 +23,10 @@ _FIRST_VALUES = {
 class IdRegister:
     """Rows are numbered from 0. Every id has one, but an id with a count of 0 has no vector in it."""
 
-    def __init__(self, id_type: pa.DataType) -> None:
-        self._index, self.pool = KeyIndex(id_type), RowPool()
+    def __init__(self, id_type: pa.DataType, threads: Threads = ALONE) -> None:
+        self._threads = threads
+        self._index = KeyIndex(id_type)
+        self.pool = RowPool()
         self._columns = {name: empty(value.dtype) for name, value in _FIRST_VALUES.items()}
         self._observed: list[IdTally] = []
 
@@ -40,11 +43,11 @@ class IdRegister:
     def admit(self) -> tuple[RowChanges, int, int]:
         tallies, self._observed = self._observed, []
         positions = np.concatenate([tally.positions for tally in tallies])
-        order = np.argsort(positions)
-        numbers = self._add(pa.concat_arrays([tally.ids for tally in tallies]).take(order))
+        order = self._threads.argsort(positions)
+        numbers = self._add(self._threads.take(pa.concat_arrays([tally.ids for tally in tallies]), order))
         tokens = np.concatenate([tally.tokens for tally in tallies])[order]
         counts, allowed = self._column("count"), ~self._column("removed")[numbers]
-        started = np.unique(numbers[allowed & (counts[numbers] == 0)])
+        started = np.unique(numbers[allowed & (counts[numbers] == 0)], return_counts=True)[0]  # by sorting
         np.add.at(counts, numbers[allowed], tokens[allowed])
         np.minimum.at(self._column("position"), numbers, positions[order])
         self._column("unseen")[numbers] = 0
@@ -53,7 +56,7 @@ class IdRegister:
         return changes, int(allowed.sum()) - len(started), int((~allowed).sum())
 
     def rows(self, ids: pa.Array) -> Array:
-        numbers = self._index.find(ids)
+        numbers = self._index.find(ids, self._threads)
         known = np.flatnonzero(numbers != ABSENT)
         found = numbers[known]
         numbers[known] = np.where(self._column("count")[found] > 0, self._column("row")[found], ABSENT)
@@ -96,7 +99,8 @@ class IdRegister:
         return self._columns[name][: len(self._index)]
 
     def _add(self, ids: pa.Array) -> Array:
-        known, numbers = len(self._index), self._index.add(ids)
+        known = len(self._index)
+        numbers = self._index.add(ids, self._threads)
         size = len(self._index)
         self._columns = {name: grown(self._columns[name], size, first) for name, first in _FIRST_VALUES.items()}
         self._column("row")[known:] = self.pool.take(size - known)

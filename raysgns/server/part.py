@@ -12,6 +12,7 @@ from raysgns.protocol.messages import Growth, Lexicon, RowChanges, StoredPart
 from raysgns.protocol.spaces import IdSpace, Space
 from raysgns.server.id_register import IdRegister
 from raysgns.server.vocabulary import Vocabulary
+from raysgns.threaded import Threads
 from raysgns.vocab.parts import deal_keys, one_by_one, pick
 
 
@@ -33,12 +34,13 @@ class OwnedRows:
 
 
 class Part:
-    def __init__(self, settings: Settings, key_type: pa.DataType, id_type: pa.DataType) -> None:
-        self.keys = Vocabulary(settings, key_type, settings.catalogue_parts)
+    def __init__(self, settings: Settings, key_type: pa.DataType, id_type: pa.DataType, threads: Threads) -> None:
+        self._threads = threads
+        self.keys = Vocabulary(settings, key_type, settings.catalogue_parts, threads)
         self.ids: dict[IdSpace, IdRegister] = {}
         self.registers: dict[Space, Vocabulary | IdRegister] = {"keys": self.keys}
         if space := settings.id_space:
-            self.ids[space] = self.registers[space] = IdRegister(id_type)
+            self.ids[space] = self.registers[space] = IdRegister(id_type, threads)
         self._owned = {space: OwnedRows(empty(np.int32)) for space in self.registers}
         self._waiting: tuple[OwnedRows, RowChanges] | None = None
 
@@ -54,11 +56,13 @@ class Part:
         owned, changes = self._waiting
         self._waiting = None
         owned.extend(first_row, changes.row_count)
-        return replace(changes, started=owned.rows[changes.started], freed=owned.rows[changes.freed])
+        return replace(
+            changes, started=self._threads.take(owned.rows, changes.started), freed=owned.rows[changes.freed]
+        )
 
     def lexicon(self, keys: pa.Array | None, limit: int | None) -> Lexicon:
         lexicon = self.keys.lexicon(keys, limit)
-        return replace(lexicon, rows=self._owned["keys"].rows[lexicon.rows])
+        return replace(lexicon, rows=self._threads.take(self._owned["keys"].rows, lexicon.rows))
 
     def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         rows = self.ids[space].rows(ids)
@@ -81,7 +85,7 @@ class Part:
     def state(self) -> StoredPart:
         tables = self.keys.tables()
         rows = self._owned["keys"].rows
-        tables["keys"] = _with_rows(tables["keys"], rows[tables["keys"]["row"].to_numpy()])
+        tables["keys"] = _with_rows(tables["keys"], self._threads.take(rows, tables["keys"]["row"].to_numpy()))
         free_id_rows = empty(np.int32)
         for space, register in self.ids.items():
             ids = register.state()

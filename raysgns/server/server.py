@@ -3,10 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from raysgns.arrays import Array
-from raysgns.errors import DIVERGED, TrainingError
 from raysgns.kernels.rows import Rows
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES, Tables
@@ -62,19 +59,14 @@ class RowServer(Server):
             table.turn(matrix)
 
     def read_piece(self, table: str, content: str, numbers: Array | slice, is_final: bool) -> Array:
-        piece = np.ascontiguousarray(self._tables[table].column(content)[numbers])
-        if not np.isfinite(piece).all():
-            raise TrainingError(DIVERGED)
+        piece = self._tables[table].copy_of(content, numbers)
         return self._objective.conform(piece) if is_final and content == "vectors" else piece
 
     def write_piece(self, table: str, content: str, numbers: Array | slice, piece: Array) -> None:
         self._tables[table].column(content)[numbers] = piece
 
     def longest(self, table: str, count: int) -> Array:
-        vectors = self._tables[table].column("vectors")
-        with np.errstate(over="ignore", invalid="ignore"):
-            squares = np.einsum("ij,ij->i", vectors, vectors)
-        return vectors[np.argsort(squares)[-count:]]  # NaN sorts last
+        return self._tables[table].longest(count)
 
     def pull(self, numbers: Mapping[str, Array]) -> dict[str, RowValues]:
         return {name: self._tables[name].read(wanted) for name, wanted in numbers.items()}

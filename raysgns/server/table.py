@@ -1,16 +1,20 @@
 """One server's rows of one table."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from raysgns.arrays import Array, empty, grown
+from raysgns.errors import DIVERGED, TrainingError
 from raysgns.kernels.merge import Folded, fold
 from raysgns.kernels.rounding import round_rows
 from raysgns.kernels.rows import FROZEN, Rows, copy_rows
 from raysgns.objectives.base import Objective
 from raysgns.protocol.messages import Push, RoundedRows, RowValues
+from raysgns.threaded import Threads
 
+_NUMBERS_A_RANGE = 1 << 19
 _NUMBERS_A_TURN = 1 << 20
 _TURNING_BITS = 26  # two vectors of whole numbers that are this long have a product that float64 holds exactly
 
@@ -21,6 +25,7 @@ class Table:
     def __init__(self, name: str, objective: Objective, private: int) -> None:
         self._name, self._objective, self._private = name, objective, private
         self._size = objective.settings.vector_size
+        self._threads = Threads(objective.settings.threads)
         self._rows = Rows.allocate(private, self._size)
         self._frozen = np.zeros(private, bool)
         self._places = empty(np.int32)
@@ -29,17 +34,47 @@ class Table:
         self._folded_count = self.count = 0
 
     def resize(self, count: int) -> None:
-        used, needed = self._private + self.count, self._private + count
+        needed = self._private + count
         if needed > len(self._rows.sums):
+            old = self._rows
             # Pages that are never written cost no memory, so room to spare is free.
-            old, self._rows = self._rows, Rows.allocate(needed * 3 // 2, self._size)
-            self._rows.vectors[:used], self._rows.sums[:used] = old.vectors[:used], old.sums[:used]
-        self._frozen, self.count = grown(self._frozen, needed), count
+            self._rows = Rows.allocate(needed * 3 // 2, self._size)
+
+            def copy(at: slice) -> None:
+                self._rows.vectors[at] = old.vectors[at]
+                self._rows.sums[at] = old.sums[at]
+
+            self._in_ranges(copy, self._private + self.count)
+        self._frozen = grown(self._frozen, needed)
+        self.count = count
 
     def reset(self, started: Array, hashes: Array, freed: Array) -> None:
-        slots = self._slots(np.concatenate([freed, started]))
-        self._rows.vectors[slots], self._rows.sums[slots], self._frozen[slots] = 0, self._objective.first_sum, False
-        self._objective.start_rows(self._name, self._rows, self._slots(started), hashes)
+        def clear(numbers: Array) -> Array:
+            slots = self._slots(numbers)
+            self._rows.vectors[slots] = 0
+            self._rows.sums[slots] = self._objective.first_sum
+            self._frozen[slots] = False
+            return slots
+
+        def start(at: slice) -> None:
+            self._objective.start_rows(self._name, self._rows, clear(started[at]), hashes[at])
+
+        self._in_ranges(lambda at: clear(freed[at]), len(freed))
+        self._in_ranges(start, len(started))
+
+    def longest(self, count: int) -> Array:
+        """So many of the longest vectors. One with a NaN counts as longer than any other."""
+        vectors = self.column("vectors")
+
+        def longest(some: Array) -> Array:
+            with np.errstate(over="ignore", invalid="ignore"):
+                squares = np.einsum("ij,ij->i", some, some)
+            return some[np.argsort(squares)[-count:]]
+
+        return longest(np.concatenate(self._threads.ranges(lambda at: longest(vectors[at]), len(vectors))))
+
+    def _in_ranges(self, function: Callable[[slice], object], count: int) -> None:
+        self._threads.ranges(function, count, _NUMBERS_A_RANGE // self._size + 1)
 
     def read(self, numbers: Array) -> RowValues:
         slots = self._slots(numbers)
@@ -57,6 +92,22 @@ class Table:
         """A view of every row's "vectors", "sums" or "frozen" flag."""
         columns = {"vectors": self._rows.vectors[:, : self._size], "sums": self._rows.sums, "frozen": self._frozen}
         return columns[content][self._private : self._private + self.count]
+
+    def copy_of(self, content: str, numbers: Array | slice) -> Array:
+        """Of some rows of a `column`. It raises TrainingError unless every number in them is finite."""
+        column = self.column(content)
+        if isinstance(numbers, slice):
+            numbers = np.arange(*numbers.indices(len(column)))
+        places = numbers
+        copy = np.empty((len(places), *column.shape[1:]), column.dtype)
+
+        def fill(at: slice) -> None:
+            copy[at] = column[places[at]]
+            if not np.isfinite(copy[at]).all():
+                raise TrainingError(DIVERGED)
+
+        self._in_ranges(fill, len(places))
+        return copy
 
     def turn(self, matrix: Array) -> None:
         """The sums are exact, because BLAS would round them by the shape, and so by the number of servers."""

@@ -10,6 +10,7 @@ from raysgns.kernels.text.hash_table import ABSENT
 from raysgns.options.config import Config
 from raysgns.protocol.messages import Lexicon, Rivals, RowChanges, Weight
 from raysgns.server.row_pool import RowPool
+from raysgns.threaded import ALONE, Threads
 from raysgns.vocab.counter import KeyCounter, Tally, counter_capacity
 from raysgns.vocab.unigram import UnigramTable
 
@@ -26,17 +27,19 @@ class Vocabulary:
     corpus was divided, or whether the vocabulary was stored and loaded on the way.
     """
 
-    def __init__(self, config: Config, key_type: pa.DataType, parts: int = 1) -> None:
-        self._config, self._slots = config, math.ceil(config.unigram_table_size / parts)
+    def __init__(self, config: Config, key_type: pa.DataType, parts: int = 1, threads: Threads = ALONE) -> None:
+        self._config = config
+        self._threads = threads
+        self._slots = math.ceil(config.unigram_table_size / parts)
         self._capacity = counter_capacity(config.max_vocab_size and math.ceil(config.max_vocab_size / parts))
-        self._counter = KeyCounter(key_type)
+        self._counter = KeyCounter(key_type, threads)
         self._rows = empty(np.int32)  # by key number
         self._row_counts = empty(np.int64)  # by row: the counts that the unigram table follows
         self._unseen = empty(np.int32)  # by key number: the updates since the last one that saw it
         self._pool = RowPool()
         self._touched: list[Array] = []  # key numbers counted since the last admission
         self._total = 0
-        self.unigram = UnigramTable(self._slots, config.ns_exponent)
+        self.unigram = UnigramTable(self._slots, config.ns_exponent, threads=threads)
 
     def __len__(self) -> int:
         return self.row_count - len(self._pool.free)
@@ -59,7 +62,7 @@ class Vocabulary:
     def observe(self, tally: Tally) -> None:
         """Counts one shard of a batch."""
         self._touched.append(self._add(tally))
-        self._unseen[self._touched[-1]] = 0
+        self._threads.put(self._unseen, self._touched[-1], 0)
         # Twice, so that pruning is rare enough to be cheap.
         if self._capacity and len(self._counter.index) > 2 * self._capacity:
             self._forget(self._counter.prune(self._capacity))
@@ -94,13 +97,16 @@ class Vocabulary:
     def admit(self, seed: int, room: int | None = None) -> RowChanges:
         """`room` is this part's share of `max_vocab_size`."""
         random = np.random.default_rng(seed)
-        rows, counts = self._key_rows(), self._counter.counts
+        threads = self._threads
+        rows = self._key_rows()
+        counts = self._counter.counts
         cap = self._config.max_vocab_size if room is None else room
-        touched = np.concatenate([empty(np.int32), *self._touched])
-        # Asked for counts, NumPy sorts, which is several times as fast as its hashing.
-        numbers = np.arange(len(rows)) if cap is not None else np.unique(touched, return_counts=True)[0]
+        numbers = np.arange(len(rows)) if cap is not None else self._distinct_touched()
         self._touched = []
-        entering = self._ranked(numbers[(rows[numbers] == PENDING) & (counts[numbers] >= self._config.min_count)])
+        fewest = self._config.min_count
+        entering = self._ranked(
+            threads.filter(lambda some: (rows[some] == PENDING) & (counts[some] >= fewest), numbers)
+        )
         freed = empty(np.int32)
         if cap is not None and len(self) + len(entering) > cap:
             # The sort is stable, so a tie leaves a row with its present owner.
@@ -109,14 +115,8 @@ class Vocabulary:
             entering = rivals[:cap][rows[rivals[:cap]] == PENDING]
             freed = self._evict(rivals[cap:][rows[rivals[cap:]] >= 0], PENDING, random)
         started = self._place(entering)
-
-        live = numbers[rows[numbers] >= 0]
-        live = live[np.argsort(rows[live])]
-        before = self._row_counts[rows[live]]
-        self._row_counts[rows[live]] = counts[live]
-        self._total += int((counts[live] - before).sum())
-        self.unigram.grow(rows[live], before, self._row_counts[: self.row_count], random)
-        return RowChanges(started, self._counter.index.hashes[entering], freed, self.row_count)
+        self._follow_counts(self._with_rows(numbers), random)
+        return RowChanges(started, threads.take(self._counter.index.hashes, entering), freed, self.row_count)
 
     def adopt(self, keys: pa.Array, vectors: Array) -> RowChanges:
         zeros = np.zeros(len(keys), np.int64)
@@ -162,19 +162,32 @@ class Vocabulary:
         return self._pool.free
 
     def lexicon(self, keys: pa.Array | None, limit: int | None = None) -> Lexicon:
-        numbers = np.arange(len(self._counter.index)) if keys is None else self._counter.index.find(keys)
-        numbers = numbers[numbers != ABSENT]
-        numbers = self._ranked(numbers[self._rows[numbers] >= 0])[:limit]
-        return Lexicon(self._counter.index.keys.take(numbers), self._rows[numbers], self._counter.counts[numbers])
+        threads = self._threads
+        index = self._counter.index
+        if keys is None:
+            numbers = np.arange(len(index))
+        else:
+            numbers = threads.filter(lambda some: some != ABSENT, index.find(keys, threads))
+        numbers = self._ranked(self._with_rows(numbers))[:limit]
+        return Lexicon(*(threads.take(values, numbers) for values in (index.keys, self._rows, self._counter.counts)))
 
     def tables(self) -> dict[str, pa.Table]:
-        rows, tally = self._key_rows(), self._counter.tally()
-        table = pa.table({"key": tally.keys, "count": tally.counts, "row": rows, "residual": tally.residuals})
-        table, live = table.append_column("unseen", pa.array(self._unseen[: len(rows)])), np.flatnonzero(rows >= 0)
+        threads = self._threads
+        rows = self._key_rows()
+        tally = self._counter.tally()
+        columns = {"key": tally.keys, "count": tally.counts, "row": rows, "residual": tally.residuals}
+        columns["unseen"] = self._unseen[: len(rows)]
+
+        def table(numbers: Array) -> pa.Table:
+            return pa.table({name: threads.take(values, numbers) for name, values in columns.items()})
+
+        live = threads.where(lambda some: some >= 0, rows)
+        order = threads.ranking(threads.take(tally.counts, live), threads.take(rows, live))
+        pending = threads.where(lambda rows, counts: (rows == PENDING) & (counts > 0), rows, tally.counts)
         return {
-            "keys": table.take(live[np.lexsort((rows[live], -tally.counts[live]))]),
-            "pending": table.filter((rows == PENDING) & (tally.counts > 0)).drop_columns("row"),
-            "removed": table.filter(rows == REMOVED).select(["key"]),
+            "keys": table(threads.take(live, order)),
+            "pending": table(pending).drop_columns("row"),
+            "removed": table(np.flatnonzero(rows == REMOVED)).select(["key"]),
         }
 
     def load(self, tables: dict[str, pa.Table], row_count: int, slots: Array, z: float, error: int) -> None:
@@ -187,7 +200,27 @@ class Vocabulary:
             self._rows[numbers], self._unseen[numbers] = columns.get("row", row), columns.get("unseen", 0)
         self._counter.error, self._pool = error, RowPool(row_count, tables["keys"]["row"].to_numpy())
         self._derive_row_counts()
-        self.unigram = UnigramTable(self._slots, self._config.ns_exponent, np.array(slots), z)
+        self.unigram = UnigramTable(self._slots, self._config.ns_exponent, np.array(slots), z, self._threads)
+
+    def _distinct_touched(self) -> Array:
+        if len(self._touched) == 1:
+            return self._touched[0]
+        # Asked for counts, NumPy sorts, which is several times as fast as its hashing.
+        return np.unique(np.concatenate([empty(np.int32), *self._touched]), return_counts=True)[0]
+
+    def _with_rows(self, numbers: Array) -> Array:
+        return self._threads.filter(lambda some: self._rows[some] >= 0, numbers)
+
+    def _follow_counts(self, numbers: Array, random: np.random.Generator) -> None:
+        """Brings the unigram table up to date with the counts of these keys, which have rows."""
+        threads = self._threads
+        rows = threads.take(self._rows, numbers)
+        counts = threads.take(self._counter.counts, numbers)
+        ascending = np.sort(rows)
+        before = threads.take(self._row_counts, ascending)
+        threads.put(self._row_counts, rows, counts)
+        self._total += int(counts.sum() - before.sum())
+        self.unigram.grow(ascending, before, self._row_counts[: self.row_count], random)
 
     def _are_stale(self, after: int) -> Array:
         rows = self._key_rows()
@@ -203,12 +236,14 @@ class Vocabulary:
         numbers = self._counter.add(tally)
         self._rows = grown(self._rows, len(self._counter.index), PENDING)
         self._unseen = grown(self._unseen, len(self._counter.index))
-        removed = numbers[self._rows[numbers] == REMOVED]
+        removed = self._threads.filter(lambda some: self._rows[some] == REMOVED, numbers)
         self._counter.counts[removed] = self._counter.residuals[removed] = 0
         return numbers
 
     def _ranked(self, numbers: Array) -> Array:
-        return numbers[np.lexsort((self._counter.index.hashes[numbers], -self._counter.counts[numbers]))]
+        take = self._threads.take
+        counts = take(self._counter.counts, numbers)
+        return take(numbers, self._threads.ranking(counts, take(self._counter.index.hashes, numbers)))
 
     def _forget(self, worth_counting: Array) -> None:
         kept = worth_counting | (self._key_rows() != PENDING)
@@ -224,9 +259,10 @@ class Vocabulary:
         self._total = int(self._row_counts.sum())
 
     def _place(self, numbers: Array) -> Array:
-        self._rows[numbers] = self._pool.take(len(numbers))
+        rows = self._pool.take(len(numbers))
+        self._threads.put(self._rows, numbers, rows)
         self._row_counts = grown(self._row_counts, self.row_count)
-        return self._rows[numbers]
+        return rows
 
     def _evict(self, numbers: Array, status: int, random: np.random.Generator) -> Array:
         rows = np.sort(self._rows[numbers])

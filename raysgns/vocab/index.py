@@ -1,13 +1,26 @@
 """Numbers for keys. Arrow can look keys up too, but it rebuilds its hash table for every call."""
 
+import threading
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, grown
 from raysgns.errors import InputError
-from raysgns.kernels.text.hash_table import ABSENT, HashTable, Strings, fill_buckets, hash_strings, look_up
+from raysgns.kernels.text.hash_table import (
+    ABSENT,
+    HashTable,
+    Strings,
+    add_strings,
+    fill_buckets,
+    find_strings,
+    hash_strings,
+)
+from raysgns.threaded import ALONE, Threads
 
 MAX_KEYS = 2**31 - 2
+_BYTES_A_KEY = 8  # that there is room for at first
 
 
 def as_strings(keys: pa.Array) -> Strings:
@@ -31,19 +44,26 @@ def hash_keys(keys: pa.Array) -> Array:
 
 
 class KeyIndex:
-    """Numbers keys 0, 1, 2 and so on, in the order in which they are first added."""
+    """Numbers keys 0, 1, 2 and so on, in the order in which they are first added.
+
+    Threads may share it. They take turns only to add the keys that they have not found.
+    """
 
     def __init__(self, key_type: pa.DataType) -> None:
         self.key_type = key_type
         self._size = 0
+        self._lock = threading.Lock()
         strings = Strings(np.zeros(1024, np.uint8), np.zeros(257, np.int64))
         self._table = HashTable(strings, np.zeros(256, np.uint64), np.full(512, ABSENT, np.int32))
 
     @classmethod
-    def of(cls, keys: pa.Array) -> "KeyIndex":
+    def of(cls, keys: pa.Array, threads: Threads = ALONE) -> "KeyIndex":
         index = cls(keys.type)
-        index.add(keys)
+        index.add(keys, threads)
         return index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyIndex.of, (self.keys,)
 
     def __len__(self) -> int:
         return self._size
@@ -60,32 +80,47 @@ class KeyIndex:
     def hashes(self) -> Array:
         return self._table.hashes[: self._size]
 
-    def add(self, keys: pa.Array) -> Array:
+    def add(self, keys: pa.Array, threads: Threads = ALONE) -> Array:
         """The keys' numbers. Those that are new get the next ones."""
-        return self._look_up(keys, adds=True)
-
-    def find(self, keys: pa.Array) -> Array:
-        """The keys' numbers, or ABSENT."""
-        return self._look_up(keys, adds=False)
-
-    def _look_up(self, keys: pa.Array, adds: bool) -> Array:
-        if not len(keys):
-            return np.empty(0, np.int32)
-        numbers, strings, hashes, done = np.empty(len(keys), np.int32), as_strings(keys), hash_keys(keys), 0
-        while done < len(keys):
-            done, self._size = look_up(self._table, self._size, strings, hashes, done, adds, numbers)
-            if done < len(keys):
-                self._grow(int(strings.offsets[done + 1] - strings.offsets[done]))
+        hashes, numbers = self._find(keys, threads)
+        places = threads.where(lambda numbers: numbers == ABSENT, numbers)
+        if len(places):
+            strings = as_strings(keys)
+            with self._lock:
+                while len(places):
+                    done, self._size = add_strings(self._table, self._size, strings, hashes, places, numbers)
+                    if len(places := places[done:]):
+                        self._grow(len(places), int(strings.offsets[places[0] + 1] - strings.offsets[places[0]]))
         return numbers
 
-    def _grow(self, key_bytes: int) -> None:
-        if self._size >= MAX_KEYS:
+    def find(self, keys: pa.Array, threads: Threads = ALONE) -> Array:
+        """The keys' numbers, or ABSENT."""
+        return self._find(keys, threads)[1]
+
+    def _find(self, keys: pa.Array, threads: Threads) -> tuple[Array, Array]:
+        hashes = np.empty(len(keys), np.uint64)
+        numbers = np.empty(len(keys), np.int32)
+
+        def find(at: slice) -> None:
+            size = self._size  # first, because any later table has those keys too
+            find_strings(self._table, size, as_strings(keys[at]), hashes[at], numbers[at])
+
+        if len(keys):
+            threads.ranges(find, len(keys))
+        return hashes, numbers
+
+    def _grow(self, waiting: int, key_bytes: int) -> None:
+        """For so many keys, of which the next has `key_bytes`. A thread that is finding keys keeps the old table."""
+        size = self._size
+        if size >= MAX_KEYS:
             raise InputError(f"There are more than {MAX_KEYS:,} distinct keys. Set max_vocab_size.")
         (data, offsets), hashes, buckets = self._table
-        data = grown(data, int(offsets[self._size]) + key_bytes)
-        if self._size == len(hashes):
-            room = min(2 * self._size, MAX_KEYS)
-            hashes, offsets = grown(hashes, room)[:room], grown(offsets, room + 1)
-            buckets = np.full(2 * len(buckets), ABSENT, np.int32)  # at most half full, so probes are short
-            fill_buckets(hashes[: self._size], buckets)
+        if size == len(hashes):
+            room = min(1 << (size + waiting - 1).bit_length(), MAX_KEYS)
+            hashes = grown(hashes, room)[:room]
+            offsets = grown(offsets, room + 1)
+            buckets = np.full(2 << (room - 1).bit_length(), ABSENT, np.int32)  # at most half full: probes are short
+            fill_buckets(hashes[:size], buckets)
+        used = int(offsets[size])
+        data = grown(data, max(used + key_bytes, _BYTES_A_KEY * len(hashes)))
         self._table = HashTable(Strings(data, offsets), hashes, buckets)

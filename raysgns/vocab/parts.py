@@ -6,23 +6,27 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from raysgns.arrays import Array, grouped
+from raysgns.arrays import Array
+from raysgns.threaded import ALONE, Threads
 from raysgns.vocab.index import hash_keys
 
 Places = Array | slice
 Values = TypeVar("Values", bound=Any)
 
 
-def deal_keys(keys: pa.Array, parts: int, ranges: Sequence[range]) -> list[Places]:
+def deal_keys(keys: pa.Array, parts: int, ranges: Sequence[range], threads: Threads = ALONE) -> list[Places]:
     """For each range of parts, the places of the keys that belong there."""
     if len(ranges[0]) == parts:
         return [slice(None)]
     owners = np.full(parts, len(ranges))
     for number, held in enumerate(ranges):
         owners[held.start : held.stop] = number
-    # The high bits, because a hash table takes the low ones. Keys in order of hash are then in order of part too.
-    numbers = (hash_keys(keys) >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)
-    return [*grouped(owners[numbers], len(ranges) + 1)[:-1]]
+
+    def owners_of(at: slice) -> Array:
+        # The high bits, because a hash table takes the low ones. Keys in order of hash are then in order of part too.
+        return np.asarray(owners[(hash_keys(keys[at]) >> np.uint64(32)) * np.uint64(parts) >> np.uint64(32)])
+
+    return [*threads.piles(owners_of, len(keys), len(ranges) + 1)[:-1]]
 
 
 def one_by_one(parts: range) -> list[range]:

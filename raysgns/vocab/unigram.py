@@ -4,9 +4,12 @@ import numpy as np
 
 from raysgns.arrays import Array, empty, grown
 from raysgns.kernels.hashing import draw_evenly
+from raysgns.kernels.text.counting import fill_runs
+from raysgns.threaded import ALONE, Threads
 
 # A table that is rebuilt at every batch has this many slots a key, whatever the weights' scale.
 _REBUILT_SLOTS_A_KEY = 64
+_ROWS_A_FILL = 1 << 14  # few, because the first rows have most of the slots
 
 
 def keep_thresholds(counts: Array, total: int, sample: float) -> Array:
@@ -19,16 +22,28 @@ def weights(counts: Array, exponent: float) -> Array:
     return np.where(counts > 0, np.maximum(counts, 1).astype(np.float64) ** exponent, 0)
 
 
-def spread(rows: Array, shares: Array, slots: int, offset: float = 0.5) -> Array:
+def spread(rows: Array, shares: Array, slots: int, offset: float = 0.5, threads: Threads = ALONE) -> Array:
     """`slots` copies of the rows, each within one copy of its share: systematic sampling."""
-    ends = np.cumsum(shares)
-    edges = np.minimum((ends / ends[-1] * slots + offset).astype(np.int64), slots)
-    return np.repeat(rows.astype(np.int32), np.diff(edges, prepend=0))
+    sums = np.cumsum(shares)
+    ends = threads.map(lambda some: np.minimum((some / sums[-1] * slots + offset).astype(np.int64), slots), sums)
+    return _runs(rows, ends, threads)
+
+
+def _runs(rows: Array, ends: Array, threads: Threads) -> Array:
+    """Each row, repeated up to its end."""
+    runs = np.empty(ends[-1] if len(ends) else 0, np.int32)
+
+    def fill(at: slice) -> None:
+        fill_runs(rows[at].astype(np.int32), int(ends[at.start - 1]) if at.start else 0, ends[at], runs)
+
+    threads.ranges(fill, len(rows), _ROWS_A_FILL)
+    return runs
 
 
 def _rounded(rows: Array, amounts: Array) -> Array:
     """Rounds at random, but with one fixed dither a row, so that errors do not add up over batches."""
-    return (amounts + (rows * 0.6180339887498949) % 1).astype(np.int64)
+    turns = rows * 0.6180339887498949
+    return np.asarray((amounts + (turns - np.floor(turns))).astype(np.int64))
 
 
 class UnigramTable:
@@ -38,8 +53,13 @@ class UnigramTable:
     `z` is the sum of count^exponent over all rows.
     """
 
-    def __init__(self, capacity: int, exponent: float, slots: Array | None = None, z: float = 0) -> None:
-        self._capacity, self._exponent, self.z = capacity, exponent, z
+    def __init__(
+        self, capacity: int, exponent: float, slots: Array | None = None, z: float = 0, threads: Threads = ALONE
+    ) -> None:
+        self._capacity = capacity
+        self._exponent = exponent
+        self._threads = threads
+        self.z = z
         self._slots = empty(np.int32) if slots is None else slots
         self._size = len(self._slots)
 
@@ -56,39 +76,48 @@ class UnigramTable:
 
     def rebuild(self, counts: Array) -> None:
         """Starts again from every row's count."""
-        rows, shares = np.arange(len(counts)), weights(counts, self._exponent)
+        threads = self._threads
+        rows = np.arange(len(counts))
+        shares = self._weights(counts)
         self.z = float(shares.sum())
-        copies = _rounded(rows, shares)
+        copies = threads.map(_rounded, rows, shares)
         if not self.z:
             self._slots = empty(np.int32)
         elif self._exponent <= 0:
             self._slots = spread(rows, shares, min(self._capacity, max(1 << 16, _REBUILT_SLOTS_A_KEY * len(rows))))
         elif copies.sum() < self._capacity:
-            self._slots = np.repeat(rows.astype(np.int32), copies)
+            self._slots = _runs(rows, np.cumsum(copies), threads)
         else:
-            self._slots = spread(rows, shares, self._capacity)
+            self._slots = spread(rows, shares, self._capacity, threads=threads)
         self._size = len(self._slots)
 
     def grow(self, rows: Array, before: Array, counts: Array, random: np.random.Generator) -> None:
         """Follows the counts of `rows` from `before` to what they are in `counts`, which covers every row."""
-        old, new = weights(before, self._exponent), weights(counts[rows], self._exponent)
-        gain = float((new - old).sum())
+        threads = self._threads
+        old = self._weights(before)
+        new = self._weights(threads.take(counts, rows))
+        gains = threads.map(np.subtract, new, old)
+        gain = float(gains.sum())
         self.z += gain
         if self._exponent <= 0:  # weights do not grow with the counts, so there is nothing to add
             self.rebuild(counts)
         elif self._size < self._capacity:
-            copies = _rounded(rows, new) - _rounded(rows, old)
+            copies = threads.map(lambda rows, new, old: _rounded(rows, new) - _rounded(rows, old), rows, new, old)
             size = self._size + int(copies.sum())
             if size >= self._capacity:
                 self.rebuild(counts)
             else:
-                self._slots = grown(self._slots, size)
-                self._slots[self._size : size] = np.repeat(rows.astype(np.int32), copies)
+                added = _runs(rows, np.cumsum(copies), threads)
+                if self._size:
+                    self._slots = grown(self._slots, size)
+                    self._slots[self._size : size] = added
+                else:
+                    self._slots = added
                 self._size = size
         elif gain > 0:
             # The slots must be distinct: drawn with replacement, they would favour the older counts.
             replaced = random.choice(self._size, random.binomial(self._size, min(1, gain / self.z)), replace=False)
-            self._slots[replaced] = spread(rows, new - old, len(replaced), random.random())
+            self._slots[replaced] = spread(rows, gains, len(replaced), random.random(), threads)
 
     def evict(self, rows: Array, before: Array, counts: Array, random: np.random.Generator) -> None:
         """Takes out `rows`, whose counts were `before` and are now zero in `counts`."""
@@ -102,3 +131,6 @@ class UnigramTable:
         else:
             shares = weights(counts, self._exponent)
             self.slots[holes] = spread(np.arange(len(counts)), shares, int(holes.sum()), random.random())
+
+    def _weights(self, counts: Array) -> Array:
+        return self._threads.map(lambda some: weights(some, self._exponent), counts)

@@ -11,6 +11,7 @@ from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import Client, gather
 from raysgns.protocol.messages import IdTally, Lexicon, Weight
 from raysgns.protocol.spaces import IdSpace
+from raysgns.threaded import Threads
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, pick
 from raysgns.vocab.unigram import spread
@@ -18,11 +19,14 @@ from raysgns.vocab.unigram import spread
 
 class Catalogues:
     def __init__(self, clients: Sequence[Client[Catalogue]], settings: Settings) -> None:
-        self._clients, self._parts, self._held = clients, settings.catalogue_parts, settings.parts_by_catalogue
+        self._clients = clients
+        self._parts = settings.catalogue_parts
+        self._held = settings.parts_by_catalogue
+        self._threads = Threads(settings.threads)
 
     def count_keys(self, tally: Tally, serial: int, shard: int) -> None:
-        dealt = self._dealt(tally.keys)
-        gather(client.submit(Catalogue.count_keys, tally.take(places), serial, shard) for client, places in dealt)
+        shares = ((client, tally.take(places, self._threads)) for client, places in self._dealt(tally.keys))
+        gather(client.submit(Catalogue.count_keys, share, serial, shard) for client, share in shares)
 
     def see_keys(self, keys: pa.Array, serial: int, shard: int) -> None:
         gather(client.submit(Catalogue.see_keys, pick(keys, at), serial, shard) for client, at in self._dealt(keys))
@@ -36,8 +40,9 @@ class Catalogues:
         if keys is None:
             replies = [client.submit(Catalogue.lexicon, None, None) for client in self._clients]
         else:
-            replies = [client.submit(Catalogue.lexicon, pick(keys, at), None) for client, at in self._dealt(keys)]
-        return Lexicon.merged([part for parts in gather(replies) for part in parts])
+            shares = ((client, self._threads.take(keys, places)) for client, places in self._dealt(keys))
+            replies = [client.submit(Catalogue.lexicon, share, None) for client, share in shares]
+        return Lexicon.merged([part for parts in gather(replies) for part in parts], threads=self._threads)
 
     def rows_of(self, space: IdSpace, ids: pa.Array) -> Array:
         rows = np.empty(len(ids), np.int32)
@@ -57,4 +62,4 @@ class Catalogues:
         return draws if self._parts == 1 else random.permutation(draws)
 
     def _dealt(self, keys: pa.Array) -> Iterator[tuple[Client[Catalogue], Places]]:
-        return zip(self._clients, deal_keys(keys, self._parts, self._held), strict=True)
+        return zip(self._clients, deal_keys(keys, self._parts, self._held, self._threads), strict=True)

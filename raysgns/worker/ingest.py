@@ -1,7 +1,8 @@
 """One shard of one batch on a worker, from its plan to tokens that can be trained on."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,20 +13,40 @@ from raysgns.data.columns import INTEGER, as_keys
 from raysgns.data.events.log import Log
 from raysgns.data.events.recency import TokenTimes
 from raysgns.data.holdout import held_out_rows
-from raysgns.data.source import Chunk, Source, Span, Split, read_splits
+from raysgns.data.source import Chunk, Source, Span, Split
+from raysgns.data.splits import chunk_streams
 from raysgns.data.subsets.fingerprints import Collector
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.subwords import bags_of
-from raysgns.data.text.tokenize import Tokens
-from raysgns.files.scratch import ScratchArray
+from raysgns.files.scratch import ScratchArray, ScratchList
 from raysgns.options.settings import Settings
-from raysgns.parallel import map_on_threads
 from raysgns.protocol.messages import IdTally, Lexicon, ShardPlan, ShardReport, Weight
+from raysgns.threaded import Threads
 from raysgns.vocab.counter import Tally, counter_capacity
-from raysgns.vocab.index import KeyIndex
+from raysgns.vocab.index import KeyIndex, hash_keys
 from raysgns.vocab.unigram import keep_thresholds, weights
 from raysgns.worker.catalogues import Catalogues
-from raysgns.worker.shard import Shard, ShardWriter
+from raysgns.worker.shard import Shard
+from raysgns.worker.shard_writer import ShardWriter, Staged
+
+Result = TypeVar("Result")
+
+
+class _Extras(NamedTuple):
+    """What a chunk has besides its tokens. It waits on disk for the chunks before it."""
+
+    ids: pa.Array | None
+    held_rows: Array
+    times: pa.Array | None
+    is_trained: Array  # for each token, where times matter
+
+
+class _ReadChunk(NamedTuple):
+    span: Span
+    trained: Staged
+    held: Staged | None
+    extras: slice
+    tallies: Counter[str]
 
 
 class Ingest:
@@ -36,9 +57,11 @@ class Ingest:
     """
 
     def __init__(self, plan: ShardPlan, settings: Settings) -> None:
-        self.plan, self._settings = plan, settings
-        self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size))
-        self._held_writer = ShardWriter(plan.key_type, None)
+        self.plan = plan
+        self._settings = settings
+        self._threads = Threads(settings.threads)
+        self._writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size), self._threads)
+        self._held_writer = ShardWriter(plan.key_type, None, self._threads)
         self._times = TokenTimes(settings.half_life_seconds)
         self._held_times = TokenTimes(settings.half_life_seconds)
         self._analyzer = Analyzer(plan.tokenizer.fetch(), plan.key_type, plan.phrases and plan.phrases.fetch())
@@ -51,7 +74,8 @@ class Ingest:
         spans = self._read(plan.hand.splits.fetch(), is_new=True, collector=collector)
         pieces = collector.pieces if collector else []
         self.report = ShardReport(self._tallies, spans, pieces=pieces, timeline=self._times.timeline)
-        self._new_rows, self._new_tokens = self._writer.row_count, self._writer.token_count
+        self._new_rows = self._writer.row_count
+        self._new_tokens = self._writer.token_count
 
     def tally(self) -> Tally:
         return self._writer.tally()
@@ -72,7 +96,9 @@ class Ingest:
     def describe(self, catalogue: Catalogues) -> tuple[ShardReport, IdTally]:
         """What there is to train on now that keys have rows, and the documents or pieces that should get one."""
         shard = self.bind(catalogue)
-        known = shard.known_tokens()[: self._new_rows]
+        known = shard.known_tokens()
+        tokens = len(shard.tokens) if known.any() else 0
+        known = known[: self._new_rows]
         tallies = Counter(
             tokens_replayed=len(shard.tokens) - self._new_tokens,
             tokens_without_vector=self._new_tokens - int(known.sum()),
@@ -91,7 +117,7 @@ class Ingest:
         elif shard.bags:
             pieces = pc.unique(pa.array(shard.bags.ids))  # they stand for their own positions, which order new rows
             needed = IdTally(pieces, np.ones(len(pieces), np.int64), pieces.to_numpy())
-        return ShardReport(tallies, tokens=len(shard.tokens) if shard.tokens.any() else 0), needed
+        return ShardReport(tallies, tokens=tokens), needed
 
     def held_places(self) -> Array:
         """Which of the shard's rows are held out. They are the first rows of `held_out`, before those of validation."""
@@ -110,64 +136,85 @@ class Ingest:
             self._document_rows = scratch.mapped()
         return self._document_rows
 
-    def _tokenized(
-        self, splits: list[Split], collector: Collector | None = None
-    ) -> Iterator[tuple[tuple[Source, Chunk], Tokens]]:
-        def split_text(read: tuple[Source, Chunk]) -> Tokens:
-            source, chunk = read
-            if collector and not isinstance(source, Log):
-                collector.add(chunk)
-            return self._analyzer.tokens(chunk.texts, source.name)
-
-        # Decoding and numbering stay on this thread, and more helpers than this would only wait for it.
-        return map_on_threads(split_text, read_splits(splits), min(self._settings.threads, 4))
+    def _for_each_chunk(self, function: Callable[[Source, Chunk], Result], splits: list[Split]) -> list[Result]:
+        # A log's sort has threads and memory of its own, so one at a time is enough.
+        has_log = any(isinstance(split.source, Log) for split in splits)
+        streams = chunk_streams(splits, 1 if has_log else self._threads.count)
+        return self._threads.each_of_streams(lambda read: function(*read), streams)
 
     def _read(self, splits: list[Split], is_new: bool, collector: Collector | None = None) -> list[tuple[Span, int]]:
-        spans = []
-        for (source, chunk), tokens in self._tokenized(splits, collector):
-            values, lengths = tokens.values, tokens.lengths
+        waiting = ScratchList[_Extras]()
+
+        def stage(source: Source, chunk: Chunk) -> _ReadChunk:
+            if collector and not isinstance(source, Log):  # whose rows were hashed as they were shuffled
+                collector.add(chunk)
+            return self._stage(source, chunk, is_new, waiting)
+
+        chunks = self._for_each_chunk(stage, splits)
+        for read in chunks:
+            extras = waiting.at(read.extras)
             if is_new:
-                self._tallies.update(
-                    rows_read=len(chunk),
-                    tokens_read=len(values),
-                    rows_null=tokens.null_rows,
-                    tokens_null=tokens.null_tokens,
-                    tokens_alone=int(np.count_nonzero((tokens.unjoined or tokens).lengths == 1)),
-                )
-                self._tallies.update(chunk.tallies)
-            is_trained = np.ones(len(values) if self._settings.half_life else 0, bool)
-            if self._settings.holdout:
-                held = held_out_rows(tokens, self._settings.holdout)
-                is_trained = np.repeat(~held, lengths)
-                held_tokens = pa.array(np.repeat(held, lengths))
-                if is_new:
-                    self._held_writer.append(values.filter(held_tokens), lengths[held])
-                    self._held_places.append(self._writer.row_count + np.flatnonzero(held))
-                    self._tallies.update(rows_held_out=int(held.sum()), tokens_held_out=held_tokens.true_count)
-                values, lengths = values.filter(is_trained), np.where(held, 0, lengths)
-            self._writer.append(values, lengths)
+                self._tallies.update(read.tallies)
+            if read.held:
+                self._held_writer.append(read.held)
+                self._held_places.append(self._writer.row_count + extras.held_rows)
+            self._writer.append(read.trained)
             if self._settings.half_life:
-                self._times.append(chunk.times, is_trained)
+                self._times.append(extras.times, extras.is_trained)
                 if is_new:
-                    self._held_times.append(chunk.times, ~is_trained)
+                    self._held_times.append(extras.times, ~extras.is_trained)
             if self.plan.id_type is not None:
-                self._writer.name_rows(
-                    chunk.span, None if chunk.ids is None else as_keys(chunk.ids, self.plan.id_type, source.name)
-                )
-            spans.append((chunk.span, len(values)))
-        return spans
+                self._writer.name_rows(read.span, extras.ids)
+        return [(read.span, read.trained.token_count) for read in chunks]
+
+    def _stage(self, source: Source, chunk: Chunk, is_new: bool, waiting: ScratchList[_Extras]) -> _ReadChunk:
+        """All of a chunk's work that does not depend on the chunks before it."""
+        settings = self._settings
+        tokens = self._analyzer.tokens(chunk.texts, source.name)
+        values = tokens.values
+        lengths = tokens.lengths
+        tallies = Counter(
+            rows_read=len(chunk),
+            tokens_read=len(values),
+            rows_null=tokens.null_rows,
+            tokens_null=tokens.null_tokens,
+            tokens_alone=int(np.count_nonzero((tokens.unjoined or tokens).lengths == 1)),
+        )
+        tallies.update(chunk.tallies)
+        is_trained = np.ones(len(values) if settings.half_life else 0, bool)
+        is_held = empty(bool)
+        held = None
+        if settings.holdout:
+            is_held = held_out_rows(tokens, settings.holdout)
+            is_trained = np.repeat(~is_held, lengths)
+            if is_new:
+                held = self._held_writer.stage(values.filter(~is_trained), lengths[is_held])
+                tallies.update(rows_held_out=int(is_held.sum()), tokens_held_out=held.token_count)
+            values = values.filter(is_trained)
+            lengths = np.where(is_held, 0, lengths)
+        has_ids = self.plan.id_type is not None and chunk.ids is not None
+        ids = as_keys(chunk.ids, self.plan.id_type, source.name) if has_ids else None
+        # Copies, because pickling a slice of an Arrow array would copy the whole array.
+        ids, times = (None if column is None else pa.concat_arrays([column]) for column in (ids, chunk.times))
+        extras = _Extras(ids, np.flatnonzero(is_held), times, is_trained if settings.half_life else empty(bool))
+        return _ReadChunk(chunk.span, self._writer.stage(values, lengths), held, waiting.append(extras), tallies)
 
     def _bind_held_out(self, catalogue: Catalogues) -> None:
         """Subsampling and negatives follow the held-out text's own counts, so its loss compares across updates."""
-        for _, tokens in self._tokenized(self.plan.validation):
-            self._held_writer.append(tokens.values, tokens.lengths)
+
+        def stage(source: Source, chunk: Chunk) -> Staged:
+            tokens = self._analyzer.tokens(chunk.texts, source.name)
+            return self._held_writer.stage(tokens.values, tokens.lengths)
+
+        for staged in self._for_each_chunk(stage, self.plan.validation):
+            self._held_writer.append(staged)
             if self._settings.half_life:  # validation counts in full, however old it is
-                self._held_times.append(None, np.ones(len(tokens.values), bool))
+                self._held_times.append(None, np.ones(staged.token_count, bool))
         if self._held_writer.token_count:
             tally = self._held_writer.tally()
             known = catalogue.lexicon(tally.keys)
             numbers = KeyIndex.of(tally.keys).find(known.keys)
-            order = np.argsort(numbers)
+            order = np.argsort(hash_keys(known.keys))  # which neither the model nor the threads have a say in
             counts = tally.counts[numbers[order]]
             if len(counts):
                 own = Weight(int(counts.sum()), float(weights(counts, self._settings.ns_exponent).sum()))
@@ -177,9 +224,12 @@ class Ingest:
 
     def _finish(self, writer: ShardWriter, lexicon: Lexicon, whole: Sequence[Weight]) -> Shard:
         tokens, z = map(sum, zip(*whole, strict=True))
-        keep = keep_thresholds(lexicon.counts, tokens, self._settings.sample)
-        chances = weights(lexicon.counts, self._settings.ns_exponent) / max(z, 1e-30)
-        shard = Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances)
+        threads = self._threads
+        keep = threads.map(lambda counts: keep_thresholds(counts, tokens, self._settings.sample), lexicon.counts)
+        chances = threads.map(
+            lambda counts: weights(counts, self._settings.ns_exponent) / max(z, 1e-30), lexicon.counts
+        )
+        shard = Shard(*writer.finish(lexicon.keys), lexicon.rows, keep, chances, threads)
         if self._settings.has_pieces:
             shard.bags = bags_of(lexicon.keys, self._settings, self.plan.features and self.plan.features.fetch())
         return shard

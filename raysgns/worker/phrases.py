@@ -8,19 +8,22 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, empty
 from raysgns.data.holdout import held_out_rows
-from raysgns.data.source import Chunk, Source, read_splits
+from raysgns.data.source import Chunk, Source
+from raysgns.data.splits import chunk_streams
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.files.scratch import ScratchArray
 from raysgns.options.settings import Settings
 from raysgns.parallel import map_on_threads
 from raysgns.protocol.counts import Census, Counts, Words, pack_pairs
 from raysgns.protocol.messages import ShardPlan
+from raysgns.threaded import Threads
 from raysgns.vocab.counter import counter_capacity
 from raysgns.vocab.index import hash_keys
-from raysgns.worker.shard import ShardWriter
+from raysgns.worker.shard_writer import ShardWriter, Staged
 
 # So many words, or pairs, are counted in memory before their counts go to disk.
 _MOST_IN_MEMORY = 1 << 22
+_MOST_RUNS_AT_ONCE = 4
 _TOKENS_A_STEP = 1 << 16  # whose arrays stay in the cache
 
 
@@ -54,7 +57,8 @@ class Survey:
     """It follows its plan: pairs are counted once that has the words. Held-out rows are left out."""
 
     def __init__(self, plan: ShardPlan, settings: Settings) -> None:
-        self.plan, self._settings, self._threads = plan, settings, min(settings.threads, 4)
+        self.plan = plan
+        self._settings = settings
 
     def census(self) -> Census:
         return Census(self._writer.token_count, len(self._runs))
@@ -68,20 +72,22 @@ class Survey:
 
     @cached_property
     def _writer(self) -> ShardWriter:
-        plan, settings = self.plan, self._settings
+        plan = self.plan
+        settings = self._settings
+        threads = Threads(settings.threads)
         analyzer = Analyzer(plan.tokenizer.fetch(), plan.key_type, plan.phrases and plan.phrases.fetch())
+        writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size) or _MOST_IN_MEMORY, threads)
 
-        def split_text(read: tuple[Source, Chunk]) -> tuple[pa.Array, Array]:
+        def stage(read: tuple[Source, Chunk]) -> Staged:
             source, chunk = read
             tokens = analyzer.tokens(chunk.texts, source.name)
             if not settings.holdout:
-                return tokens.values, tokens.lengths
+                return writer.stage(tokens.values, tokens.lengths)
             kept = ~held_out_rows(tokens, settings.holdout)
-            return tokens.values.filter(np.repeat(kept, tokens.lengths)), tokens.lengths[kept]
+            return writer.stage(tokens.values.filter(np.repeat(kept, tokens.lengths)), tokens.lengths[kept])
 
-        writer = ShardWriter(plan.key_type, counter_capacity(settings.max_vocab_size) or _MOST_IN_MEMORY)
-        for _, rows in map_on_threads(split_text, read_splits(plan.hand.splits.fetch()), self._threads):
-            writer.append(*rows)
+        for staged in threads.each_of_streams(stage, chunk_streams(plan.hand.splits.fetch(), threads.count)):
+            writer.append(staged)
         return writer
 
     @cached_property
@@ -106,7 +112,8 @@ class Survey:
             return pairs, Counts(pa.array(pairs), counts)  # a packed pair is its own hash
 
         starts = range(0, len(tokens) + 1, _MOST_IN_MEMORY)
-        return _Runs(counted for _, counted in map_on_threads(run, starts, self._threads))
+        threads = min(self._settings.threads, _MOST_RUNS_AT_ONCE)
+        return _Runs(counted for _, counted in map_on_threads(run, starts, threads))
 
 
 def _reach(words: Words, threshold: float) -> Array:

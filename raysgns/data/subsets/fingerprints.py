@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from raysgns.arrays import Array, sums_between
+from raysgns.arrays import Array
 from raysgns.data.columns import INTEGER, STRING, is_list, scalar_key_type
 from raysgns.data.events.columns import ITEM
 from raysgns.data.source import CHUNK_BYTES, Chunk, Source, Span, Split
@@ -175,13 +175,21 @@ def hashes_of(values: pa.Array) -> Array:
             hashes = hashes * _BASE + (_hashes_of_event_keys(column) if is_key else hashes_of(column))
         return _mixed(hashes)
     if is_list(values.type):
-        lengths = pc.list_value_length(values).to_numpy().astype(np.int64)
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        places = np.arange(offsets[-1]) - np.repeat(offsets[:-1], lengths)
-        return _mixed(sums_between(hashes_of(values.flatten()) * _powers(lengths.max(initial=0))[places], offsets))
+        return _hashes_of_lists(values)
     if scalar_key_type(values.type) == STRING or pa.types.is_decimal(values.type):
         return _hashes_of_keys(values)
     return _mixed(values.cast(INTEGER, safe=False).to_numpy().view(np.uint64))
+
+
+def _hashes_of_lists(lists: pa.Array) -> Array:
+    from raysgns.kernels.text.counting import sum_with_powers  # an idle run need not wait for Numba
+
+    items = lists.flatten()
+    are_numbers = pa.types.is_signed_integer(items.type) and not items.null_count
+    values = items.to_numpy().astype(np.uint64) if are_numbers else hashes_of(items)
+    sums = np.empty(len(lists), np.uint64)
+    sum_with_powers(values, are_numbers, pc.list_value_length(lists).to_numpy().astype(np.int64), _BASE, sums)
+    return _mixed(sums)
 
 
 def _hashes_of_event_keys(keys: pa.Array) -> Array:

@@ -64,50 +64,78 @@ def _equal(left: Strings, i: int, right: Strings, j: int) -> bool:
 
 
 @inlined
-def _bucket(table: HashTable, strings: Strings, i: int, bits: np.uint64) -> np.uint64:
-    """The bucket that holds string i, or the free one where it belongs."""
+def _probe(table: HashTable, size: int, strings: Strings, i: int, bits: np.uint64) -> tuple[np.uint64, int]:
+    """The bucket and the number of string i, or the bucket where it belongs and ABSENT.
+
+    Only the first `size` keys count, so another thread may be adding more meanwhile.
+    """
     mask = unsigned(len(table.buckets) - 1)
     bucket = bits & mask
     while True:
-        number = table.buckets[bucket]
-        if number == ABSENT or (table.hashes[np.uint32(number)] == bits and _equal(table.keys, number, strings, i)):
-            return bucket
+        number = np.uint32(table.buckets[bucket])
+        if number >= size:
+            return bucket, ABSENT
+        if table.hashes[number] == bits and _equal(table.keys, number, strings, i):
+            return bucket, np.int64(number)
         bucket = (bucket + unsigned(1)) & mask
 
 
-@kernel
-def look_up(
-    table: HashTable, size: int, strings: Strings, hashes: Array, start: int, adds: bool, numbers: Array
-) -> tuple[int, int]:
-    """Writes the numbers of strings[start:] to `numbers`. With `adds`, new strings get the next ones.
+@inlined
+def _prefetch(table: HashTable, soon: np.uint64, later: np.uint64) -> None:
+    """For the strings with these hashes."""
+    mask = unsigned(len(table.buckets) - 1)
+    prefetch_item(table.buckets, later & mask)
+    likely = table.buckets[soon & mask]
+    prefetch_item(table.hashes, likely)
+    prefetch_item(table.keys.offsets, likely)
 
-    Returns (strings done, keys in the table). It stops early when the table has to grow.
+
+@kernel
+def find_strings(table: HashTable, size: int, strings: Strings, hashes: Array, numbers: Array) -> None:
+    """Writes the strings' hashes, and their numbers or ABSENT."""
+    last = len(numbers) - 1
+    for i in range(len(numbers)):
+        hashes[i] = _hash(strings, i)
+    for i in range(len(numbers)):
+        _prefetch(table, hashes[unsigned(min(i + _AHEAD, last))], hashes[unsigned(min(i + 2 * _AHEAD, last))])
+        numbers[i] = _probe(table, size, strings, i, hashes[unsigned(i)])[1]
+
+
+@kernel
+def add_strings(
+    table: HashTable, size: int, strings: Strings, hashes: Array, places: Array, numbers: Array
+) -> tuple[int, int]:
+    """Writes the numbers of the strings at `places`. New ones get the next numbers.
+
+    Returns (places done, keys in the table). It stops early when the table has to grow.
     """
-    mask, last = unsigned(len(table.buckets) - 1), len(numbers) - 1
-    for i in range(start, len(numbers)):
-        prefetch_item(table.buckets, hashes[unsigned(min(i + 2 * _AHEAD, last))] & mask)
-        likely = table.buckets[hashes[unsigned(min(i + _AHEAD, last))] & mask]
-        prefetch_item(table.hashes, likely)
-        prefetch_item(table.keys.offsets, likely)
-        bits = hashes[unsigned(i)]
-        bucket = _bucket(table, strings, i, bits)
-        if adds and table.buckets[bucket] == ABSENT:
-            begin, end = strings.offsets[i], table.keys.offsets[size]
+    last = len(places) - 1
+    for done in range(len(places)):
+        _prefetch(table, hashes[places[min(done + _AHEAD, last)]], hashes[places[min(done + 2 * _AHEAD, last)]])
+        i = places[done]
+        bucket, number = _probe(table, size, strings, i, hashes[i])
+        if number == ABSENT:
+            begin = strings.offsets[i]
             length = strings.offsets[i + 1] - begin
+            end = table.keys.offsets[size]
             if size == len(table.hashes) or end + length > len(table.keys.data):
-                return i, size
+                return done, size
             for at in range(length):
-                table.keys.data[end + at] = strings.data[begin + at]
-            table.keys.offsets[size + 1], table.hashes[size], table.buckets[bucket] = end + length, bits, size
+                keep_rolled()
+                table.keys.data[unsigned(end + at)] = strings.data[unsigned(begin + at)]
+            table.keys.offsets[size + 1] = end + length
+            table.hashes[size] = hashes[i]
+            table.buckets[bucket] = number = size
             size += 1
-        numbers[i] = table.buckets[bucket]
-    return len(numbers), size
+        numbers[i] = number
+    return len(places), size
 
 
 @kernel
 def fill_buckets(hashes: Array, buckets: Array) -> None:
     mask = unsigned(len(buckets) - 1)
     for number in range(len(hashes)):
+        prefetch_item(buckets, hashes[min(number + 2 * _AHEAD, len(hashes) - 1)] & mask)
         bucket = hashes[number] & mask
         while buckets[bucket] != ABSENT:
             bucket = (bucket + unsigned(1)) & mask
