@@ -19,8 +19,9 @@ from raysgns.lifecycle.gate import check_score_tests
 from raysgns.lifecycle.refresh import refresh_folder
 from raysgns.lifecycle.rejection import roll_back
 from raysgns.model.formats.own_export import is_export, load_export
-from raysgns.model.formats.published import load_published
 from raysgns.model.model import Model
+from raysgns.model.moving_in.in_memory import InMemory
+from raysgns.model.moving_in.loading import load_published
 from raysgns.model.vectors import Key, KeyedVectors
 from raysgns.options.config import Config, gather_options
 from raysgns.runtime.discovery import needs_ray
@@ -156,9 +157,10 @@ def load_word2vec_format(
     no_header: bool = False,
     storage_options: StorageOptions = None,
 ) -> KeyedVectors:
-    """Reads vectors in word2vec's text or binary format, or in GloVe's. `limit` reads only that many of the first.
+    """Reads vectors in word2vec's text or binary format, GloVe's, or fastText's .bin with its subwords and counts.
 
-    The content tells the format, so gensim's `binary` and `no_header` may be left out.
+    The content tells the format, so gensim's `binary` and `no_header` may be left out. `limit` reads only that many of
+    the first keys.
     """
     if limit is not None and (not isinstance(limit, Integral) or limit < 1):
         raise ConfigError(f"limit must be a whole number of at least 1, not {limit!r}.")
@@ -201,9 +203,12 @@ def _folder_of(model: Model | PathLike, storage_options: StorageOptions) -> Loca
 
 
 def _take(config: Config | PathLike | None, options: dict[str, Any], caller: runs.Caller) -> tuple[Config, runs.Caller]:
-    """Options are written down, so a table of features that is in memory goes to the run beside them."""
+    """Options are written down, so features and vectors that are in memory go to the run beside them."""
     if not isinstance(features := options.get("features"), str | os.PathLike | None):
         options, caller = options | {"features": IN_MEMORY}, replace(caller, features=features)
+    if not isinstance(vectors := options.get("initial_vectors"), str | os.PathLike | None):
+        options = options | {"initial_vectors": IN_MEMORY}
+        caller = replace(caller, initial_vectors=InMemory.of(vectors))
     given = gather_options(config, options)
     check_score_tests(given)
     return given, caller

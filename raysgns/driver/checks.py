@@ -73,11 +73,12 @@ def check_closing_loss(state: RunState) -> None:
         return
     finding = f"loss ended at {loss:.4g}, and an untrained model's is under {untrained_loss:.4g}"
     # A trained model can be sure and wrong about new input. That shows in the first round, or in any mini-batch.
-    was_wrong_before = state.run.is_update and (settings.incremental or loss <= 2 * report.curve[0].loss)
+    began_trained = state.run.is_update or settings.initial_vectors
+    was_wrong_before = began_trained and (settings.incremental or loss <= 2 * report.curve[0].loss)
     is_rate_safe = settings.learning_rate <= DEFAULTS[settings.objective].by_kind["train"].learning_rate
     if not (was_wrong_before and is_rate_safe and loss <= _MOST_SURPRISE * untrained_loss):
         raise _diverged(f"its {finding}")
-    log.warning("The update's %s. Its input is at odds with what the model has learnt.", finding)
+    log.warning("The run's %s. Its input is at odds with what the model has learnt.", finding)
 
 
 def check_not_ruined(state: RunState, model: LiveModel) -> None:

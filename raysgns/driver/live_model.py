@@ -26,6 +26,8 @@ from raysgns.storage.manifest import State, Version, arrow_type, type_name
 from raysgns.storage.snapshot import STATE, Snapshot, write_bytes, write_table
 from raysgns.storage.writer import Writer
 
+LEADING_KEYS = 10_000
+
 _MOST_ROWS = 2**31 - 2  # their numbers are int32
 _FEWEST_ROWS_TO_GIVE_UP = 100
 _MOST_SHARES_AT_ONCE = 4  # on their way through the driver, which holds a few pieces of each
@@ -44,6 +46,7 @@ class LiveModel:
         self._catalogues = list(zip(self.hosts.catalogues, self._settings.parts_by_catalogue, strict=True))
         self._rows = dict.fromkeys(make_objective(self._settings).tables, 0)
         self.tokenizer_definition: bytes | None = None  # a tokenizer.json, which every version gets a copy of
+        self.leading_keys: pa.Array | None = None  # the first of its published vectors, which may have no counts
         self.hosts.ask_catalogues(Catalogue.start, key_type, id_type)
 
     @classmethod
@@ -63,14 +66,22 @@ class LiveModel:
         model._complete(replies)
         return model
 
-    def grow(self, space: Space, growths: Sequence[Growth]) -> Growth:
-        """Gives each part of the catalogue its new rows, and has the servers follow. Returns the sums."""
-        tables = TABLES[space]
+    def grow(self, space: Space, growths: Sequence[Growth], only_in: str | None = None) -> Growth:
+        """Gives each part of the catalogue its new rows, and has the servers follow. Returns the sums.
+
+        `only_in` is for changes that give rows new values in one of the space's tables, and add none.
+        """
+        tables = (only_in,) if only_in else TABLES[space]
         *first_rows, row_count = itertools.accumulate((part.rows for part in growths), initial=self._rows[tables[0]])
         self._reserve(dict.fromkeys(tables, row_count))
         changes = zip(*self.hosts.ask_catalogues(Catalogue.hand_over, first_rows, row_count), strict=True)
         gather(server.submit(Server.apply, tables, share) for server, share in zip(self.servers, changes, strict=True))
         return Growth(*map(sum, zip(*growths, strict=True)))
+
+    def make_room(self, table: str, rows: int) -> None:
+        """A table that grows in many steps is copied on the way, and so would need its memory twice."""
+        self.hosts.ask_servers(Server.resize, {table: rows})
+        self.hosts.ask_servers(Server.resize, {table: self._rows[table]})
 
     def sizes(self) -> Sizes:
         keys, documents, errors, highest = zip(*self.hosts.ask_parts(Catalogue.sizes), strict=True)

@@ -20,6 +20,8 @@ from raysgns.driver.starting import start_model
 from raysgns.driver.stopping import stopping_for
 from raysgns.driver.upkeep import NotReadyError, OpenUpkeep
 from raysgns.errors import TrainingError
+from raysgns.files.location import Location
+from raysgns.model.moving_in.in_memory import InMemory
 from raysgns.protocol.client import ServerLostError
 from raysgns.protocol.runtime import Runtime
 from raysgns.storage.manifest import Run
@@ -41,6 +43,7 @@ class Training:
     validation: Sequence[Source]
     open_upkeep: OpenUpkeep
     observers: Observers
+    published: Location | InMemory | None = None  # the vectors that a new model starts from
 
 
 class Loop:
@@ -98,7 +101,7 @@ class Loop:
         self._finish()
 
     def _start(self, sources: Sequence[Source]) -> None:
-        self._model = start_model(self._runtime, self._state, sources)
+        self._model = start_model(self._runtime, self._state, sources, self._training.published)
         self._upkeep = self._training.open_upkeep(self._state, self._model)
         self._preparer = BatchPreparer(
             self._state, self._model, self._dispatcher, self._upkeep, self._input.sources, self._training.validation

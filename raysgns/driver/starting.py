@@ -9,31 +9,34 @@ from raysgns.data.columns import INTEGER, STRING
 from raysgns.data.source import MemorySource, Source, common_type
 from raysgns.data.text.sample import check_are_tokens, choose_tokenizer, draw_sample
 from raysgns.data.text.tokenize import Tokenizer, read_definition
-from raysgns.driver.live_model import LiveModel
+from raysgns.driver.live_model import LEADING_KEYS, LiveModel
 from raysgns.driver.run_state import RunState
 from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import Location
-from raysgns.model.formats.published import read_published
+from raysgns.model.moving_in.in_memory import InMemory
+from raysgns.model.moving_in.initial_vectors import rows_to_adopt
 from raysgns.objectives import make_objective
 from raysgns.options.learning import Vocabulary
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue, Reader, Server
 from raysgns.protocol.client import Ref, gather
-from raysgns.protocol.messages import Published
+from raysgns.protocol.messages import PublishedShares
 from raysgns.protocol.runtime import Runtime
 
 log = logging.getLogger("raysgns")
 
 
-def start_model(runtime: Runtime, state: RunState, sources: Sequence[Source]) -> LiveModel:
+def start_model(
+    runtime: Runtime, state: RunState, sources: Sequence[Source], published: Location | InMemory | None
+) -> LiveModel:
     """With nothing, with published vectors, or with a stored model. A new one takes its types from `sources`."""
     settings = runtime.settings
     if state.snapshot is None:
         id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if settings.has_documents else None
         model = LiveModel(runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
         _check_key_type(settings, model.key_type)
-        if settings.initial_vectors:
-            _adopt(Location.of(settings.initial_vectors, settings.storage_options), model, state, settings)
+        if published is not None:
+            _adopt(published, model, state, settings)
         return model
     model = LiveModel.load(runtime, state.snapshot, with_frozen=state.is_resumed and settings.freeze)
     if not state.is_resumed:
@@ -80,7 +83,10 @@ def _take_definition(location: Location, state: RunState, model: LiveModel) -> N
 
 def _check_key_type(settings: Settings, key_type: pa.DataType) -> None:
     if settings.max_n and pa.types.is_integer(key_type):
-        raise ConfigError("max_n needs keys that are strings: integers have no subwords. Cast them, or use features.")
+        remedy = (
+            "set max_n to 0, which leaves those of initial_vectors out" if settings.initial_vectors else "use features"
+        )
+        raise ConfigError(f"max_n needs keys that are strings: integers have no subwords. Cast them, or {remedy}.")
     if settings.phrases and pa.types.is_integer(key_type):
         raise ConfigError(
             "phrases joins words, and these keys are integers. Give them as strings, or leave phrases out."
@@ -88,29 +94,43 @@ def _check_key_type(settings: Settings, key_type: pa.DataType) -> None:
 
 
 def _published_shares(
-    published: Location, model: LiveModel, settings: Settings
-) -> Iterator[tuple[int, Sequence[Ref[Published]]]]:
-    """Piece by piece: the number of vectors, and what each catalogue gets."""
-    if not published.is_shared:  # it may be on this machine alone
-        for keys, vectors in read_published(published, model.key_type, settings.vector_size):
-            yield len(keys), [Ref(Published(keys, vectors))] * len(model.hosts.catalogues)
+    published: Location | InMemory, model: LiveModel, settings: Settings
+) -> Iterator[PublishedShares]:
+    if isinstance(published, InMemory) or not published.is_shared:  # it may be on this machine alone
+        for part in rows_to_adopt(published, model.key_type, settings):
+            yield PublishedShares(part.kind, part.keys, [Ref(part)] * len(model.hosts.catalogues))
         return
     model.hosts.reader.ask(Reader.open_published, published, model.key_type)
-    while (piece := model.hosts.reader.ask(Reader.next_published))[0]:
-        yield piece[:2]
-    for warning in piece[2]:
+    while True:
+        shares, warnings = model.hosts.reader.ask(Reader.next_published)
+        if shares is None:
+            break
+        yield shares
+    for warning in warnings:
         log.warning("%s", warning)
 
 
-def _adopt(published: Location, model: LiveModel, state: RunState, settings: Settings) -> None:
+def _adopt(published: Location | InMemory, model: LiveModel, state: RunState, settings: Settings) -> None:
     repeats = 0
-    for count, shares in _published_shares(published, model, settings):
+    filled = {"words"}
+    leading = pa.array([], model.key_type)
+    for kind, keys, shares in _published_shares(published, model, settings):
+        if kind == "pieces" and kind not in filled:  # hashes are even, so the first part tells how many will come
+            model.make_room(kind, len(keys) * settings.bucket // (keys[-1].as_py() + 1))
         dealt = zip(model.hosts.catalogues, shares, strict=True)
-        growths = gather(catalogue.submit(Catalogue.adopt_keys, share) for catalogue, share in dealt)
-        taken = model.grow("keys", [growth for parts in growths for growth in parts]).started
-        state.report.add(keys_added=taken)
-        repeats += count - taken
+        by_catalogue = gather(catalogue.submit(Catalogue.adopt, share) for catalogue, share in dealt)
+        growths = [growth for parts in by_catalogue for growth in parts]
+        if kind == "keys":
+            taken = model.grow("keys", growths).started
+            state.report.add(keys_added=taken)
+            repeats += len(keys) - taken
+            leading = pa.concat_arrays([leading, keys[: LEADING_KEYS - len(leading)]])
+        else:
+            model.grow("pieces" if kind == "pieces" else "keys", growths, only_in=kind)
+            filled.add(kind)
+    model.leading_keys = leading.unique()
+    model.hosts.ask_catalogues(Catalogue.reconsider)
     if repeats:
-        log.warning("%s repeats %d of its keys. The first vector of each is used.", published, repeats)
-    if settings.freeze:
-        model.hosts.ask_servers(Server.freeze, ("words",))  # the file has no context rows, so those must train
+        log.warning("initial_vectors repeats %d of its keys. The first vector of each is used.", repeats)
+    if settings.freeze:  # context rows that it did not have must train
+        model.hosts.ask_servers(Server.freeze, tuple(filled))

@@ -50,7 +50,8 @@ def refresh_folder(folder: Location, data: Any, given: Config, caller: runs.Call
 def _is_to_be_resumed(checkpoint: Checkpoint, writer: Writer, given: Config) -> bool:
     """If not, `train` or `update` takes over, and each discards only what can be done again."""
     begun = checkpoint.run
-    if begun.files is None or (checkpoint.version is None and begun.settled.get("features") == IN_MEMORY):
+    needs_memory = IN_MEMORY in (begun.settled.get("features"), begun.settled.get("initial_vectors"))
+    if begun.files is None or (checkpoint.version is None and needs_memory):
         return False
     finder = Finder(given.storage_options)
     if lost := next((file for file in begun.files[begun.position.mark.source :] if not finder.find(file)), None):

@@ -96,8 +96,6 @@ def check_options(asked: Collection[str], config: Config, is_update: bool) -> No
     _check_product(config, "threads", "vector_size", _MOST_THREADS_TIMES_SIZE)
     if config.max_n and config.max_n < config.min_n:
         raise ConfigError(f"max_n must be 0, or at least min_n, which is {config.min_n}.")
-    if config.freeze and config.initial_vectors and config.has_pieces and not is_update:
-        raise ConfigError("Frozen initial_vectors leave nothing for subwords or features to learn. Leave freeze out.")
     if config.group_by and config.incremental:
         raise ConfigError(
             "incremental trains rows as they come, and group_by must see them all first. "

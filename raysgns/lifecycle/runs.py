@@ -22,6 +22,8 @@ from raysgns.lifecycle.opening import RunInputs
 from raysgns.lifecycle.replay import can_replay
 from raysgns.lifecycle.upkeep.alignment import check_target
 from raysgns.lifecycle.upkeep.steps import ModelUpkeep
+from raysgns.model.moving_in.in_memory import InMemory
+from raysgns.model.moving_in.initial_vectors import with_their_options
 from raysgns.options.config import Config
 from raysgns.options.objective_defaults import RunDefaults
 from raysgns.options.settings import default_replay, with_defaults
@@ -47,6 +49,7 @@ class Caller:
     map_in_order: MapInOrder
     observers: Observers = field(default_factory=lambda: Observers(None, None))
     features: Any = None  # the table, if the option was given one and not a path
+    initial_vectors: InMemory | None = None  # likewise
     keeps_output: bool = True  # False if the folder is a temporary one
 
 
@@ -125,6 +128,8 @@ class Runner:
             given = given.replacing(keep_versions=manifest.keep_versions)
         is_update = base is not None
         inherited = run_options.inherit(base.state(), given) if base else given
+        if (published := self._published(inherited)) is not None:
+            inherited = with_their_options(inherited, published)
         config = with_defaults(inherited, is_update).replacing(settled_columns=_settled_columns(base))
         asked = run_options.asked_for(given, config, is_update) & Config.names()
         config = config.replacing(use_ray=self.caller.needs_ray(config))
@@ -158,6 +163,13 @@ class Runner:
         elif is_idle:  # new features alone do not end a rejection
             publishing.repeat_rejection(self.writer, run.report, config)
         return None
+
+    def _published(self, config: Config) -> Location | InMemory | None:
+        if config.initial_vectors != features.IN_MEMORY:
+            return Location.of(config.initial_vectors, config.storage_options) if config.initial_vectors else None
+        if self.caller.initial_vectors is None:
+            raise ModelError("The run's initial_vectors were in memory, and are gone. Give them to train again.")
+        return self.caller.initial_vectors
 
     def _new_run(self, inherited: Config, config: Config, base: Snapshot | None) -> Run:
         lasting = Config.names(lambda option: option.is_inherited)
@@ -195,6 +207,7 @@ class Runner:
         replaced = None if checkpoint.run.base == "." else writer.manifest.model
         if replaced:
             inputs = replace(inputs, replaced=Snapshot(writer.folder, replaced))
+        published = None if checkpoint.version else self._published(config)
         open_upkeep = partial(ModelUpkeep, inputs)
         interrupts = Interrupts(inputs.rows.feed)
         started = time.perf_counter()
@@ -207,7 +220,7 @@ class Runner:
                 overwriting.begin(writer, new, run_options.stored(runtime.settings.model_dump(), runtime.settings))
             with notebook_bar() as bar:
                 observers = self.caller.observers.with_bar(bar)
-                training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, observers)
+                training = Training(inputs.base, inputs.rows, inputs.validation, open_upkeep, observers, published)
                 finished = Loop(runtime, writer, training, interrupts).run(started)
             goes_on = publishing.publish(writer, finished, gate, inputs.rows.sources, config)
         overwriting.note_replaced(writer, replaced)

@@ -42,7 +42,7 @@ class Updating(Options):
     freeze: bool = option(False, "Keep the existing vectors as they are, and train only new keys.", only_updates=True)
     initial_vectors: Path | None = option(
         None,
-        "A word2vec or GloVe file whose vectors a new model starts from.",
+        "A word2vec, GloVe or fastText file that a new model starts from. In Python, also a gensim model.",
         lifetime=Lifetime.FIRST_RUN,
         is_location=True,
     )

@@ -13,6 +13,7 @@ from raysgns.data.inputs import Batch, Mark
 from raysgns.data.source import Source
 from raysgns.data.text.sample import Sample
 from raysgns.files.location import Location
+from raysgns.model.moving_in.source import Published
 from raysgns.protocol import messages
 from raysgns.protocol.client import Arguments, Client, Payload, Ref, Result, gather
 from raysgns.protocol.counts import Census, Counts
@@ -160,8 +161,11 @@ class Catalogue(Protocol):
         With `rooms`, each part keeps rows for no more keys than that.
         """
 
-    def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
-        """Gives rows to keys whatever their counts. The first of equal keys gives the vector."""
+    def adopt(self, published: Ref[Published]) -> list[Growth]:
+        """Gives rows to new keys or pieces whatever their counts, or notes new values for the rows of adopted keys.
+
+        The first of equal keys gives the vector. `reconsider` must follow, to put their counts in the unigram table.
+        """
 
     def count_ids(self, space: IdSpace, tally: IdTally, serial: int, shard: int) -> None: ...
 
@@ -211,8 +215,8 @@ class Reader(Protocol):
 
     def open_published(self, location: Location, key_type: pa.DataType) -> None: ...
 
-    def next_published(self) -> tuple[int, list[Ref[messages.Published]], list[str]]:
-        """The number of vectors read, which is 0 at the end; each catalogue's share of them; and any warnings."""
+    def next_published(self) -> tuple[messages.PublishedShares | None, list[str]]:
+        """The next part, which is None at the end, and then any warnings."""
 
 
 class ModelHosts(NamedTuple):

@@ -14,6 +14,7 @@ from raysgns.data.source import Source, Span, Split
 from raysgns.data.splits import cut, deal
 from raysgns.data.subsets.fingerprints import Piece
 from raysgns.data.text.tokenize import Tokenizer
+from raysgns.model.moving_in.source import Kind, Published
 from raysgns.objectives.base import MAIN_STAGE
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Words
@@ -209,9 +210,12 @@ class Rivals(NamedTuple):
     are_waiting: Array
 
 
-class Published(NamedTuple):
+class PublishedShares(NamedTuple):
+    """A part of some published vectors, for the driver to hand on."""
+
+    kind: Kind
     keys: pa.Array
-    vectors: Array
+    shares: Sequence[Ref[Published]]  # one for each catalogue
 
 
 @dataclass(frozen=True)

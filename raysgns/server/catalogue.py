@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from raysgns.arrays import Array, grouped
 from raysgns.data.text.subwords import bags_of
+from raysgns.model.moving_in.source import Published
 from raysgns.options.settings import Settings
 from raysgns.protocol import messages
 from raysgns.protocol.actors import Catalogue
@@ -131,9 +132,9 @@ class KeyCatalogue(Catalogue):
 
         return self._threads.each(admit, self._parts)
 
-    def adopt_keys(self, published: Ref[messages.Published]) -> list[Growth]:
-        keys, vectors = published.fetch()
-        return [part.note("keys", part.keys.adopt(pick(keys, at), vectors[at])) for part, at in self._dealt(keys)]
+    def adopt(self, published: Ref[Published]) -> list[Growth]:
+        rows = published.fetch()
+        return [part.adopt(rows.take(places)) for part, places in self._dealt(rows.keys)]
 
     def count_ids(self, space: IdSpace, tally: IdTally, serial: int, shard: int) -> None:
         if self._counted[space].is_first(serial, shard):

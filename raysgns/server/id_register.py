@@ -55,6 +55,13 @@ class IdRegister:
         changes = RowChanges(rows, self._index.hashes[started], empty(np.int32), self.pool.count)
         return changes, int(allowed.sum()) - len(started), int((~allowed).sum())
 
+    def adopt(self, ids: pa.Array, vectors: Array) -> RowChanges:
+        """For ids that are new, and distinct."""
+        numbers = self._add(ids)
+        self._column("count")[numbers] = 1
+        rows = self._column("row")[numbers]
+        return RowChanges(rows, self._index.hashes[numbers], empty(np.int32), self.pool.count, vectors)
+
     def rows(self, ids: pa.Array) -> Array:
         numbers = self._index.find(ids, self._threads)
         known = np.flatnonzero(numbers != ABSENT)

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array, empty, grown
+from raysgns.model.moving_in.source import Published
 from raysgns.options.settings import Settings
 from raysgns.protocol.messages import Growth, Lexicon, RowChanges, StoredPart
 from raysgns.protocol.spaces import IdSpace, Space
@@ -49,6 +50,14 @@ class Part:
         owned = self._owned[space]
         self._waiting = owned, changes
         return Growth(changes.row_count - len(owned.rows), len(changes.started), len(changes.freed), repeated, removed)
+
+    def adopt(self, published: Published) -> Growth:
+        kind, keys, vectors, counts = published
+        if kind == "pieces":
+            return self.note("pieces", self.ids["pieces"].adopt(keys, vectors))
+        return self.note(
+            "keys", self.keys.adopt(keys, vectors, counts) if kind == "keys" else self.keys.refill(keys, vectors)
+        )
 
     def hand_over(self, first_row: int) -> RowChanges:
         """The changes that were last noted, by the model's own rows."""

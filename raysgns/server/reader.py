@@ -11,12 +11,12 @@ from raysgns.data.source import Source
 from raysgns.data.text.sample import Sample, draw_sample
 from raysgns.errors import InputError
 from raysgns.files.location import Location
-from raysgns.model.formats.published import read_published
+from raysgns.model.moving_in.initial_vectors import rows_to_adopt
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Reader
 from raysgns.protocol.client import MakeRef, Payload, Ref
-from raysgns.protocol.messages import Hand, Published, deal_hands
-from raysgns.vocab.parts import deal_keys, pick
+from raysgns.protocol.messages import Hand, PublishedShares, deal_hands
+from raysgns.vocab.parts import deal_keys
 
 
 class InputReader(Reader):
@@ -45,11 +45,10 @@ class InputReader(Reader):
 
     def open_published(self, location: Location, key_type: pa.DataType) -> None:
         self._warnings: list[str] = []
-        self._published = read_published(location, key_type, self._settings.vector_size, self._warnings.append)
+        self._published = rows_to_adopt(location, key_type, self._settings, self._warnings.append)
 
-    def next_published(self) -> tuple[int, list[Ref[Published]], list[str]]:
-        if (piece := next(self._published, None)) is None:
-            return 0, [], self._warnings
-        keys, vectors = piece
-        dealt = deal_keys(keys, self._settings.catalogue_parts, self._settings.parts_by_catalogue)
-        return len(keys), [self._make_ref(Published(pick(keys, at), vectors[at])) for at in dealt], []
+    def next_published(self) -> tuple[PublishedShares | None, list[str]]:
+        if (part := next(self._published, None)) is None:
+            return None, self._warnings
+        dealt = deal_keys(part.keys, self._settings.catalogue_parts, self._settings.parts_by_catalogue)
+        return PublishedShares(part.kind, part.keys, [self._make_ref(part.take(places)) for places in dealt]), []

@@ -43,7 +43,7 @@ class RowServer(Server):
                 self._tables[name].resize(change.row_count)
                 self._tables[name].reset(change.started, change.hashes, change.freed)
             if change.vectors is not None:
-                self._seed_words(change.started, change.vectors)
+                self._seed(tables, change.started, change.vectors)
 
     def freeze(self, tables: tuple[str, ...]) -> None:
         for name in tables:
@@ -93,9 +93,11 @@ class RowServer(Server):
         tables = {name: Rows(table.column("vectors"), table.column("sums")) for name, table in self._tables.items()}
         self._stages[stage].end_stage(tables, sample)
 
-    def _seed_words(self, numbers: Array, vectors: Array) -> None:
-        words = self._tables["words"]
-        words.column("vectors")[numbers] = self._objective.conform(vectors)
-        words.column("sums")[numbers] += _PUBLISHED_EXPERIENCE
-        if not self._objective.on_sphere:  # random context rows would pull the words away before they had learnt
+    def _seed(self, tables: tuple[str, ...], numbers: Array, vectors: Array) -> None:
+        """The vectors are for the first of the tables."""
+        seeded = self._tables[tables[0]]
+        seeded.column("vectors")[numbers] = self._objective.conform(vectors)
+        seeded.column("sums")[numbers] += _PUBLISHED_EXPERIENCE
+        # Random context rows would pull the words away before they had learnt.
+        if "context" in tables[1:] and not self._objective.on_sphere:
             self._tables["context"].column("vectors")[numbers] = 0

@@ -118,13 +118,22 @@ class Vocabulary:
         self._follow_counts(self._with_rows(numbers), random)
         return RowChanges(started, threads.take(self._counter.index.hashes, entering), freed, self.row_count)
 
-    def adopt(self, keys: pa.Array, vectors: Array) -> RowChanges:
-        zeros = np.zeros(len(keys), np.int64)
-        numbers, firsts = np.unique(self._add(Tally(keys, zeros, zeros)), return_index=True)
+    def adopt(self, keys: pa.Array, vectors: Array, counts: Array | None) -> RowChanges:
+        counts = np.zeros(len(keys), np.int64) if counts is None else counts
+        numbers, firsts = np.unique(self._add(Tally(keys, counts, counts)), return_index=True)
         is_new = self._rows[numbers] == PENDING
         started = self._place(numbers[is_new])
+        rows = self._rows[numbers]
+        self._total += int((self._counter.counts[numbers] - self._row_counts[rows]).sum())
+        self._row_counts[rows] = self._counter.counts[numbers]
         hashes = self._counter.index.hashes[numbers[is_new]]
         return RowChanges(started, hashes, empty(np.int32), self.row_count, vectors[firsts[is_new]])
+
+    def refill(self, keys: pa.Array, vectors: Array) -> RowChanges:
+        """For keys that have been adopted."""
+        numbers = self._counter.index.find(keys)
+        hashes = self._counter.index.hashes[numbers]
+        return RowChanges(self._rows[numbers], hashes, empty(np.int32), self.row_count, vectors)
 
     def remove(self, keys: pa.Array) -> RowChanges:
         zeros = np.zeros(len(keys), np.int64)

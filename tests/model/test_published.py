@@ -9,6 +9,7 @@ from gensim.models import KeyedVectors as GensimVectors
 import raysgns
 from raysgns.files.location import Location
 from raysgns.model.formats import published
+from raysgns.model.moving_in.loading import opened
 from tests.support import topic_table, train
 
 KEYS = [f"ké\u00a0y{number}" for number in range(200)]
@@ -18,7 +19,8 @@ STRING = pa.large_string()
 
 
 def read(path, size, key_type=STRING, warn=print):
-    pieces = list(published.read_published(Location.of(path), key_type, size, warn))
+    with opened(Location.of(path), key_type, size, warn) as source:
+        pieces = [(part.keys, part.vectors) for part in source.parts]
     assert {(keys.type, vectors.dtype.name) for keys, vectors in pieces} == {(key_type, "float32")}
     return [key for keys, _ in pieces for key in keys.to_pylist()], np.concatenate([rows for _, rows in pieces])
 

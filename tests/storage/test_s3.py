@@ -181,7 +181,7 @@ def test_on_ray_a_stream_and_published_vectors_do_not_pass_through_the_driver(
     other_client.put_file(str(tmp_path / "first.bin"), f"{root}/first.bin")
     settings = {"num_workers": 2, "incremental": True, "batch_tokens": 5_000}
     expected = fingerprint(train(corpus, initial_vectors=tmp_path / "first.bin", **settings))
-    monkeypatch.setattr(starting, "read_published", no_reading)
+    monkeypatch.setattr(starting, "rows_to_adopt", no_reading)
     monkeypatch.setattr(ParquetReader, "scan", no_reading)
 
     machines = {"use_ray": True, "num_servers": 2, "storage_options": options}

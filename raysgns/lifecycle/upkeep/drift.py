@@ -3,13 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from raysgns.driver.live_model import LiveModel
+from raysgns.driver.live_model import LEADING_KEYS, LiveModel
 from raysgns.driver.run_state import RunState
 from raysgns.evaluation.spaces import paired_cosines, places_among
 from raysgns.storage.figures import Drift
 
 LANDMARKS = "landmarks.parquet"  # in a checkpoint
-_LANDMARK_KEYS = 10_000
 
 
 def first_landmarks(state: RunState, model: LiveModel, features: pa.Table | None) -> pa.Table | None:
@@ -19,12 +18,12 @@ def first_landmarks(state: RunState, model: LiveModel, features: pa.Table | None
         return snapshot.table(LANDMARKS) if LANDMARKS in snapshot.version.files else None
     if not (snapshot or state.settings.initial_vectors):
         return None
-    keys, vectors = model.word_vectors(None, _LANDMARK_KEYS, features)
+    keys, vectors = model.word_vectors(model.leading_keys, LEADING_KEYS, features)
     return pa.table({"key": keys, "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])})
 
 
 def measure_drift(model: LiveModel, landmarks: pa.Table, features: pa.Table | None) -> Drift | None:
-    keys, now = model.word_vectors(landmarks["key"].combine_chunks(), _LANDMARK_KEYS, features)
+    keys, now = model.word_vectors(landmarks["key"].combine_chunks(), LEADING_KEYS, features)
     if not len(keys):
         return None
     kept = landmarks["vector"].take(places_among(keys, landmarks["key"].combine_chunks())).combine_chunks()

@@ -3,20 +3,15 @@
 import codecs
 import io
 import itertools
-import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO
+from typing import IO, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.errors import InputError
-from raysgns.files.compression import decompressed
-from raysgns.files.location import Location
-from raysgns.model.stored import StoredRows
-from raysgns.model.vectors import KeyedVectors
 
 _FLOATS_A_PIECE = 1 << 20
 # More than any first record, so that it tells text from binary.
@@ -31,64 +26,53 @@ _NOT_TEXT = re.compile(rb"[\x00-\x08\x0e-\x1f\x7f-\xff]")
 
 # Where it is in the file, such as "line 3"; its key; its numbers.
 Record = tuple[str, bytes, Array]
+Value = TypeVar("Value")
 
-log = logging.getLogger("raysgns")
 
-
-def read_published(
-    location: Location,
+def read_word2vec(
+    file: IO[bytes],
+    name: str,
     key_type: pa.DataType,
     vector_size: int | None,
-    warn: Callable[[str], None] = log.warning,
-    *,
-    binary: bool | None = None,
-    no_header: bool = False,
-    limit: int | None = None,
+    warn: Callable[[str], None],
+    binary: bool | None,
+    no_header: bool,
+    limit: int | None,
+) -> tuple[int, Iterator[tuple[pa.Array, Array]]]:
+    """The vector size, and the keys and float32 vectors in pieces. Only the first record is read at once."""
+    records = _Reader(file, name, vector_size, warn).records(binary, no_header)
+    first = next(records)
+    limited = itertools.islice(itertools.chain([first], records), limit)
+    return len(first[2]), _pieces(usable_keys(limited, key_type, name, warn), key_type, name)
+
+
+def _pieces(
+    records: Iterator[tuple[str, str | int, Array]], key_type: pa.DataType, name: str
 ) -> Iterator[tuple[pa.Array, Array]]:
-    """Keys and float32 vectors, in pieces. The content tells the format, and the name the compression.
-
-    With no `vector_size`, the file's first line gives it. A file that is at odds with `binary` is refused.
-    """
-    with decompressed(location) as file:
-        reader = _Reader(file, str(location), vector_size, warn)
-        records = _usable(itertools.islice(reader.records(binary, no_header), limit), key_type, str(location), warn)
-        for first in records:
-            others = itertools.islice(records, max(1, _FLOATS_A_PIECE // len(first[2])) - 1)
-            places, keys, numbers = zip(first, *others, strict=True)
-            with np.errstate(over="ignore"):
-                vectors = np.array(numbers, np.float32)
-            if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
-                raise InputError(
-                    f"{location}, {places[bad[0]]}: the vector holds NaN or infinity. Take it out of the file."
-                )
-            yield pa.array(keys, key_type), vectors
+    for first in records:
+        others = itertools.islice(records, max(1, _FLOATS_A_PIECE // len(first[2])) - 1)
+        places, keys, numbers = zip(first, *others, strict=True)
+        with np.errstate(over="ignore"):
+            vectors = np.array(numbers, np.float32)
+        if len(bad := np.flatnonzero(~np.isfinite(vectors).all(axis=1))):
+            raise InputError(f"{name}, {places[bad[0]]}: the vector holds NaN or infinity. Take it out of the file.")
+        yield pa.array(keys, key_type), vectors
 
 
-def load_published(location: Location, binary: bool | None, no_header: bool, limit: int | None) -> KeyedVectors:
-    read = read_published(location, pa.large_string(), None, binary=binary, no_header=no_header, limit=limit)
-    key_pieces, vector_pieces = zip(*read, strict=True)
-    encoded = pa.concat_arrays(key_pieces).dictionary_encode()
-    vectors = np.concatenate(vector_pieces)
-    firsts = np.unique(encoded.indices.to_numpy(), return_index=True)[1]
-    if repeats := len(vectors) - len(firsts):
-        log.warning("%s repeats %d of its keys. The first vector of each is used.", location, repeats)
-    return KeyedVectors(encoded.dictionary, np.zeros(len(firsts), np.int64), StoredRows([vectors], firsts))
-
-
-def _usable(
-    records: Iterable[Record], key_type: pa.DataType, name: str, warn: Callable[[str], None]
-) -> Iterator[tuple[str, str | int, Array]]:
+def usable_keys(
+    records: Iterable[tuple[str, bytes, Value]], key_type: pa.DataType, name: str, warn: Callable[[str], None]
+) -> Iterator[tuple[str, str | int, Value]]:
     """Published files have the odd key that no input could hold, such as `</s>` among ids."""
     are_integers = pa.types.is_integer(key_type)
     total = skipped = 0
     first = ""
-    for where, spelling, numbers in records:
+    for where, spelling, value in records:
         total += 1
         if (key := _key(spelling, are_integers)) is None:
             skipped += 1
             first = first or f"{_shown(spelling)}, {where}"
         else:
-            yield where, key, numbers
+            yield where, key, value
     fault = "not 64-bit integers, as the input's keys are" if are_integers else "blank or not UTF-8"
     finding = f"In {name}, {skipped:,} of {total:,} keys are {fault}. The first is {first}."
     if 2 * skipped > total:
@@ -239,7 +223,7 @@ class _Reader:
         return self._error(
             where,
             f"the vector size is {size}, but vector_size is {self._size}. "
-            f"If the file is whole and all its vectors are like this, set vector_size to {size}.{hint}",
+            f"If the file is whole and all its vectors are like this, leave vector_size out or set it to {size}.{hint}",
         )
 
     def _error(self, where: str, problem: str) -> InputError:
