@@ -10,7 +10,7 @@ import raysgns
 from raysgns import api
 from raysgns.cli.flags import given, option_flags, typed_keys
 from raysgns.cli.help import GroupedCommand
-from raysgns.driver.bar import terminal_bar
+from raysgns.driver.progress import terminal_bar
 from raysgns.files.location import Location
 from raysgns.options.config import gather_options
 from raysgns.storage.snapshot import open_snapshot

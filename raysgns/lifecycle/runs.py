@@ -10,10 +10,9 @@ from functools import partial
 from typing import Any
 
 from raysgns.data.source import common_type
-from raysgns.driver.bar import notebook_bar
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop, Training
-from raysgns.driver.progress import Observers
+from raysgns.driver.progress import Observers, notebook_bar
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
