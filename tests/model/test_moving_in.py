@@ -121,10 +121,11 @@ def test_a_gensim_model_with_subwords_is_carried_over(theirs, gensims_file, kind
         train([["a", "b"]], initial_vectors=theirs, freeze=True).export(given, subwords=True)
     before = pickle.dumps(theirs)
     model = train(TEXTS, initial_vectors=given or raysgns.load_word2vec_format(gensims_file), freeze=True)
-    asked = [*theirs.wv.index_to_key, *UNKNOWN]
+    words = theirs.wv.index_to_key
+    asked = words if kind == "our export" else words + UNKNOWN  # which has only its own words' n-grams
     assert_close(model.wv[asked], theirs.wv[asked])
     assert counts(model)["t2w0"] == 2 * theirs.wv.get_vecattr("t2w0", "count")
-    assert np.allclose(model.table("context")[asked[:-3]], theirs.syn1neg) == (kind in ("model", "file"))
+    assert np.allclose(model.table("context")[words], theirs.syn1neg) == (kind in ("model", "file"))
     assert pickle.dumps(theirs) == before
 
 
