@@ -25,6 +25,12 @@ def aligned_rows(count: int, vector_size: int) -> Array:
     return memory[start : start + size].reshape(count, padded_size(vector_size))
 
 
+def thread_scratch(count: int, dtype: DTypeLike) -> Array:
+    """Zeros on cache lines of their own. Small arrays of two threads would share a line, and slow each other down."""
+    floats = -(-count * np.dtype(dtype).itemsize // 4)
+    return aligned_rows(1, floats).ravel().view(dtype)[:count]
+
+
 def grown(array: Array, size: int, fill: Any = 0) -> Array:
     """`array` if it holds `size` items, or else a copy with room for them and half as many again."""
     if size <= len(array):

@@ -10,9 +10,6 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Fewer rows of a table than this are not worth waking a thread for.
-_SHORTEST_SLICE = 4_096
-_SLICES_A_THREAD = 2
 _MOST_THREADS = 1 << 16
 
 
@@ -56,13 +53,6 @@ def _take(waiting: deque[Item]) -> Item | None:
         return waiting.popleft()
     except IndexError:
         return None
-
-
-def run_in_slices(function: Callable[[slice], Result], count: int, threads: int) -> list[Result]:
-    """function(slice) for slices that together cover `count` rows. Their number varies with `threads`."""
-    slices = max(min(count // _SHORTEST_SLICE, _SLICES_A_THREAD * threads), 1) if threads > 1 else 1
-    parts = [slice(count * part // slices, count * (part + 1) // slices) for part in range(slices)]
-    return run_on_threads(function, parts, threads)
 
 
 def map_on_threads(

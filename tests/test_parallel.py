@@ -3,7 +3,8 @@ import threading
 import numpy as np
 import pytest
 
-from raysgns.parallel import run_in_slices, run_on_threads
+from raysgns.parallel import run_on_threads
+from raysgns.threaded import Threads
 
 
 def test_results_come_in_order_from_as_many_threads_as_were_asked_for():
@@ -36,11 +37,11 @@ def test_an_error_is_raised_once_every_thread_has_stopped(failing):
 
 
 @pytest.mark.parametrize("count", [0, 5, 100_003])
-def test_slices_cover_every_row_once_even_when_nested(count):
+def test_ranges_cover_every_row_once_even_when_nested(count):
     visits = np.zeros((3, count), int)
 
     def visit(row):
-        run_in_slices(lambda part: np.add(row[part], 1, out=row[part]), count, 4)
+        Threads(4).ranges(lambda part: np.add(row[part], 1, out=row[part]), count, 1_000)
 
     run_on_threads(visit, visits, 2)
     assert (visits == 1).all()

@@ -16,8 +16,8 @@ from benchmarks.output import print_table
 from raysgns.worker import threads
 
 
-def in_turns(racing: Sequence[Iterator[Any]]) -> list[Any]:
-    return [result for turn in itertools.zip_longest(*racing) for result in turn if result is not None]
+def in_turns(racing: Sequence[Iterator[bool]], *_: Any) -> None:
+    list(itertools.zip_longest(*racing))
 
 
 def main() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
         scores = over_seeds(arguments.seeds, lambda seed: trial(arguments, seed=seed, threads=count))
         return [count, *shown(scores, "men", "analogy")]
 
-    with mock.patch.object(threads, "run_side_by_side", in_turns):
+    with mock.patch.multiple(threads, run_side_by_side=in_turns, _STRETCHES_A_TURN=1):
         print_table(["threads", "MEN", "analogy"], map(row, arguments.threads))
 
 

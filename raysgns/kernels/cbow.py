@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from raysgns.arrays import Array, aligned_rows
+from raysgns.arrays import Array, aligned_rows, thread_scratch
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows
@@ -53,7 +53,7 @@ class Means(NamedTuple):
     @classmethod
     def allocate(cls, shape: Shape) -> "Means":
         words = INPUTS + 2 * shape.window
-        flat = (np.zeros(length, f32) for length in (INPUTS, words * INPUTS, words, _BINS))
+        flat = (thread_scratch(length, f32) for length in (INPUTS, words * INPUTS, words, _BINS))
         return cls(aligned_rows(INPUTS, shape.vector_size), *flat)
 
 

@@ -24,8 +24,14 @@ def below(bits: np.uint64, limit: int) -> int:
 @kernel
 def draw_evenly(values: Array, seed: int, draws: Array) -> None:
     """Fills `draws` with evenly spaced `values` from a random start, shuffling them as they come."""
-    start = below(scramble(seed, len(draws)), len(values))
-    for i in range(len(draws)):
+    count = len(draws)
+    # Draw i is values[(i * len(values) + start) // count]. A division for each would take most of the time.
+    stride, excess = divmod(len(values), max(count, 1))
+    at, remainder = divmod(below(scramble(seed, count), len(values)), max(count, 1))
+    for i in range(count):
         place = below(scramble(seed, i), i + 1)
         draws[i] = draws[place]
-        draws[place] = values[(i * len(values) + start) // len(draws)]
+        draws[place] = values[at]
+        carry = remainder + excess >= count
+        at += stride + carry
+        remainder += excess - carry * count

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from filelock import FileLock
+from numba._dispatcher import compute_fingerprint
 
 from raysgns.kernels.cache import source_folder, writable
 from raysgns.kernels.simd import LANES
@@ -17,6 +18,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 # Without Numba's runtime nothing can be allocated, and no reference is counted in a hot loop.
 _OPTIONS: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "nogil": True, "_nrt": False}
+
+_addresses: dict[tuple[Any, bytes], int] = {}
 
 
 @functools.cache
@@ -50,6 +53,19 @@ def kernel(function: Function) -> Function:
         compiled._cache.load_overload = compiled._cache._load_overload
         compiled.compile = _locked(compiled.compile, folder / f"{function.__name__}.lock")
     return cast(Function, compiled)
+
+
+def address_of(entry: Callable[..., Any], arguments: tuple[Any, ...], like_result: Any) -> int:
+    """Of a kernel's code for arguments of these types. It is compiled, or loaded from the cache, if need be."""
+    key = entry, compute_fingerprint(arguments)  # which takes a thousandth of the time of their types
+    if key not in _addresses:
+        dispatcher: Any = entry
+        signature = tuple(map(numba.typeof, arguments))
+        dispatcher.compile(signature)
+        compiled = dispatcher.overloads[signature]
+        assert compiled.signature.return_type == numba.typeof(like_result), "`call_at` would misread the result"
+        _addresses[key] = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
+    return _addresses[key]
 
 
 def _locked(compile_signature: Callable[[Any], Any], path: Path) -> Callable[[Any], Any]:

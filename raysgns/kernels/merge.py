@@ -13,7 +13,8 @@ import numpy as np
 
 from raysgns.arrays import Array
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import ROWS_AHEAD, Rows, ahead, normalise, prefetch_all
+from raysgns.kernels.rounding import Rounded
+from raysgns.kernels.rows import Rows, ahead, distance_covered, normalise, prefetch_all
 from raysgns.kernels.simd import prefetch_item
 
 QUANTUM = 2.0**-40
@@ -32,6 +33,9 @@ class Folded(NamedTuple):
     @classmethod
     def allocate(cls, count: int, vector_size: int) -> "Folded":
         return cls(*np.zeros((2, count), np.int32), np.zeros((count, vector_size)), np.zeros((count, 3, 2)))
+
+    def some(self, part: slice) -> "Folded":
+        return Folded(*(column[part] for column in self))
 
 
 @inlined
@@ -53,41 +57,33 @@ def _total(folded: Folded, place: int, total: int) -> float:
 
 
 @kernel
-def fold(
-    folded: Folded,
-    count: int,
-    places: Array,
-    slots: Array,
-    levels: Array,
-    scales: Array,
-    distances: Array,
-    gains: Array,
-) -> int:
-    """Adds one push to the first `count` items of `folded`, and returns their new number.
+def fold(folded: Folded, old: int, places: Array, pushed: Rounded, sums: Array, is_adagrad: bool) -> None:
+    """Adds one push to the items `places` of `folded`. Those from `old` on have had none before.
 
-    places[slot] is one more than the slot's item in `folded`, or 0 if it has none.
+    `sums` are the table's.
     """
-    for i in range(len(slots)):
-        prefetch_item(places, ahead(slots, i + ROWS_AHEAD))
-        soon = max(places[ahead(slots, i)] - 1, 0)
-        prefetch_all(folded.changes[soon])
-        prefetch_item(folded.totals[soon][0], 0)
-        is_new = places[slots[i]] == 0
+    levels, scales, gains = pushed
+    for i in range(len(places)):
+        prefetch_all(folded.changes[ahead(places, i)])
+        prefetch_item(folded.totals[ahead(places, i)][0], 0)
+        prefetch_item(sums, folded.slots[ahead(places, i)])
+        place = places[i]
+        is_new = place >= old
         if is_new:
-            folded.slots[count], folded.pushes[count] = slots[i], 0
+            folded.pushes[place] = 0
             for total in range(3):
-                folded.totals[count, total, 0] = folded.totals[count, total, 1] = 0
-            count += 1
-            places[slots[i]] = count
-        place = places[slots[i]] - 1
-        summed, change, scale = folded.changes[place], levels[i], _quantised(np.float64(scales[i]))
+                folded.totals[place, total, 0] = folded.totals[place, total, 1] = 0
+        summed = folded.changes[place]
+        change = levels[i]
+        scale = _quantised(np.float64(scales[i]))
         for k in range(len(change)):
             summed[k] = change[k] * scale + (0.0 if is_new else summed[k])
         folded.pushes[place] += 1
-        _add(folded, place, DISTANCES, distances[i])
-        _add(folded, place, SQUARES, distances[i] ** 2)
-        _add(folded, place, GAINS, gains[i])
-    return count
+        gain = np.float64(gains[i])
+        distance = distance_covered(sums[folded.slots[place]], gain, is_adagrad)
+        _add(folded, place, DISTANCES, distance)
+        _add(folded, place, SQUARES, distance**2)
+        _add(folded, place, GAINS, gain)
 
 
 @inlined
@@ -125,7 +121,8 @@ def merge_in_bowl(
         rest = 1.0
         if folded.pushes[i] > 1:
             distance = _total(folded, i, DISTANCES)
-            one, together = _total(folded, i, SQUARES) / distance, gain / (np.sqrt(before + gain) + np.sqrt(before))
+            one = _total(folded, i, SQUARES) / distance
+            together = distance_covered(before, gain, True)
             most = min(1.0, together / distance)
             for d in range(len(shares)):
                 shares[d] = most * _kept_share(curvatures[d], one, together)

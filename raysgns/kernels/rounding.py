@@ -5,7 +5,11 @@ from numpy import float32 as f32
 
 from raysgns.arrays import Array
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import ahead, prefetch_all
+from raysgns.kernels.rows import FROZEN, Rows, ahead, prefetch_all
+from raysgns.kernels.simd import prefetch_item
+
+# Row i is levels[i] * scales[i], and has the sum sums[i].
+Rounded = tuple[Array, Array, Array]
 
 
 @inlined
@@ -22,12 +26,15 @@ def _round(values: Array, levels: Array) -> f32:
 
 
 @kernel
-def round_rows(vectors: Array, slots: Array, unit: bool, levels: Array, scales: Array) -> None:
+def round_rows(table: Rows, frozen: Array, numbers: Array, unit: bool, rounded: Rounded) -> None:
     """With `unit`, the scales are those that give the rounded rows a length of 1."""
-    for i in range(len(slots)):
-        prefetch_all(vectors[ahead(slots, i)])
+    levels, scales, sums = rounded
+    for i in range(len(numbers)):
+        prefetch_all(table.vectors[ahead(numbers, i)])
+        prefetch_item(table.sums, ahead(numbers, i))
         row = levels[i]
-        scales[i] = _round(vectors[slots[i]], row)
+        scales[i] = _round(table.vectors[numbers[i]], row)
+        sums[i] = FROZEN if frozen[numbers[i]] else table.sums[numbers[i]]
         if unit:
             square = f32(1e-30)
             for k in range(len(row)):
@@ -36,32 +43,49 @@ def round_rows(vectors: Array, slots: Array, unit: bool, levels: Array, scales: 
 
 
 @kernel
-def expand_rows(levels: Array, scales: Array, vectors: Array, slots: Array) -> None:
+def expand_rows(rounded: Rounded, slots: Array, table: Rows, kept: Rounded) -> None:
+    """Fills the table's `slots`, and keeps the rounded rows in the same slots, for `round_changes`."""
+    levels, scales, sums = rounded
+    kept_levels, kept_scales, kept_sums = kept
     for i in range(len(slots)):
-        prefetch_all(vectors[ahead(slots, i)])
-        row, vector, scale = levels[i], vectors[slots[i]], scales[i]
+        prefetch_all(table.vectors[ahead(slots, i)])
+        prefetch_all(kept_levels[ahead(slots, i)])
+        slot = slots[i]
+        row = levels[i]
+        vector = table.vectors[slot]
+        copy = kept_levels[slot]
+        scale = kept_scales[slot] = scales[i]
+        table.sums[slot] = kept_sums[slot] = sums[i]
         for k in range(len(row)):
             vector[k] = row[k] * scale
+        for k in range(len(row)):
+            copy[k] = row[k]
 
 
 @kernel
-def keep_levels(levels: Array, kept: Array, slots: Array) -> None:
-    """kept[slots] = levels"""
-    for i in range(len(slots)):
-        old, new = levels[i], kept[slots[i]]
-        for k in range(len(old)):
-            new[k] = old[k]
-
-
-@kernel
-def round_changes(
-    vectors: Array, slots: Array, pulled: Array, pulled_scales: Array, change: Array, levels: Array, scales: Array
-) -> None:
+def round_changes(table: Rows, slots: Array, pulled: Rounded, change: Array, changes: Rounded) -> None:
     """Rounds what training has added to the rows as they were pulled. `change` is scratch space for one."""
+    pulled_levels, pulled_scales, pulled_sums = pulled
+    levels, scales, gains = changes
     for i in range(len(slots)):
-        prefetch_all(vectors[ahead(slots, i)])
-        prefetch_all(pulled[ahead(slots, i)])
-        new, old, scale = vectors[slots[i]], pulled[slots[i]], pulled_scales[slots[i]]
+        prefetch_all(table.vectors[ahead(slots, i)])
+        prefetch_all(pulled_levels[ahead(slots, i)])
+        slot = slots[i]
+        new = table.vectors[slot]
+        old = pulled_levels[slot]
+        scale = pulled_scales[slot]
         for k in range(len(change)):
             change[k] = new[k] - old[k] * scale
         scales[i] = _round(change, levels[i])
+        gains[i] = table.sums[slot] - pulled_sums[slot]
+
+
+@kernel
+def list_moved(sums: Array, pulled_sums: Array, slots: Array, numbers: Array, moved: Array) -> int:
+    """Fills moved[0] and moved[1] with the slots and the numbers of the rows that have trained. Returns how many."""
+    count = 0
+    for i in range(len(slots)):
+        moved[0, count] = slots[i]
+        moved[1, count] = numbers[i]
+        count += sums[slots[i]] > pulled_sums[slots[i]]
+    return count

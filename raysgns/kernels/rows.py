@@ -58,6 +58,12 @@ def normalise(vector: Array) -> None:
         vector[k] *= scale
 
 
+@inlined
+def distance_covered(before: float, gain: float, is_adagrad: bool) -> float:
+    """How far steps that added `gain` to a row's sum have carried it. AdaGrad's shrink as the sum grows."""
+    return float(gain / (np.sqrt(before + gain) + np.sqrt(before))) if is_adagrad else gain
+
+
 @kernel
 def randomise(
     vectors: Array, slots: Array, hashes: Array, seed: int, vector_size: int, limit: float, unit: bool
@@ -96,3 +102,31 @@ def assign_slots(rows: Array, slot_by_row: Array, listed: Array, count: int, slo
             slot_by_row[row] = count
         slots[i] = slot_by_row[row] - 1
     return count
+
+
+@kernel
+def note_leg(slots: Array, leg: int, first: Array, last: Array) -> None:
+    """Widens the range of legs that use each of the slots."""
+    for i in range(len(slots)):
+        slot = np.uint32(slots[i])
+        first[slot] = min(first[slot], leg)
+        last[slot] = max(last[slot], leg)
+
+
+@kernel
+def group_rows(
+    rows: Array, legs: Array, trip_of_leg: Array, servers: int, places: Array, numbers: Array, ends: Array
+) -> None:
+    """Sorts the places of `rows`, and their numbers on their servers, by trip and then by server.
+
+    `ends` has a zero for each group and one more.
+    """
+    for i in range(len(rows)):
+        ends[trip_of_leg[legs[i]] * servers + np.uint32(rows[i]) % np.uint32(servers) + 1] += 1
+    for group in range(1, len(ends)):
+        ends[group] += ends[group - 1]
+    for i in range(len(rows)):
+        group = trip_of_leg[legs[i]] * servers + np.uint32(rows[i]) % np.uint32(servers)
+        places[ends[group]] = i
+        numbers[ends[group]] = np.uint32(rows[i]) // np.uint32(servers)
+        ends[group] += 1

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32 as f32
 
-from raysgns.arrays import Array, aligned_rows
+from raysgns.arrays import Array, aligned_rows, thread_scratch
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows
@@ -68,13 +68,14 @@ class Step(NamedTuple):
     @classmethod
     def allocate(cls, shape: Shape) -> "Step":
         rows = 4 * INPUTS + 2 * INPUTS * shape.negative // shape.shared_windows  # no weight is as much as 2
-        slots, upcoming = np.zeros((2, rows), np.int32)
+        slots, upcoming = aligned_rows(2, rows).view(np.int32)
         by_row = aligned_rows(8, rows)
         by_output = aligned_rows(2, rows * INPUTS)
         inputs = aligned_rows(INPUTS, shape.vector_size).ravel()
         means = aligned_rows(2, shape.vector_size)
-        mean_norms = np.zeros(2, f32)
-        running = np.array([0, 1], f32)
+        mean_norms = thread_scratch(2, f32)
+        running = thread_scratch(2, f32)
+        running[1] = 1
         return cls(slots, upcoming, *by_row, *by_output, inputs, means, mean_norms, running, simd.polynomial_terms())
 
 

@@ -46,8 +46,8 @@ class Scratch(NamedTuple):
     @classmethod
     def allocate(cls, window: int, negative: int, vector_size: int) -> "Scratch":
         size = 2 * window + 2 * negative + 2 * SCORES
-        slots, active = np.zeros((2, size), np.int32)
-        cosines, inverse_norms, triplets, pulls, steps = np.zeros((5, size), f32)
+        slots, active = aligned_rows(2, size).view(np.int32)
+        cosines, inverse_norms, triplets, pulls, steps = aligned_rows(5, size)
         places, gradient = np.zeros(_PLACES, np.uint16), aligned_rows(1, vector_size)
         return cls(slots, cosines, inverse_norms, triplets, pulls, steps, active, places, gradient)
 
@@ -203,7 +203,7 @@ def train_spherical(
     window: int,
     negative: int,
     scratch: Scratch,
-) -> tuple[float, int]:
+) -> tuple[float, float]:
     """Trains on the windows at a rate that goes from rates[0] to rates[1]. Returns (loss, windows).
 
     `margins` are those of the word step and of the document step, whose loss has `document_weight`.
@@ -238,7 +238,7 @@ def train_spherical(
                 words, documents, document, negative, negative + 1, vector_size, margin, own_rate, own_rate, scratch
             )
             loss += document_weight * hinge
-    return loss, window_count
+    return loss, float(window_count)
 
 
 @kernel

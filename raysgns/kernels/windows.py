@@ -16,6 +16,7 @@ from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.simd import SCORES, keep_rolled, prefetch_item
 
 NO_DOCUMENT = -1
+_DOCUMENTS_AHEAD = 6
 _TOKENS_AHEAD = 96
 DRAWS_AHEAD = 8  # between fetching a negative's row and needing it
 _SPARE_DRAWS = 64
@@ -123,23 +124,32 @@ def _piece(epoch: Epoch, place: int, start: int, stop: int) -> tuple[int, int, i
 
 
 @inlined
-def _prefetch_documents(epoch: Epoch, place: int, lead: int) -> None:
-    """Fetches the document that comes `lead` after this one: the shuffle has scattered them."""
+def _prefetch_documents(epoch: Epoch, place: int) -> None:
+    """Fetches the start of a document that is soon to come: the shuffle has scattered them."""
     final = len(epoch.order) - 1
-    prefetch_item(epoch.offsets, epoch.order[min(place + 2 * lead, final)])
-    upcoming = epoch.offsets[epoch.order[min(place + lead, final)]]
-    for at in range(upcoming, upcoming + _TOKENS_AHEAD, CACHE_LINE_FLOATS):
+    prefetch_item(epoch.offsets, epoch.order[min(place + 2 * _DOCUMENTS_AHEAD, final)])
+    upcoming = epoch.order[min(place + _DOCUMENTS_AHEAD, final)]
+    start = epoch.offsets[upcoming]
+    stop = min(epoch.offsets[upcoming + 1], start + _TOKENS_AHEAD)
+    for at in range(start, stop, CACHE_LINE_FLOATS):
+        keep_rolled()
         prefetch_item(epoch.tokens, at)
+    prefetch_item(epoch.tokens, stop - 1)
 
 
 @kernel
-def count_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, counts: Array) -> None:
-    """Adds to counts[id] for every token that the positions start:stop, in the documents `places`, can train."""
+def count_ids(epoch: Epoch, places: tuple[int, int], start: int, stop: int, counts: Array, most: int) -> None:
+    """Adds to counts[id] for every token that the positions start:stop, in the documents `places`, can train.
+
+    A count stops at `most`. If that is 1, threads can share the counts, since they then seldom write.
+    """
     for place in range(places[0], places[1]):
-        _prefetch_documents(epoch, place, 4)
+        _prefetch_documents(epoch, place)
         left, _, _, right = _piece(epoch, place, start, stop)
         for at in range(left, right):
-            counts[np.uint32(epoch.tokens[np.uint64(at)])] += 1
+            token = np.uint32(epoch.tokens[np.uint64(at)])
+            if counts[token] < most:
+                counts[token] += 1
 
 
 @inlined
@@ -149,8 +159,8 @@ def _private(slot: int, hot: int, offset: int) -> int:
 
 @inlined
 def _prefetch_ahead(epoch: Epoch, by_id: Array, place: int, first: int, last: int) -> None:
-    """Fetches what tokens[first:last] look up, and the next document."""
-    _prefetch_documents(epoch, place, 1)
+    """Fetches what tokens[first:last] look up, and documents to come."""
+    _prefetch_documents(epoch, place)
     for at in range(first, last):
         keep_rolled()
         prefetch_item(epoch.keep, epoch.tokens[np.uint64(at)])

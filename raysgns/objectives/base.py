@@ -15,14 +15,24 @@ from raysgns.options.settings import Settings
 if TYPE_CHECKING:
     from raysgns.kernels.merge import Folded
     from raysgns.kernels.rows import Rows
-    from raysgns.kernels.windows import Drawing, Windows
+    from raysgns.kernels.windows import Drawing
 
 KEY_TABLES = ("words", "context")
 MAIN_STAGE = "main"
 
 Tables = Mapping[str, "Rows"]
-# Trains on some windows at a rate that goes from one value to another. Returns (loss, its terms).
-Stepper = Callable[["Windows", int, tuple[float, float]], tuple[float, float]]
+
+
+class Stepper(NamedTuple):
+    """A kernel that trains on some windows, at a rate that goes from one value to another.
+
+    Threads call it from compiled code: `kernel(*tables, windows, count, rates, *others)` returns the loss and its
+    terms, as two floats.
+    """
+
+    kernel: Callable[..., tuple[float, float]]
+    tables: tuple[Rows, ...]
+    others: tuple[Any, ...]
 
 
 class Pairs(NamedTuple):
@@ -49,7 +59,11 @@ class Objective(ABC):
     tables: tuple[str, ...] = KEY_TABLES
     negatives_table: ClassVar[str]  # whose rows the negatives are
     on_sphere: ClassVar[bool]
+    is_adagrad: ClassVar[bool]  # or else a row's sum is the length of its steps
     first_sum: ClassVar[float]
+    # The curvature, for each unit of distance, that threads assume of the rows that they share: a fixed part, and a
+    # multiple of the rate times the largest eigenvalue of the other table's second moment.
+    damping: ClassVar[tuple[float, float]]
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -77,17 +91,6 @@ class Objective(ABC):
     @abstractmethod
     def stepper(self, tables: Tables) -> Stepper:
         """The kernel, with scratch space for one thread."""
-
-    @abstractmethod
-    def distances(self, sums: Array, gains: Array) -> Array:
-        """How far steps that added `gains` to rows' sums have carried them."""
-
-    @abstractmethod
-    def damping(self, rate: float, eigenvalue: float) -> float:
-        """The curvature, for each unit of distance, that threads assume of the rows that they share.
-
-        `eigenvalue` is the largest of the other table's second moment.
-        """
 
     @abstractmethod
     def merge(self, rows: Rows, folded: Folded, count: int, curvature: Any, rate: float) -> None: ...

@@ -29,9 +29,5 @@ class Cbow(SkipGram):
     def stepper(self, tables: Tables) -> Stepper:
         sgns, cbow = kernels.sgns, kernels.cbow
         shape = sgns.Shape(*(getattr(self.settings, name) for name in sgns.Shape._fields))
-        tile, last_tile = sgns.tiles(shape.vector_size)
-        step = sgns.Step.allocate(shape)
-        means = cbow.Means.allocate(shape)
-        return lambda windows, count, rates: cbow.train_cbow(
-            tables["words"], tables["context"], windows, count, rates, shape, tile, last_tile, step, means
-        )
+        others = (shape, *sgns.tiles(shape.vector_size), sgns.Step.allocate(shape), cbow.Means.allocate(shape))
+        return Stepper(cbow.train_cbow, (tables["words"], tables["context"]), others)

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from raysgns import kernels
-from raysgns.arrays import Array
+from raysgns.arrays import Array, thread_scratch
 from raysgns.objectives.base import Objective, Pairs, Stepper, Tables
 from raysgns.options.config import Config
 
@@ -29,7 +29,10 @@ class Bowl(NamedTuple):
 class SkipGram(Objective):
     negatives_table = "context"
     on_sphere = False
+    is_adagrad = True
     first_sum = 10.0
+    # A quarter of the steepest curvature is just enough for late changes not to oscillate. This is half.
+    damping = (0.0, 1.0)
 
     @property
     def untrained_loss(self) -> float:
@@ -70,17 +73,8 @@ class SkipGram(Objective):
     def stepper(self, tables: Tables) -> Stepper:
         sgns = kernels.sgns
         shape = sgns.Shape(*(getattr(self.settings, name) for name in sgns.Shape._fields))
-        (tile, last_tile), scratch = sgns.tiles(shape.vector_size), sgns.Step.allocate(shape)
-        return lambda windows, count, rates: sgns.train_skip_gram(
-            tables["words"], tables["context"], windows, count, rates, shape, tile, last_tile, scratch
-        )
-
-    def distances(self, sums: Array, gains: Array) -> Array:
-        return gains / (np.sqrt(sums + gains) + np.sqrt(sums))  # type: ignore[no-any-return]
-
-    def damping(self, rate: float, eigenvalue: float) -> float:
-        # A quarter of the steepest curvature is just enough for late changes not to oscillate. This is half.
-        return rate * max(eigenvalue, 0.5)
+        others = (shape, *sgns.tiles(shape.vector_size), sgns.Step.allocate(shape))
+        return Stepper(sgns.train_skip_gram, (tables["words"], tables["context"]), others)
 
     def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
         # A row's loss curves as the second moment of the rows that it is scored against.
@@ -89,17 +83,18 @@ class SkipGram(Objective):
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
         steepness = 2 * rate * curvature.eigenvalues
-        scratch = np.empty(self.settings.vector_size, np.float32), np.empty_like(steepness)
+        scratch = thread_scratch(self.settings.vector_size, np.float32), thread_scratch(len(steepness), np.float64)
         kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions), *scratch)
 
     def _bowl(self, rows: Rows, gains: Array) -> Bowl:
         # A frozen row shows no gain, but rows come most frequent first, so Zipf's law can stand in.
         weights = np.where(rows.sums >= kernels.rows.FROZEN, gains.sum() + 1, 0) / np.arange(1, len(gains) + 1) + gains
         busiest = np.argpartition(-weights, min(_BOWL_ROWS, len(weights) - 1))[:_BOWL_ROWS]
-        vectors = rows.vectors[busiest, : self.settings.vector_size].astype(np.float64)
         weights = weights[busiest] + 1e-12
+        vectors = rows.vectors[busiest, : self.settings.vector_size]
+        vectors *= np.sqrt(weights / weights.sum(), dtype=np.float32)[:, None]
         with _thread_pools().limit(limits=1):  # BLAS's result varies with its number of threads
-            eigenvalues, eigenvectors = np.linalg.eigh((vectors.T * (weights / weights.sum())) @ vectors)
+            eigenvalues, eigenvectors = np.linalg.eigh((vectors.T @ vectors).astype(np.float64))
         lesser = max(len(eigenvalues) - _BOWL_DIRECTIONS, 0)
         rest = eigenvalues[: max(lesser, 1)]
         # A direction that is more than twice as steep as it is taken to be would oscillate.

@@ -26,7 +26,9 @@ class Spherical(Objective):
     tables = (*KEY_TABLES, "documents")
     negatives_table = "words"
     on_sphere = True
+    is_adagrad = False
     first_sum = 0.0
+    damping = (_CURVATURE, 0.0)
 
     @property
     def drawing(self) -> kernels.windows.Drawing:
@@ -51,19 +53,12 @@ class Spherical(Objective):
         kernels.rows.randomise(rows.vectors, slots, salted, self.settings.seed, self.settings.vector_size, 1.0, True)
 
     def stepper(self, tables: Tables) -> Stepper:
-        size, window, negative = self.settings.vector_size, self.settings.window, self.settings.negative
-        margins, weight = (self.settings.margin, self.settings.document_margin), float(self.settings.document_weight)
-        words, context, documents = (tables[name] for name in self.tables)
-        scratch = kernels.spherical.Scratch.allocate(window, negative, size)
-        return lambda windows, count, rates: kernels.spherical.train_spherical(
-            words, context, documents, windows, count, rates, margins, weight, size, window, negative, scratch
-        )
-
-    def distances(self, sums: Array, gains: Array) -> Array:
-        return gains
-
-    def damping(self, rate: float, eigenvalue: float) -> float:
-        return _CURVATURE
+        settings = self.settings
+        margins = (settings.margin, settings.document_margin)
+        shape = (settings.vector_size, settings.window, settings.negative)
+        scratch = kernels.spherical.Scratch.allocate(settings.window, settings.negative, settings.vector_size)
+        others = (margins, float(settings.document_weight), *shape, scratch)
+        return Stepper(kernels.spherical.train_spherical, tuple(tables[name] for name in self.tables), others)
 
     def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
         crowding = _MANY_KEYS * float(np.square(chances, dtype=np.float64).sum())  # the sum is 1 / n for n equal keys

@@ -127,6 +127,10 @@ class RoundedRows(NamedTuple):
     def allocate(cls, count: int, vector_size: int) -> "RoundedRows":
         return cls(np.empty((count, vector_size), np.int8), np.empty(count, np.float32), np.zeros(count, np.float32))
 
+    def some(self, part: slice = slice(None)) -> tuple[Array, Array, Array]:
+        """As a plain tuple, which a kernel takes quickly."""
+        return self.levels[part], self.scales[part], self.sums[part]
+
 
 class Push(NamedTuple):
     """One table's rows from a worker: what it added to them, rounded; or from a lone worker their new values."""
@@ -140,7 +144,7 @@ class Ticket(NamedTuple):
 
     round: int
     shard: int
-    leg: int
+    trip: int
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ from raysgns.arrays import Array, empty, grown
 from raysgns.errors import DIVERGED, TrainingError
 from raysgns.kernels.merge import Folded, fold
 from raysgns.kernels.rounding import round_rows
-from raysgns.kernels.rows import FROZEN, Rows, copy_rows
+from raysgns.kernels.rows import FROZEN, Rows, assign_slots, copy_rows
 from raysgns.objectives.base import Objective
 from raysgns.protocol.messages import Push, RoundedRows, RowValues
 from raysgns.threaded import Threads
 
 _NUMBERS_A_RANGE = 1 << 19
+_ROWS_A_MERGE = 2_048
 _NUMBERS_A_TURN = 1 << 20
 _TURNING_BITS = 26  # two vectors of whole numbers that are this long have a product that float64 holds exactly
 
@@ -79,13 +80,18 @@ class Table:
     def read(self, numbers: Array) -> RowValues:
         slots = self._slots(numbers)
         vectors = np.empty((len(slots), self._size), np.float32)
-        copy_rows(self._rows.vectors, slots, vectors, np.arange(len(slots)))
+        order = np.arange(len(slots))
+        self._in_ranges(lambda part: copy_rows(self._rows.vectors, slots[part], vectors, order[part]), len(slots))
         return RowValues(vectors, np.where(self._frozen[slots], FROZEN, self._rows.sums[slots]))
 
     def read_rounded(self, numbers: Array) -> RoundedRows:
-        slots, rounded = self._slots(numbers), RoundedRows.allocate(len(numbers), self._size)
-        round_rows(self._rows.vectors, slots, self._objective.on_sphere, rounded.levels, rounded.scales)
-        rounded.sums[:] = np.where(self._frozen[slots], FROZEN, self._rows.sums[slots])
+        """Among several workers no slot is private, so a row's number is its slot."""
+        rounded = RoundedRows.allocate(len(numbers), self._size)
+
+        def round_slice(part: slice) -> None:
+            round_rows(self._rows, self._frozen, numbers[part], self._objective.on_sphere, rounded.some(part))
+
+        self._in_ranges(round_slice, len(numbers))
         return rounded
 
     def column(self, content: str) -> Array:
@@ -125,28 +131,39 @@ class Table:
 
     def fold(self, push: Push) -> None:
         """No row changes before the merge, so that any block of the round can still be done again."""
-        slots, values = self._slots(push.rows), push.values
+        slots, values = push
         if isinstance(values, RowValues):
-            self._replacement = slots, values
+            self._replacement = self._slots(slots), values
             return
         if len(self._folded.slots) < self.count:  # between rounds. Only the pages that a round writes cost memory.
             self._folded = Folded.allocate(len(self._rows.sums), self._size)
             self._places = np.zeros(len(self._rows.sums), np.int32)
-        gains = values.sums.astype(np.float64)
-        distances = self._objective.distances(self._rows.sums[slots], gains)
-        self._folded_count = fold(
-            self._folded, self._folded_count, self._places, slots, values.levels, values.scales, distances, gains
-        )
+        old = self._folded_count
+        places = np.empty(len(slots), np.int32)
+        self._folded_count = assign_slots(slots, self._places, self._folded.slots, old, places)
+
+        def fold_slice(part: slice) -> None:
+            fold(self._folded, old, places[part], values.some(part), self._rows.sums, self._objective.is_adagrad)
+
+        self._in_ranges(fold_slice, len(slots))
 
     def merge(self, stage: Objective, curvature: Any, rate: float) -> None:
         if self._replacement:
             (slots, values), self._replacement = self._replacement, None
             moving = np.flatnonzero(values.sums < FROZEN)
-            copy_rows(values.vectors, moving, self._rows.vectors, slots[moving])
-            self._rows.sums[slots[moving]] = values.sums[moving]
+            targets = slots[moving]
+            self._in_ranges(
+                lambda part: copy_rows(values.vectors, moving[part], self._rows.vectors, targets[part]), len(moving)
+            )
+            self._rows.sums[targets] = values.sums[moving]
+
+        def merge_slice(part: slice) -> None:
+            folded = self._folded.some(part)
+            stage.merge(self._rows, folded, len(folded.slots), curvature, rate)
+            self._places[folded.slots] = 0
+
         if self._folded_count:
-            stage.merge(self._rows, self._folded, self._folded_count, curvature, rate)
-            self._places[self._folded.slots[: self._folded_count]] = 0
+            self._threads.ranges(merge_slice, self._folded_count, _ROWS_A_MERGE)
             self._folded_count = 0
 
     def _slots(self, numbers: Array) -> Array:

@@ -1,17 +1,19 @@
 """Training keys that have pieces, in *laps*: compose their rows, train those, and spread the changes back."""
 
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from raysgns.arrays import Array, aligned_rows, empty
 from raysgns.kernels.bags import Lap, Pieces, compose, credit, spread
 from raysgns.kernels.rows import Rows
-from raysgns.kernels.windows import Epoch, count_ids
+from raysgns.kernels.threads.stretches import LEAST_EIGENVALUE
+from raysgns.kernels.windows import Epoch, Slots
 from raysgns.objectives.base import Tables
-from raysgns.protocol.messages import Block
-from raysgns.worker.threads import places
+from raysgns.parallel import run_on_threads
+from raysgns.worker.row_plan import list_keys
+from raysgns.worker.threads import Crew, Leg, Supply, Trained
 
 # The longer a lap, the fewer keys it has for its tokens, and the later one key learns from another.
 _THREAD_TOKENS = 1 << 17
@@ -19,43 +21,43 @@ _FEWEST_LAPS, _FEWEST_TOKENS = 16, 4_096
 # The loss's curvature is taken from so many of a lap's context rows, by so many steps of the power method.
 _BUSIEST_ROWS = 1_024
 _POWER_STEPS = 4
-_LEAST_EIGENVALUE = 0.5  # as threads assume of the rows that they share
 
 
 def train_in_laps(
-    train: Callable[[Array, Block], tuple[float, float]],
-    tables: Tables,
-    pieces: Pieces,
-    epoch: Epoch,
-    by_id: Array,
-    block: Block,
-    threads: int,
-) -> tuple[float, float]:
-    """`train` takes the slots of a lap's keys, most frequent first, and returns its loss and terms."""
+    crew: Crew, tables: Tables, pieces: Pieces, epoch: Epoch, slots: Slots, legs: Sequence[Leg], supply: Supply
+) -> Trained:
+    length = min(_THREAD_TOKENS * crew.threads, max(len(epoch.tokens) // _FEWEST_LAPS, _FEWEST_TOKENS))
+    results = []
+    waiting_seconds = 0.0
+    for number, (block, draws) in enumerate(legs):
+        asked = time.perf_counter()
+        supply.await_rows(number)
+        waiting_seconds += time.perf_counter() - asked
+        for start in range(block.start, block.stop, length):
+            part = Leg(block.part(start, min(start + length, block.stop)), draws)
+            results.append(_train_lap(crew, tables, pieces, epoch, slots, part))
+        supply.release(number + 1)
+    return Trained(sum(lap.loss for lap in results), sum(lap.terms for lap in results), waiting_seconds)
+
+
+def _train_lap(crew: Crew, tables: Tables, pieces: Pieces, epoch: Epoch, slots: Slots, part: Leg) -> Trained:
     words = tables["words"]
     context = tables["context"]
-    results = []
-    length = min(_THREAD_TOKENS * threads, max(len(epoch.tokens) // _FEWEST_LAPS, _FEWEST_TOKENS))
-    with ThreadPoolExecutor(threads) as pool:
+    ids = list_keys(epoch, part.block, len(slots.by_id), crew.threads)
+    brakes = np.zeros(len(tables["pieces"].sums), np.float32)
+    laps = [_lap(ids[thread :: crew.threads].copy(), slots.by_id, words, brakes) for thread in range(crew.threads)]
 
-        def on_threads(step: Callable[..., None], laps: list[Lap], *more: float) -> None:
-            list(pool.map(lambda lap: step(words, tables["pieces"], pieces, lap, *more), laps))
+    def on_threads(step: Callable[..., None], *more: float) -> None:
+        run_on_threads(lambda lap: step(words, tables["pieces"], pieces, lap, *more), laps, crew.threads)
 
-        for start in range(block.start, block.stop, length):
-            part = block.part(start, min(start + length, block.stop))
-            tally = np.zeros(len(by_id), np.int32)
-            count_ids(epoch, places(epoch, part.start, part.stop), part.start, part.stop, tally)
-            ids = np.flatnonzero(tally[1:] > 0) + 1
-            brakes = np.zeros(len(tables["pieces"].sums), np.float32)
-            laps = [_lap(ids[thread::threads].copy(), by_id, words, brakes) for thread in range(threads)]
-            on_threads(compose, laps)
-            slots = by_id[ids]
-            sums_before = context.sums[slots]
-            results.append(train(slots, part))
-            eigenvalue = _largest_eigenvalue(context.vectors, slots, context.sums[slots] - sums_before)
-            on_threads(credit, laps, part.rates[0] * max(eigenvalue, _LEAST_EIGENVALUE))
-            on_threads(spread, laps)
-    return sum(loss for loss, _ in results), sum(terms for _, terms in results)
+    on_threads(compose)
+    trained_slots = slots.by_id[ids]
+    sums_before = context.sums[trained_slots]
+    trained = crew.train(tables, epoch, slots, ids, [part], Supply())
+    eigenvalue = _largest_eigenvalue(context.vectors, trained_slots, context.sums[trained_slots] - sums_before)
+    on_threads(credit, part.block.rates[0] * max(eigenvalue, LEAST_EIGENVALUE))
+    on_threads(spread)
+    return trained
 
 
 def compose_for_good(tables: Tables, pieces: Pieces, ids: Array, by_id: Array) -> None:

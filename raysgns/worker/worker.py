@@ -1,37 +1,31 @@
 """A worker: it reads shards, and trains their blocks on copies of the servers' rows."""
 
-import math
 import time
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from raysgns.arrays import Array, derive_seed, empty
+from raysgns.arrays import derive_seed, empty
 from raysgns.data.events.shuffle import Receipt, Share, send
-from raysgns.errors import DIVERGED, TrainingError
+from raysgns.errors import TrainingError
 from raysgns.files.location import explaining
 from raysgns.kernels.bags import Pieces
-from raysgns.kernels.windows import Epoch, Slots
 from raysgns.objectives import make_objective
-from raysgns.objectives.base import Objective, Tables
 from raysgns.options.settings import Settings
+from raysgns.parallel import in_background
 from raysgns.protocol.actors import ModelHosts, Server, Worker
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Census, Counts
 from raysgns.protocol.messages import Assignment, Block, BlockResult, Inferred, ShardReport, Ticket
-from raysgns.protocol.placement import private_slots
 from raysgns.threaded import Threads
-from raysgns.worker.block import BlockCopy
+from raysgns.worker.block_trainer import BlockTrainer, Material
 from raysgns.worker.catalogues import Catalogues
-from raysgns.worker.composed_keys import compose_for_good, train_in_laps
 from raysgns.worker.held_out_documents import infer_first_rows
 from raysgns.worker.ingest import Ingest
 from raysgns.worker.negatives import USES
 from raysgns.worker.phrases import Survey
-from raysgns.worker.row_plan import RowPlan, divide, plan_rows
 from raysgns.worker.shard import Shard
-from raysgns.worker.threads import places, train_block
 
 # With 8,000 draws or fewer, so few keys are ever negatives in a block that similarity scores collapse.
 _FEWEST_NEGATIVES, _MOST_NEGATIVES = 32_000, 1 << 20
@@ -44,9 +38,9 @@ class ShardWorker(Worker):
     def __init__(self, settings: Settings, hosts: ModelHosts, cpus: int | None = None, make_ref: MakeRef = Ref) -> None:
         """With fewer `cpus` than the run has threads, it trains the same blocks on so many threads."""
         self._settings = settings
-        self._stages = make_objective(settings).stages()
         self._threads = cpus or settings.threads
-        self._private = private_slots(settings.threads)
+        stages = make_objective(settings).stages()
+        self._trainers = {name: BlockTrainer(stage, self._threads) for name, stage in stages.items()}
         self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
         self._make_ref = make_ref
         self.connect(hosts)
@@ -94,31 +88,22 @@ class ShardWorker(Worker):
         return report
 
     def train(self, assignment: Assignment, block: Block) -> BlockResult:
-        ingest, settings = self._ingest(assignment), self._settings
+        ingest = self._ingest(assignment)
         shard = ingest.bind(self._catalogue)
-        documents, started = ingest.document_rows(self._catalogue), time.perf_counter()
-        objective = self._stages[block.stage]
-        epoch = _epoch(shard, block, objective)
-        pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
-        first, last = places(epoch, block.start, block.stop)
-        documents = documents[epoch.order[first:last]] if len(documents) else documents
-        is_alone = settings.num_workers == 1
-        own = None if is_alone or settings.incremental else shard.own_negatives
-        parts = [block] if is_alone else divide(block, settings.threads)
+        documents = ingest.document_rows(self._catalogue)
+        started = time.perf_counter()
+        is_alone = self._settings.num_workers == 1
+        own = None if is_alone or self._settings.incremental else shard.own_negatives
         count = self._pool_size(block, _FEWEST_NEGATIVES if is_alone else _FEWEST_SHARED_NEGATIVES)
-        asked = time.perf_counter()
-        draws = self._catalogue.draw_negatives(
-            count // USES if own else count, block.negatives_seed, ingest.plan.weights
+        draws = in_background(
+            self._catalogue.draw_negatives, count // USES if own else count, block.negatives_seed, ingest.plan.weights
         )
-        drawing = time.perf_counter() - asked
-        if settings.trains_in_place:
-            slots = Slots(shard.rows + self._private, draws + self._private, documents, first, 0)
-            result = self._run(self._servers[0].ask(Server.lend), epoch, slots, slots.by_id[1:], block, pieces)
+        material = Material(shard, block, draws.result, own, documents, self._pieces(shard))
+        trainer = self._trainers[block.stage]
+        if self._settings.trains_in_place:
+            result = trainer.train_in_place(self._servers[0].ask(Server.lend), material)
         else:
-            row_plan = plan_rows(objective, shard, epoch, parts, draws, own, documents, pieces)
-            result = self._travel(row_plan, epoch, block, shard.chances, assignment.shard)
-            waiting = result.waiting_seconds + drawing
-            result = replace(result, waiting_seconds=waiting, bytes_moved=result.bytes_moved + draws.nbytes)
+            result = trainer.train_on_copy(self._servers, material, Ticket(block.round, assignment.shard, 0))
         packing = time.perf_counter() - started - result.kernel_seconds - result.waiting_seconds
         return replace(result, packing_seconds=packing)
 
@@ -127,15 +112,13 @@ class ShardWorker(Worker):
         ingest.bind(self._catalogue)
         if (shard := ingest.held_out) is None:
             return BlockResult()
-        seed, chances = derive_seed(self._settings.seed, assignment.shard), shard.chances.astype(np.float64)
+        seed = derive_seed(self._settings.seed, assignment.shard)
         block = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0))
-        objective = self._stages[block.stage]
-        epoch = _epoch(shard, block, objective)
+        chances = shard.chances.astype(np.float64)
         count = self._pool_size(block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
-        pieces = shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
-        row_plan = plan_rows(objective, shard, epoch, [block], draws, None, empty(np.int32), pieces)
-        return self._travel(row_plan, epoch, block, shard.chances, None)
+        material = Material(shard, block, lambda: draws, None, empty(np.int32), self._pieces(shard))
+        return self._trainers[block.stage].train_on_copy(self._servers, material, None)
 
     def infer(self, assignment: Assignment, rate: float) -> Inferred:
         ingest = self._ingest(assignment)
@@ -171,55 +154,9 @@ class ShardWorker(Worker):
             self._ingests[shard].plan = plan
         return self._ingests[shard]
 
+    def _pieces(self, shard: Shard) -> Pieces | None:
+        return shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
+
     def _pool_size(self, block: Block, fewest: int) -> int:
-        draws = int((block.stop - block.start) * self._stages[block.stage].drawing.negatives)
+        draws = int((block.stop - block.start) * self._trainers[block.stage].objective.drawing.negatives)
         return min(max(draws, fewest), _MOST_NEGATIVES)
-
-    def _travel(self, row_plan: RowPlan, epoch: Epoch, block: Block, chances: Array, shard: int | None) -> BlockResult:
-        """Trains the legs on a copy of their rows. Without a shard, nothing is pushed."""
-        by_id, (first, _), results = row_plan.by_id + self._private, places(epoch, block.start, block.stop), []
-        with BlockCopy(self._servers, row_plan, self._settings) as copy:
-            for number, leg in enumerate(row_plan.legs):
-                slots = Slots(by_id, leg.negatives + self._private, row_plan.documents, first, 0)
-                copy.await_rows(number)
-                results.append(
-                    self._run(copy.tables, epoch, slots, leg.frequent + self._private, leg.block, row_plan.pieces)
-                )
-                if shard is not None:
-                    copy.push(Ticket(block.round, shard, number))
-            curvature = None
-            if block.measures_curvature and results:
-                if row_plan.pieces:
-                    compose_for_good(copy.tables, row_plan.pieces, row_plan.ids, by_id)
-                curvature = self._stages[block.stage].curvature(*copy.trained(), chances)
-            copy.await_pushes()
-        return BlockResult(
-            loss=sum(result.loss for result in results),
-            terms=sum(result.terms for result in results),
-            kernel_seconds=sum(result.kernel_seconds for result in results),
-            waiting_seconds=copy.waiting_seconds,
-            bytes_moved=copy.bytes_moved,
-            curvature=curvature,
-            keys=len(row_plan.stays["words"].rows),
-        )
-
-    def _run(
-        self, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, block: Block, pieces: Pieces | None
-    ) -> BlockResult:
-        started = time.perf_counter()
-
-        def train(keys: Array, part: Block) -> tuple[float, float]:
-            return train_block(self._stages[block.stage], tables, epoch, slots, keys, part, self._threads)
-
-        if pieces:
-            loss, terms = train_in_laps(train, tables, pieces, epoch, slots.by_id, block, self._threads)
-        else:
-            loss, terms = train(frequent, block)
-        if not math.isfinite(loss):
-            raise TrainingError(DIVERGED)
-        return BlockResult(loss, terms, time.perf_counter() - started)
-
-
-def _epoch(shard: Shard, block: Block, objective: Objective) -> Epoch:
-    epoch = shard.epoch(block.epoch_seed, objective.settings.window)
-    return epoch._replace(recency=shard.recency) if objective.settings.half_life else epoch

@@ -67,7 +67,8 @@ def test_a_server_lost_at_each_kind_of_call(tmp_path, corpus, monkeypatch):
 @pytest.mark.parametrize("method", ["count_keys", "count_ids", "pull_rounded", "fold"])
 @pytest.mark.parametrize("number", [2, 5])
 def test_a_worker_lost_when_only_some_servers_have_its_call(tmp_path, corpus, monkeypatch, method, number):
-    monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 200)
+    monkeypatch.setattr(row_plan, "_LEG_TOKENS", 200)
+    monkeypatch.setattr("raysgns.worker.block._CALL_BYTES", 1)
     scenario, cluster = Scenario(tmp_path, corpus, "spherical", "train"), SimulatedCluster(monkeypatch, room=2)
 
     def lose_caller(call):
@@ -78,7 +79,7 @@ def test_a_worker_lost_when_only_some_servers_have_its_call(tmp_path, corpus, mo
     model = scenario.run(use_ray=True, num_servers=3)
     scenario.check(model)
     assert model.report.workers_lost == 1
-    assert max(call.arguments[1].leg for call in cluster.calls if call.method == "fold") > 1
+    assert max(call.arguments[1].trip for call in cluster.calls if call.method == "fold") > 1
 
 
 def test_calls_that_come_again_long_after_change_nothing(tmp_path, corpus, monkeypatch):

@@ -61,8 +61,17 @@ def test_one_row_of_ten_million_tokens_is_trained_whole(objective, monkeypatch):
 @both_objectives
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
 def test_every_token_is_a_centre_once_an_epoch(objective, workers, monkeypatch):
-    draw_windows, drawn = threads.draw_windows, []
-    monkeypatch.setattr(threads, "draw_windows", lambda *arguments: drawn.append(draw_windows(*arguments)) or drawn[-1])
+    train_stretches = threads.train_stretches
+    drawn = []
+
+    def counting(work, own, *others):
+        own.windows.stops[:] = 0
+        status = train_stretches(work, own, *others)
+        drawn.append(np.count_nonzero(own.windows.stops))
+        return status
+
+    monkeypatch.setattr(threads, "train_stretches", counting)
+    monkeypatch.setattr(threads, "_STRETCHES_A_TURN", 1)
     rows = [[f"w{i % 100}" for i in range(20_000)], ["a"], ["b"], ["c"]]
     model = train(rows, objective=objective, num_workers=workers, epochs=3)
     assert model.report.tokens_trained == 3 * 20_003

@@ -9,6 +9,7 @@ import pytest
 from numba.core import cgutils
 
 from raysgns.kernels import jit
+from raysgns.kernels.threads.intrinsics import call_at
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +51,14 @@ def test_a_kernel_is_cached_in_its_folder_under_a_lock(tmp_path, monkeypatch):
     assert list(tmp_path.rglob("*.nbi")), "Numba no longer reads config.CACHE_DIR as caching is enabled"
     assert locks == ["double.lock"] * 2, "Numba no longer compiles through Dispatcher.compile"
     assert users_folder == numba.config.CACHE_DIR
+
+
+def test_a_kernel_is_called_by_its_address_whether_compiled_or_loaded():
+    caller = numba.njit(lambda address, number: call_at(address, (number,), number))
+    for compiled in (jit.kernel(double), jit.kernel(double)):
+        assert caller(jit.address_of(compiled, (1,), 0), 21) == 42
+        assert caller(jit.address_of(compiled, (1.0,), 0.0), 0.25) == 0.5
+    assert compiled.stats.cache_hits.total() == 2
 
 
 def test_cgutils_has_what_the_intrinsics_call():

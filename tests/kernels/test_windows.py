@@ -47,7 +47,7 @@ def test_an_epoch_cut_anywhere_has_the_same_pairs_and_marks_their_ids(lengths, w
     together = Counter()
     for start, stop in itertools.pairwise(edges):
         used, found = np.zeros(len(epoch.keep), np.int32), pairs(epoch, start, stop)
-        count_ids(epoch, places(epoch, start, stop), start, stop, used)
+        count_ids(epoch, places(epoch, start, stop), start, stop, used, 2**31 - 1)
         assert all(used[centre] and used[other] for centre, other in found)
         together += found
     assert together == pairs(epoch)

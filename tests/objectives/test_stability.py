@@ -53,13 +53,12 @@ def racing_threads(seed):
     """
     used = []
 
-    def in_turns(racing):
+    def in_turns(racing, watch, stop):
         order = np.random.default_rng(seed).permutation(len(racing))
         turns = list(itertools.zip_longest(*(racing[thread] for thread in order)))
         used.append(sum(result is not None for result in turns[0]))
-        return [result for turn in turns for result in turn if result is not None]
 
-    with mock.patch.multiple(threads, run_side_by_side=in_turns, _SHORTEST_STRETCH=1):
+    with mock.patch.multiple(threads, run_side_by_side=in_turns, _SHORTEST_STRETCH=1, _STRETCHES_A_TURN=1):
         yield used
 
 

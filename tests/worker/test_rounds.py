@@ -1,13 +1,17 @@
 """What a worker among several moves, and when."""
 
+import threading
+import time
+from collections import Counter
+
 import numpy as np
 import pytest
 
+from raysgns.kernels.threads.stretches import FINISHED, PAUSED
 from raysgns.server.server import RowServer
-from raysgns.worker import row_plan
-from raysgns.worker import worker as worker_module
+from raysgns.worker import block, block_trainer, row_plan, threads
 from raysgns.worker.negatives import OwnNegatives
-from tests.support import topic_precision, train
+from tests.support import fingerprint, topic_precision, train
 
 
 def test_own_negatives_keep_the_tables_distribution_even_for_keys_that_the_shard_lacks():
@@ -38,25 +42,30 @@ def test_negatives_do_not_come_from_the_one_document_of_a_leg():
 
 @pytest.mark.parametrize("objective", ["sgns", "spherical"])
 def test_a_row_is_trained_only_between_its_one_pull_and_its_one_push(corpus, monkeypatch, objective):
-    monkeypatch.setattr(row_plan, "_FEWEST_THREAD_TOKENS", 100)
-    monkeypatch.setattr("raysgns.worker.block._LEGS_AHEAD", 0)  # so that no row arrives during a leg
-    plans, plan, run, legs_trained = [], worker_module.plan_rows, worker_module.ShardWorker._run, []
+    monkeypatch.setattr(row_plan, "_LEG_TOKENS", 100)
+    monkeypatch.setattr(block, "_CALL_BYTES", 1)
+    monkeypatch.setattr(threads, "_STRETCHES_A_TURN", 1)
+    train_stretches = threads.train_stretches
+    plan_rows = block_trainer.plan_rows
+    plans = []
+    legs_trained = []
 
-    def run_and_compare(worker, tables, epoch, slots, frequent, block, pieces):
-        before, leg = {name: rows.sums.copy() for name, rows in tables.items()}, plans[-1].legs
-        result, number = (
-            run(worker, tables, epoch, slots, frequent, block, pieces),
-            [leg.block for leg in leg].index(block),
-        )
-        for name, stay in plans[-1].stays.items():
-            moved = tables[name].sums != before[name]
-            assert (stay.first[moved] <= number).all() and (stay.last[moved] >= number).all()
-            assert len(set(stay.rows)) == len(stay.rows)
-        legs_trained.append(number)
-        return result
+    def train_and_compare(work, own, next_address, step_address, tables, *others):
+        while work.legs_arrived[0] < len(plans[-1].legs):  # so that no row arrives during a stretch
+            time.sleep(0.001)
+        before = [rows.sums.copy() for rows in tables]
+        status = train_stretches(work, own, next_address, step_address, tables, *others)
+        if status == PAUSED:
+            leg = work.stretches["leg"][own.progress["stretch"][0]]
+            for stay, rows, sums in zip(plans[-1].stays.values(), tables, before, strict=True):
+                moved = rows.sums != sums
+                assert (stay.first[moved] <= leg).all() and (stay.last[moved] >= leg).all()
+                assert len(set(stay.rows)) == len(stay.rows)
+            legs_trained.append(leg)
+        return status
 
-    monkeypatch.setattr(worker_module, "plan_rows", lambda *given: plans.append(plan(*given)) or plans[-1])
-    monkeypatch.setattr(worker_module.ShardWorker, "_run", run_and_compare)
+    monkeypatch.setattr(block_trainer, "plan_rows", lambda *given: plans.append(plan_rows(*given)) or plans[-1])
+    monkeypatch.setattr(threads, "train_stretches", train_and_compare)
     # In 16 dimensions the spherical objective places under two words in three, even on one worker that moves no row.
     options = {"epochs": 5} if objective == "sgns" else {"vector_size": 100, "epochs": 20}
     assert topic_precision(train(corpus, objective=objective, num_workers=2, num_servers=2, **options).wv) > 0.95
@@ -76,3 +85,95 @@ def test_a_block_pulls_few_rows_but_its_own_at_a_byte_a_number(monkeypatch):
     report = train(tokens.tolist(), num_workers=4, vector_size=100, epochs=1).report
     assert rows["context"] < 1.3 * rows["words"]
     assert report.bytes_moved < 2 * 120 * sum(rows.values())
+
+
+def zipf_rows(keys, rows):
+    return np.exp(np.random.default_rng(0).random((rows, 10)) * np.log(keys)).astype(int).tolist()
+
+
+@pytest.mark.parametrize("options", [{}, {"max_n": 4}, {"objective": "spherical"}])
+def test_slow_pulls_and_the_number_of_trips_change_no_bit(corpus, monkeypatch, options):
+    monkeypatch.setattr(row_plan, "_LEG_TOKENS", 100)
+    in_one_trip = train(corpus, num_workers=2, epochs=1, **options)
+    pull = RowServer.pull_rounded
+    monkeypatch.setattr(RowServer, "pull_rounded", lambda *given: time.sleep(0.002) or pull(*given))
+    monkeypatch.setattr(block, "_CALL_BYTES", 1)
+    assert fingerprint(train(corpus, num_workers=2, num_servers=3, epochs=1, **options)) == fingerprint(in_one_trip)
+
+
+def test_the_calls_of_a_block_follow_its_bytes_and_not_legs_times_servers(monkeypatch):
+    monkeypatch.setattr(row_plan, "_LEG_TOKENS", 100)
+    monkeypatch.setattr(block, "_CALL_BYTES", 2_000)
+    fold = RowServer.fold
+    tickets = []
+    monkeypatch.setattr(RowServer, "fold", lambda *given: tickets.append(given[2]) or fold(*given))
+    calls = {}
+    for servers in (2, 8, 32):
+        tickets.clear()
+        train(zipf_rows(5_000, 5_000), num_workers=2, num_servers=servers, epochs=1)
+        calls[servers] = max(Counter(ticket[:2] for ticket in tickets).values())
+    assert calls[2] > 2 * 4, "with few servers, a block makes several trips"
+    assert calls[8] <= calls[2]
+    assert calls[32] == 32
+
+
+def test_threads_push_no_row_before_its_last_change(monkeypatch):
+    """What the servers' sums gain is what the block's copy gained, if the last legs' changes were all sent."""
+    monkeypatch.setattr(row_plan, "_LEG_TOKENS", 1_000)
+    monkeypatch.setattr(block, "_CALL_BYTES", 1)
+    monkeypatch.setattr(threads, "_WATCH_SECONDS", 0)
+    fold = RowServer.fold
+    await_pushes = block.BlockCopy.await_pushes
+    pushed = []
+    gained = []
+
+    def note_push(server, pushes, ticket):
+        pushed.extend(push.values.sums.sum(dtype=float) for push in pushes.values())
+        fold(server, pushes, ticket)
+
+    def note_gains(copy):
+        gained.extend(gains.sum() for gains in copy.trained()[1].values())
+        await_pushes(copy)
+
+    monkeypatch.setattr(RowServer, "fold", note_push)
+    monkeypatch.setattr(block.BlockCopy, "await_pushes", note_gains)
+    train(zipf_rows(5_000, 40_000), num_workers=2, num_servers=2, threads=3, epochs=1)
+    assert sum(pushed) == pytest.approx(sum(gained), rel=1e-6)
+
+
+def test_a_thread_needs_the_interpreter_once_a_block_and_keeps_its_workspace(monkeypatch):
+    train_stretches = threads.train_stretches
+    entries = []
+
+    def noting(work, own, *others):
+        entries.append((len(work.stretches), id(own)))
+        return train_stretches(work, own, *others)
+
+    monkeypatch.setattr(threads, "train_stretches", noting)
+    train(zipf_rows(500, 20_000), threads=3, epochs=4)
+    stretches, workspaces = zip(*entries, strict=True)
+    assert len(entries) == 3 * 4
+    assert min(stretches) > 10
+    assert len(set(workspaces)) == 3
+
+
+def test_an_interrupt_stops_the_threads_within_a_stretch(monkeypatch):
+    monkeypatch.setattr(threads, "_STRETCHES_A_TURN", 1)
+    train_stretches = threads.train_stretches
+    interrupted = threading.Event()
+    statuses = []
+
+    def interrupt(supply, legs_trained):
+        raise KeyboardInterrupt
+
+    def held_back(*given):
+        assert interrupted.wait(60)
+        statuses.append(train_stretches(*given))
+        return statuses[-1]
+
+    monkeypatch.setattr(threads, "train_stretches", held_back)
+    monkeypatch.setattr(threads.Supply, "release", interrupt)
+    monkeypatch.setattr(threads.Supply, "abandon", lambda supply: interrupted.set())
+    with pytest.raises(KeyboardInterrupt):
+        train(zipf_rows(500, 20_000), threads=2)
+    assert statuses == [FINISHED] * 2
