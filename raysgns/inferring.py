@@ -5,17 +5,19 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from raysgns.arrays import Array
-from raysgns.data.columns import INTEGER, as_keys, is_list
+from raysgns.data.columns import INTEGER, as_keys, find_column, id_key_type, is_list, scalar_key_type
 from raysgns.data.documents import as_documents, by_document
+from raysgns.data.key_lists import is_unnamed
 from raysgns.data.opening import open_groups, open_sources
 from raysgns.data.source import MemorySource, common_type
 from raysgns.data.splits import read_whole, stream
+from raysgns.data.tables.formats import open_table
 from raysgns.errors import ConfigError, InputError
 from raysgns.files.file import File
 from raysgns.files.listing import list_files
@@ -28,6 +30,7 @@ from raysgns.model.inference.texts import Inferrer, warn_of_empty
 from raysgns.model.model import Model
 from raysgns.model.recommending.histories import takes_histories
 from raysgns.model.recommending.queries import ONLY_NEARLY
+from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.options.declaration import Lifetime
 from raysgns.options.reading import Reading
@@ -35,6 +38,15 @@ from raysgns.options.settled_columns import SettledColumns
 from raysgns.runtime import map_in_order
 
 log = logging.getLogger("raysgns")
+
+
+class Rows(NamedTuple):
+    """Files that are given to a trained model, and where to write a result for each of their rows."""
+
+    pieces: Iterable[MemorySource]  # events come as one row for each id
+    id_type: pa.DataType
+    config: Config
+    target: Location
 
 
 def infer_files(
@@ -55,6 +67,16 @@ def infer_files(
         log.warning(ONLY_NEARLY)
     inferrer: Inferrer = HistoryInferrer(version) if are_histories else version.inferrer
     vector_size = version.scoring.queries.vector_size if are_histories else trained.vector_size
+    pieces, id_type, config, target = open_rows(version, inputs, output, options, are_histories)
+    results = map_in_order(partial(inferrer.infer, config=config), pieces, config)
+    write_parquet(target, arrow_schema(id_type, vector_size), _keyed(results, id_type, are_histories))
+
+
+def open_rows(
+    version: ModelVersion, inputs: Sequence[PathLike], output: PathLike, options: Mapping[str, Any], are_histories: bool
+) -> Rows:
+    """The columns that the model was trained on are the defaults, where the input has them."""
+    trained = version.config
     # How the training files were encoded, and where the training ran, says nothing about this run.
     left_behind = Config.names(lambda option: option.lifetime is Lifetime.MACHINE) | Reading.names() | {"epochs"}
     config = Config(**{name: value for name, value in trained.given().items() if name not in left_behind} | {**options})
@@ -64,7 +86,11 @@ def infer_files(
     groups = [group for group in list_files(inputs, config.storage_options, None).groups if group]
     if any(str(file.location) == str(target) for group in groups for file in group):
         raise InputError(f"The output {target} is also an input. Write it somewhere else.")
-    config = (_for_events if trained.group_by else _with_trained_columns)(config, trained, groups[0][0])
+    if config.group_by:
+        config = _as_events(config, trained)
+    else:
+        config = _with_only_lists(config, trained, groups[0][0]) if are_histories else config
+        config = (_for_events if trained.group_by else _with_trained_columns)(config, trained, groups[0][0])
     written = {name: getattr(config, name) or getattr(trained, name) for name in ("list_separator", "time_format")}
     config = config.replacing(**written)
     sources = open_groups(groups, config)
@@ -72,8 +98,27 @@ def infer_files(
     common_type(sources, "key_type", version.key_type, "key")
     id_type = common_type(sources, "id_type", None, "id") or INTEGER
     pieces = as_documents(stream(sources), config) if config.group_by else stream(sources)
-    results = map_in_order(partial(inferrer.infer, config=config), pieces, config)
-    write_parquet(target, arrow_schema(id_type, vector_size), _keyed(results, id_type, are_histories))
+    return Rows(pieces, id_type, config, target)
+
+
+def keys_of(piece: MemorySource, first_row: int, id_type: pa.DataType) -> pa.Array:
+    """The rows' ids, or else their positions."""
+    ids = piece.chunk.ids
+    return pa.array(first_row + np.arange(len(piece.chunk))) if ids is None else as_keys(ids, id_type, piece.name)
+
+
+def _with_only_lists(config: Config, trained: Config, first: File) -> Config:
+    """A table's only column of lists holds the histories. If there is just one other that could, it holds the ids."""
+    schema = open_table(first, config).schema
+    lists = [field.name for field in schema if is_list(field.type) and scalar_key_type(field.type.value_type)]
+    named = find_column(schema, config.column or trained.column or "", str(first.location))
+    if len(lists) != 1 or (named or config.column) not in (None, *lists):
+        return config
+    others = [field.name for field in schema if id_key_type(field.type) and not is_unnamed(field.name)]
+    if config.id_column or len(others) != 1:
+        return config.replacing(column=lists[0])
+    log.info("The column %r holds the ids of the histories.", others[0])
+    return config.replacing(column=lists[0], id_column=others[0])
 
 
 def _for_events(config: Config, trained: Config, first: File) -> Config:
@@ -86,8 +131,15 @@ def _for_events(config: Config, trained: Config, first: File) -> Config:
             is_list(piece.chunk.texts.type) for piece in itertools.islice(read_whole(source, 0), 1)
         ):
             return plain
-    columns = {name: getattr(config, name) or getattr(trained, name) for name in ("column", "id_column", "order_by")}
-    return by_document(config.replacing(group_by=trained.group_by, **columns))
+    return _as_events(
+        config.replacing(group_by=trained.group_by, id_column=config.id_column or trained.id_column), trained
+    )
+
+
+def _as_events(config: Config, trained: Config) -> Config:
+    """The columns of items and times are by default those of the events that the model was trained on."""
+    names = ("column", "order_by") if trained.group_by else ()
+    return by_document(config.replacing(**{name: getattr(config, name) or getattr(trained, name) for name in names}))
 
 
 def _with_trained_columns(config: Config, trained: Config, first: File) -> Config:
@@ -114,8 +166,7 @@ def _keyed(
 ) -> Iterator[pa.Table]:
     rows = empty_rows = null_ids = 0
     for piece, (vectors, counts) in results:
-        ids = piece.chunk.ids
-        keys = pa.array(np.arange(rows, rows + len(counts))) if ids is None else as_keys(ids, id_type, piece.name)
+        keys = keys_of(piece, rows, id_type)
         yield arrow_table(keys, counts, vectors)
         rows += len(counts)
         empty_rows += int((counts == 0).sum())

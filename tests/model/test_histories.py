@@ -1,11 +1,15 @@
-"""infer of histories, and the rule that tells them from texts."""
+"""infer of histories, the rule that tells them from texts, and the commands that take files of them."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
 import raysgns
-from tests.support import aisle_sessions, train
+from raysgns import recommending
+from raysgns.cli import program
+from tests.support import aisle_sessions, train, write_parquet
 
 SESSIONS = aisle_sessions(60)
 NAMED = [[f"sku{item}" for item in row] for row in SESSIONS]
@@ -69,3 +73,96 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(raysgns.RaysgnsError, match=message):
             call()
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    train(EVENTS, folder / "events", **AS_EVENTS)
+    train(SESSIONS, folder / "lists")
+    return folder
+
+
+def run(*arguments):
+    return CliRunner().invoke(program, [*map(str, arguments), "--no-ray"])
+
+
+def written(model, source, *flags):
+    output = source.with_name("out.parquet")
+    result = run("recommend", model, "--histories", source, "-o", output, *flags)
+    assert result.exit_code == 0, (result.output, result.exception)
+    table = pq.read_table(output)
+    assert table.column_names == ["key", "items", "scores"]
+    return {row["key"]: list(zip(row["items"], row["scores"], strict=True)) for row in table.to_pylist()}
+
+
+def assert_same(found, expected):
+    assert list(found) == list(expected)
+    for key, scored in expected.items():
+        assert list(dict(found[key])) == list(dict(scored))
+        assert dict(found[key]) == pytest.approx(dict(scored), abs=1e-4)
+
+
+def test_a_log_gives_each_users_items(folders, tmp_path, monkeypatch):
+    monkeypatch.setattr(recommending, "_HISTORIES_A_TASK", 7)
+    model = raysgns.load(folders / "events")
+    log = EVENTS.take(np.random.default_rng(0).permutation(len(EVENTS)))
+    source = write_parquet(tmp_path / "log.parquet", log.append_column("shop", [np.array(log["user"]) // 100]))
+    assert_same(written(folders / "events", source), dict(enumerate(model.recommend(histories=NAMED))))
+
+    (tmp_path / "stock.txt").write_text("sku100\nsku101\nsku200\nsku300\n")
+    flags = ["--allow", tmp_path / "stock.txt", "--exclude", "sku200", "--repeats", "--popularity", 0, "--topn", 2]
+    wishes = {"allow": ["sku100", "sku101", "sku300"], "repeats": True, "popularity": 0, "topn": 2}
+    expected = dict(enumerate(model.recommend(histories=NAMED, **wishes)))
+    assert_same(written(folders / "events", source, *flags), expected)
+
+    whole = log.sort_by("time")["item"].to_pylist()
+    assert_same(
+        written(folders / "events", source, "--group-by", "shop", "--repeats"),
+        {0: model.recommend(whole, repeats=True)},
+    )
+
+
+def test_lists_give_a_row_each_and_a_model_of_lists_takes_a_log(folders, tmp_path, caplog):
+    histories = [[101, 102], [], None, [999, None, 205]]
+    expected = raysgns.load(folders / "lists").recommend(histories=histories)
+    source = write_parquet(tmp_path / "lists.parquet", {"user": [*"dcba"], "items": histories})
+    assert_same(written(folders / "lists", source), dict(zip("dcba", expected, strict=True)))
+    source = write_parquet(tmp_path / "lists.parquet", {"age": [1] * 4, "user": [4, 3, 2, 1], "items": histories})
+    assert_same(written(folders / "lists", source), dict(enumerate(expected)))
+    found = written(folders / "lists", source, "--id-column", "user")
+    assert_same(found, dict(zip([4, 3, 2, 1], expected, strict=True)))
+    assert "2 of the histories had no known item" in caplog.text
+    (source := tmp_path / "log.dat").write_text("7::102::2\n8::205::1\n7::101::1\n")
+    flags = ["--delimiter", "::", "--columns", "user,item,time", "--group-by", "user", "--order-by", "time"]
+    assert_same(written(folders / "lists", source, *flags, "--column", "item"), {"7": expected[0], "8": expected[3]})
+    (source := tmp_path / "lines.txt").write_text("101 102\n205\n")
+    assert_same(written(folders / "lists", source, "--list-separator", " "), {0: expected[0], 1: expected[3]})
+
+
+def test_the_command_infer_writes_each_users_vector(folders, tmp_path):
+    source = write_parquet(tmp_path / "log.parquet", EVENTS)
+    assert run("infer", folders / "events", source, "-o", tmp_path / "out.parquet").exit_code == 0
+    table = pq.read_table(tmp_path / "out.parquet").to_pydict()
+    assert table["key"] == list(range(len(NAMED)))
+    assert np.array_equal(table["vector"], raysgns.load(folders / "events").infer(NAMED))
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--histories", "log.parquet"], "needs -o"),
+        (["--histories", "log.parquet", "more.parquet", "-o", "out.parquet"], "repeat it for each input"),
+        (["sku101", "-o", "out.parquet"], "-o applies only to --histories"),
+        (["--histories", "log.parquet", "-o", "log.parquet"], "also an input"),
+        (["--histories", "log.parquet", "-o", "out.parquet", "--allow", "stock.csv"], "None of the keys"),
+        (["--histories", "log.parquet", "-o", "out.parquet", "--popularity", "nan"], "popularity must be"),
+    ],
+)
+def test_a_mistaken_command_writes_nothing(folders, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    write_parquet(tmp_path / "log.parquet", EVENTS)
+    (tmp_path / "stock.csv").write_text("item;left\nsku101;3\n")
+    result = run("recommend", folders / "events", *flags)
+    assert (result.exit_code, message in result.stderr) == (2, True), result.output
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["log.parquet", "stock.csv"]

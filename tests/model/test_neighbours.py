@@ -81,6 +81,20 @@ def test_exact_search_is_a_stable_sort_of_the_true_scores(monkeypatch, kind, cou
     assert np.array_equal(best.scores, scores)
 
 
+@pytest.mark.parametrize("share", [1, 0.5, 0.01])
+@pytest.mark.parametrize("queries", [1, 40])
+def test_a_search_keeps_to_the_rows_that_it_may_give(monkeypatch, share, queries):
+    monkeypatch.setattr(index, "_TILE_KEYS", 10)
+    random = np.random.default_rng(0)
+    vectors, candidates = (random.normal(size=(rows, 5)).astype(np.float32) for rows in (queries, 1_001))
+    among = np.flatnonzero(random.random(1_001) < share)
+    left_out = [np.argsort(-candidates @ vector)[: 300 : 1 + row % 3] for row, vector in enumerate(vectors)]
+    best = ExactIndex(candidates).search(vectors, 12, left_out, None if share == 1 else among)
+    for vector, barred, places, scores in zip(vectors, left_out, *best, strict=True):
+        expected = sorted(set(among) - set(barred), key=lambda place: -candidates[place] @ vector)[:12]
+        assert places[np.isfinite(scores)].tolist() == expected
+
+
 def test_the_memory_of_a_search_does_not_grow_with_the_table():
     peaks = []
     for keys in (20_000, 200_000):
@@ -134,6 +148,40 @@ def test_the_result_does_not_depend_on_where_it_ran(items, tmp_path, flags, loca
     places = [("--threads", 1), ("--threads", 3), ("--ray",)]
     first, *others = (written(items, tmp_path / "out.parquet", *flags, *place) for place in places)
     assert all(first.equals(other) for other in others)
+
+
+def some_histories(rows):
+    """Neighbours on the ring, as in training."""
+    random = np.random.default_rng(1)
+    places = random.integers(ITEMS, size=(rows, 1)) + random.integers(30, size=(rows, 4))
+    return [row[: 1 + number % 4] for number, row in enumerate((places % ITEMS * 7 - 50).tolist())]
+
+
+@pytest.mark.parametrize("flags", [("--repeats",), ("--approximate",)])
+def test_a_table_of_recommendations_does_not_depend_on_where_it_ran(items, tmp_path, flags, local_ray):
+    pq.write_table(pa.table({"items": some_histories(600)}), source := tmp_path / "lists.parquet")
+    tables = []
+    for place in [("--no-ray", "--threads", 3), ("--ray",)]:
+        arguments = ["recommend", items, "--histories", source, "-o", tmp_path / "out.parquet", *flags, *place]
+        assert CliRunner().invoke(program, list(map(str, arguments))).exit_code == 0
+        tables.append(pq.read_table(tmp_path / "out.parquet"))
+    assert len(tables[0]) == 600 and tables[0].equals(tables[1])
+
+
+def test_approximate_recommendations_reach_their_recall_and_keep_to_the_filters(items, caplog):
+    model = raysgns.load(items)
+    histories = some_histories(300)
+    excluded = [[key for key, _ in best[:3]] for best in model.recommend(histories=histories)]
+    with caplog.at_level(logging.INFO, "raysgns"):
+        found = model.recommend(histories=histories, exclude=excluded, approximate=True)
+    assert "Searching" in caplog.text
+    exact = model.recommend(histories=histories, exclude=excluded)
+    shared = sum(len(dict(best).keys() & dict(true).keys()) for best, true in zip(found, exact, strict=True))
+    assert shared >= 0.95 * 10 * len(histories)
+    for best, history, barred in zip(found, histories, excluded, strict=True):
+        assert len(dict(best)) == 10 and not dict(best).keys() & {*history, *barred}
+    far = list(range(20_950, 21_300, 7))
+    assert model.recommend([-50], allow=far, approximate=True) == model.recommend([-50], allow=far)
 
 
 @pytest.mark.parametrize("score", ["cosine", "model"])

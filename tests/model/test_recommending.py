@@ -107,6 +107,8 @@ def test_mistakes_are_named(model, caplog):
         (lambda: model.recommend([[101], [102]]), "give them as histories"),
         (lambda: model.recommend(histories=[101, 102]), "101 is not"),
         (lambda: model.recommend([101], topn=-1), "topn"),
+        (lambda: model.recommend([101], repeats="false"), "True or False"),
+        (lambda: model.recommend([101], popularity="0.5"), "popularity must be a number"),
         (lambda: model.wv.most_similar(101, topn=None, allow=[102]), "give topn a number"),
     ]:
         with pytest.raises(raysgns.RaysgnsError, match=message):
@@ -144,6 +146,53 @@ def test_each_history_may_have_its_own_allow_and_exclude(model):
     assert [[key for key, _ in scored] for scored in similar] == [[202], [102]]
     with pytest.raises(raysgns.InputError, match="for each of the 3 queries"):
         model.recommend(histories=histories, exclude=excluded[:2])
+
+
+@pytest.mark.parametrize("kind", [list, np.array, pa.array, lambda keys: list(map(str, keys))])
+@pytest.mark.parametrize("query", ["recommend", "most_similar"])
+def test_long_filters_filter_as_short_ones_do(model, query, kind):
+    ask = model.recommend if query == "recommend" else model.wv.most_similar
+    every = ask([101, 206], topn=1_000)
+    even = kind(list(range(0, 30_000, 2)))
+    assert_same(ask([101, 206], allow=even), [pair for pair in every if pair[0] % 2 == 0][:10])
+    assert_same(ask([101, 206], exclude=even), [pair for pair in every if pair[0] % 2][:10])
+
+
+def test_many_excluded_keys_are_left_out_of_what_is_allowed(model, monkeypatch):
+    asked = {"histories": [[101], [201, 202], []], "allow": range(100, 300), "exclude": [[100, 102], [200], [100, 200]]}
+    expected = model.recommend(**asked), model.recommend([101], exclude=[100, 102])
+    monkeypatch.setattr("raysgns.model.keys._MOST_LEFT_OUT", 1)
+    assert (model.recommend(**asked), model.recommend([101], exclude=[100, 102])) == expected
+
+
+def test_an_exclude_is_heeded_or_refused_whatever_its_form(model):
+    best = model.recommend([101])[0][0]
+    column = pa.array([best, None])
+    for exclude in [list(column), column.to_pandas(), [str(best).encode()], np.array(best), {best: "sold out"}]:
+        assert best not in dict(model.recommend([101], exclude=exclude))
+    for exclude in [f"{best},7", [7, "sock"], pa.table({"item": column}).to_pandas(), {7: [best]}, [7, [best]]]:
+        with pytest.raises(raysgns.InputError):
+            model.recommend([101], exclude=exclude)
+
+
+@pytest.mark.parametrize("history", [[110], [110, 111], {110: 1, 111: 0}])
+def test_popularity_multiplies_the_counts_part_of_a_score(model, history):
+    counts = dict(zip(model.wv, model.wv.counts, strict=True))
+    usual = dict(model.recommend(history, topn=1_000))
+    for popularity in (0, 0.5, -1):
+        expected = {key: score + (popularity - 1) * 0.5 * np.log(counts[key]) for key, score in usual.items()}
+        assert dict(model.recommend(history, topn=1_000, popularity=popularity)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_repeats_rank_a_historys_own_keys_by_how_often_they_came_and_keep_to_the_filters(model):
+    history = [118, 119, 119, 119, 119, 119, 119, 117]
+    found = model.recommend(history, topn=1_000, repeats=True)
+    assert keys_of(found)[0] == 119 == model.recommend({118: 1, 119: 9}, repeats=True)[0][0]
+    assert [pair for pair in found if pair[0] not in history] == model.recommend(history, topn=1_000)
+    assert len(found) == len(model.wv)
+    assert_same(model.recommend(history, repeats=True, exclude=[119]), found[1:11])
+    assert_same(model.recommend(history, repeats=True, allow=[118, 200]), [p for p in found if p[0] in (118, 200)])
+    assert model.recommend([], repeats=True) == model.recommend([])
 
 
 def test_weights_take_the_place_of_the_fading(model):

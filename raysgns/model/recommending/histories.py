@@ -37,6 +37,10 @@ class PackedHistories(NamedTuple):
         known = np.flatnonzero(places >= 0)
         return cls(places[known], known.searchsorted(np.append(0, np.cumsum(lengths))))
 
+    def between(self, start: int, stop: int) -> "PackedHistories":
+        offsets = self.offsets[start : stop + 1]
+        return PackedHistories(self.places[offsets[0] : offsets[-1]], offsets - offsets[0])
+
     def unpacked(self) -> list[History]:
         return [History(self.places[start:stop]) for start, stop in itertools.pairwise(self.offsets.tolist())]
 

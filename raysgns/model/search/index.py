@@ -199,7 +199,7 @@ class ExactIndex:
                 rows, columns = _passing(products[hopeful], floors[hopeful, None], errors[hopeful, None], count)
                 waiting.append((hopeful[rows], tile.start + columns))
                 pairs += len(rows)
-            if 2 * pairs > best.scores.size or (waiting and tile.stop >= searched):
+            if 2 * pairs > best.scores.size or (waiting and tile.stop == searched):
                 rows, columns = map(np.concatenate, zip(*waiting, strict=True))
                 places = columns if among is None else among[columns]
                 scores = inner_products(queries, rows, self.vectors, places)
@@ -221,8 +221,9 @@ class ExactIndex:
         is_copied = among is not None or self.scales is not None  # and then the copy has to stay in the cache
         width = max(_TILE_KEYS * (1 if is_copied else max(_FEW_QUERIES // len(queries), 1)), least_width)
         memory = np.empty(len(queries) * width, np.float32)
-        for start in range(0, len(self.vectors if among is None else among), width):
-            tile = slice(start, start + width)
+        searched = len(self.vectors if among is None else among)
+        for start in range(0, searched, width):
+            tile = slice(start, min(start + width, searched))
             rows = self.rows(tile if among is None else among[tile])
             products = memory[: len(queries) * len(rows)].reshape(-1, len(rows))
             yield tile, np.matmul(queries, rows.T, out=products)
