@@ -14,6 +14,7 @@ import os
 import threading
 import time
 
+import ray
 from pydantic import BaseModel, Field, ValidationError
 from ray import serve
 from starlette.requests import Request
@@ -81,6 +82,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     folder = arguments.model if "://" in arguments.model else os.path.abspath(arguments.model)
     raysgns.load(folder)  # a wrong name fails here, and not in every replica
+    ray.init(include_dashboard=False)  # joins a cluster if there is one
     serve.start(http_options={"host": arguments.host, "port": arguments.port})
     replicas = Recommender.options(num_replicas=arguments.replicas)
     serve.run(replicas.bind(folder, arguments.seconds, arguments.approximate), blocking=True)

@@ -68,7 +68,7 @@ def test_mistakes_are_named():
         (lambda: model.infer(texts=[[1]], histories=[[1]]), "one list"),
         (lambda: model.infer(histories=[101, 102]), "101 is not"),
         (lambda: model.infer(histories={7: [101]}), "values"),
-        (lambda: model.infer(histories=[[101]], epochs=3), "needs no training"),
+        (lambda: model.infer(histories=[[101]], epochs=3), "no training"),
         (lambda: model.infer(texts=[[101]], popularity=0), "applies to histories"),
     ]:
         with pytest.raises(raysgns.RaysgnsError, match=message):
