@@ -22,8 +22,9 @@ from benchmarks import harness
 from benchmarks.harness import REPEATABLE
 from benchmarks.output import print_table
 from raysgns.kernels import sgns, simd
-from raysgns.kernels.rows import Rows
+from raysgns.kernels.threads.stretches import Work, Workspace
 from raysgns.kernels.windows import Windows
+from raysgns.worker import threads
 
 CHAINS = (0,) * 12  # independent sums, enough to hide the latency of a multiply-add
 
@@ -73,19 +74,25 @@ def products(windows: Windows, count: int, shape: sgns.Shape) -> int:
 
 
 def counted(data: Any, **options: Any) -> tuple[float, float, raysgns.Report]:
-    """Returns the pairs, and the multiply-adds, of a second in the skip-gram kernel."""
-    kernel, seconds, pairs, samples = sgns.train_skip_gram, [], [], []
+    """Returns the pairs, and the multiply-adds, of a second of drawing windows and training on them."""
+    train_stretches = threads.train_stretches
+    seconds = []
+    pairs = []
+    samples = []
 
-    def counting(words: Rows, context: Rows, windows: Windows, count: int, *others: Any) -> tuple[float, float]:
+    def counting(work: Work, own: Workspace, *others: Any) -> int:
+        own.windows.stops[:] = 0
+        before = own.progress["terms"][0]
         started = time.perf_counter()
-        loss, terms = kernel(words, context, windows, count, *others)
+        status = train_stretches(work, own, *others)
         seconds.append(time.perf_counter() - started)
         if len(pairs) % 100 == 0:  # counted afterwards, so that the run's own times stay true
-            samples.append((Windows(*map(np.copy, windows)), count, others[1]))
-        pairs.append(terms)
-        return loss, terms
+            shape = others[-2][0]
+            samples.append((Windows(*map(np.copy, own.windows)), np.count_nonzero(own.windows.stops), shape))
+        pairs.append(own.progress["terms"][0] - before)
+        return status
 
-    with mock.patch.object(sgns, "train_skip_gram", counting):
+    with mock.patch.multiple(threads, train_stretches=counting, _STRETCHES_A_TURN=1):
         model = raysgns.train(data, epochs=1, **REPEATABLE, **options)
     # A score and its two gradients. Padding, norms and the running means are not counted.
     each = 3 * model.config.vector_size * sum(products(*sample) for sample in samples) / sum(pairs[::100])
@@ -119,9 +126,9 @@ def cores(corpus: Path) -> dict[str, float]:
     def run(**machines: Any) -> raysgns.Report:
         return raysgns.train(corpus, **machines).report
 
-    threads, one, actors = run(use_ray=False, threads=2), run(use_ray=True, threads=1), run(num_workers=2, threads=1)
+    two, one, actors = run(use_ray=False, threads=2), run(use_ray=True, threads=1), run(num_workers=2, threads=1)
     return {
-        "two threads against one core": one.round_seconds["training"] / threads.seconds["train"],
+        "two threads against one core": one.round_seconds["training"] / two.seconds["train"],
         "two actors against one": one.seconds["train"] / actors.seconds["train"],
         "one worker on Ray against its kernel's time": one.seconds["train"] / one.round_seconds["training"],
     }

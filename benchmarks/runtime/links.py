@@ -46,8 +46,8 @@ class Outcome:
 
 
 @functools.cache
-def busy_profile(files: tuple[Path, ...], cores: int) -> cost.Profile:
-    return cost.measure_busy(list(files), cores)
+def profile_of(corpus: Path) -> cost.Profile:
+    return cost.measure(parquet_files(corpus))
 
 
 class Bench:
@@ -81,9 +81,11 @@ class Bench:
         print(megabits, {use: round(spent, 1) for use, spent in model.report.round_seconds.items()}, file=sys.stderr)
         return Outcome(model, busiest, self.hosts.head.traffic() - before)
 
-    def predicted(self, data: list[Path], megabits: float, workers: int, servers: int, epochs: int = 1) -> float:
-        profile = busy_profile(tuple(data), min(workers, usable_cpus()))
-        return sum(cost.predict(profile, cost.Job(profile.tokens, profile.keys, epochs, workers, 1, servers, megabits)))
+    def predicted(self, run: Outcome, megabits: float) -> float:
+        config = run.model.config
+        size = run.model.report.tokens_read, len(run.model.wv), config.epochs
+        job = cost.Job(*size, config.num_workers, 1, config.num_servers, megabits, usable_cpus())
+        return sum(cost.predict(profile_of(self.arguments.corpus), job))
 
 
 def servers(bench: Bench) -> Iterator[Row]:
@@ -92,7 +94,7 @@ def servers(bench: Bench) -> Iterator[Row]:
     for count in (4, 1):
         run = bench.run(megabits, bench.small, num_workers=4, num_servers=count)
         needed = run.busiest_bytes * 8e-6 / megabits
-        predicted = bench.predicted(bench.small, megabits, 4, count)
+        predicted = bench.predicted(run, megabits)
         yield [count, run.seconds, predicted, run.busiest_bytes / 1e6, run.seconds / needed]
 
 
@@ -105,7 +107,7 @@ def overlap(bench: Bench) -> Iterator[Row]:
     megabits = round(fast.busiest_bytes * 8e-6 / fast.model.report.round_seconds["training"])
     run = bench.run(megabits, data, **machines)
     parts = run.model.report.round_seconds["training"], run.busiest_bytes * 8e-6 / megabits
-    yield [megabits, run.seconds, bench.predicted(data, megabits, 2, 2), *parts, run.seconds / max(parts)]
+    yield [megabits, run.seconds, bench.predicted(run, megabits), *parts, run.seconds / max(parts)]
 
 
 def doubling(bench: Bench) -> Iterator[Row]:
@@ -121,7 +123,7 @@ def doubling(bench: Bench) -> Iterator[Row]:
         one, two = (bench.run(FAST_MEGABITS, data, epochs=epochs, num_workers=n, num_servers=n) for n in (1, 2))
         with ThreadPoolExecutor(2) as pool:
             most = 2 * lone() / max(pool.map(lone, range(2)))
-        predicted = [bench.predicted(data, FAST_MEGABITS, n, n, epochs) for n in (1, 2)]
+        predicted = [bench.predicted(run, FAST_MEGABITS) for run in (one, two)]
         yield [one.seconds, predicted[0], two.seconds, predicted[1], one.seconds / two.seconds, most]
 
 

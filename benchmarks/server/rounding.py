@@ -11,7 +11,9 @@ from benchmarks.harness import make_parser, over_seeds, shown, trial
 from benchmarks.output import print_table
 from benchmarks.server.scale import MEASURES
 from raysgns.arrays import Array
-from raysgns.objectives import OBJECTIVES
+from raysgns.kernels.rounding import Rounded
+from raysgns.kernels.rows import Rows
+from raysgns.options.objective_defaults import DEFAULTS
 from raysgns.protocol.messages import RoundedRows
 
 
@@ -22,12 +24,17 @@ def exact_rows() -> Iterator[None]:
     def allocate_floats(count: int, size: int) -> RoundedRows:
         return allocate(count, 0)._replace(levels=np.zeros((count, size), np.float32))
 
-    def rows(vectors: Array, slots: Array, _: bool, levels: Array, scales: Array) -> None:
-        levels[:], scales[:] = vectors[slots, : levels.shape[1]], 1
+    def rows(table: Rows, frozen: Array, numbers: Array, _: bool, rounded: Rounded) -> None:
+        levels, scales, sums = rounded
+        levels[:] = table.vectors[numbers, : levels.shape[1]]
+        scales[:] = 1
+        sums[:] = table.sums[numbers]
 
-    def changes(vectors: Array, slots: Array, pulled: Array, *others: Array) -> None:
-        *_, levels, scales = others
-        levels[:], scales[:] = vectors[slots, : levels.shape[1]] - pulled[slots], 1
+    def changes(table: Rows, slots: Array, pulled: Rounded, _: Array, rounded: Rounded) -> None:
+        levels, scales, gains = rounded
+        levels[:] = table.vectors[slots, : levels.shape[1]] - pulled[0][slots]
+        scales[:] = 1
+        gains[:] = table.sums[slots] - pulled[2][slots]
 
     with (
         mock.patch.object(RoundedRows, "allocate", allocate_floats),
@@ -41,7 +48,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--objective", choices=list(MEASURES), default="sgns")
     arguments = parser.parse_args()
-    usual, names = OBJECTIVES[arguments.objective].defaults["train"], MEASURES[arguments.objective]
+    usual, names = DEFAULTS[arguments.objective].by_kind["train"], MEASURES[arguments.objective]
     objective = {"objective": "spherical", "id_column": "id"} if arguments.objective == "spherical" else {}
     cases: dict[str, dict[str, Any]] = {
         "defaults": {},
