@@ -65,7 +65,9 @@ def _run(number: int, report: Report) -> dict[str, Any]:
     return totals | {
         "number": number,
         "summary": _FOLDERS.sub("", report.summary()),
-        "options": {name: value for name, value in report.options.items() if name in _SHOWN_OPTIONS},
+        "options": {
+            name: value for name, value in report.options.items() if name in _SHOWN_OPTIONS and value is not None
+        },
         "dropped": report.dropped(),
         "curve": [point.model_dump() for point in _thinned(report.curve, _CURVE_POINTS)],
         "held_out": [point.model_dump() for point in _thinned(report.held_out, _CURVE_POINTS)],

@@ -84,8 +84,7 @@ function showExplorer(facts) {
   byId("map-note").append(
     `The ${whole(marks.length)} most frequent keys, by t-SNE. Near means similar; long distances mean little.`,
   );
-  byId("search-note").append(
-    `Among the ${whole(frequent.length)} most frequent of ${whole(facts.keys)} keys, by cosines of rounded vectors.`,
-  );
+  const among = frequent.length < facts.keys ? `the ${whole(frequent.length)} most frequent of` : "all";
+  byId("search-note").append(`Among ${among} ${whole(facts.keys)} keys, by cosines of rounded vectors.`);
   if (frequent.length) choose(marks.length >> 1);
 }

@@ -27,7 +27,7 @@ function showRun(run) {
     );
   const dropped = Object.entries(run.dropped).map(([reason, count]) => [reason, whole(count)]);
   showPanel("summary", run.summary);
-  show("options", Object.entries(run.options).map((option) => option.join(" ")).join(" · "));
+  show("options", Object.entries(run.options).map((option) => option.join("\u00a0")).join(" · "));
   showPanel("loss", curve(run.curve, "loss", "loss"));
   showPanel("held-out", curve(run.held_out, "loss", "held-out loss"));
   showPanel("throughput", curve(run.curve, "tokens_per_second", "tokens a second", { fromZero: true }));
