@@ -177,7 +177,7 @@ def test_on_ray_a_model_is_aligned_in_place_and_forgets(local_ray, options, root
 def test_on_ray_a_stream_and_published_vectors_do_not_pass_through_the_driver(
     local_ray, options, other_client, root, text, corpus, tmp_path, monkeypatch
 ):
-    train(corpus, seed=9).export(tmp_path / "first.bin", "word2vec-binary")
+    train(corpus, seed=9, max_n=4, bucket=1_000).export(tmp_path / "first.bin", "fasttext")
     other_client.put_file(str(tmp_path / "first.bin"), f"{root}/first.bin")
     settings = {"num_workers": 2, "incremental": True, "batch_tokens": 5_000}
     expected = fingerprint(train(corpus, initial_vectors=tmp_path / "first.bin", **settings))
