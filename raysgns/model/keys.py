@@ -4,10 +4,11 @@ import itertools
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
@@ -17,9 +18,6 @@ import pyarrow.compute as pc
 from raysgns.arrays import Array, empty
 from raysgns.errors import InputError, UnknownKeyError, did_you_mean
 
-if TYPE_CHECKING:
-    from raysgns.vocab.index import KeyIndex
-
 Key = str | int
 Neighbours = list[tuple[Key, float]]
 
@@ -27,8 +25,7 @@ Neighbours = list[tuple[Key, float]]
 _SCANS_BEFORE_DICTIONARY = 50
 # Arrow hashes the whole table in each call, which costs about as much as this many.
 _SCANS_A_HASHING = 10
-# So many keys are looked up by compiled code, which is worth importing for them.
-_KEYS_FOR_INDEX = 10_000
+_LONG_LIST = 2_000
 # A search steps over this many excluded rows. With more, it is told which rows remain.
 _MOST_LEFT_OUT = 1_000
 # difflib takes microseconds a key, so it sees only the keys that share most letter pairs with the unknown one.
@@ -78,6 +75,7 @@ class Keys:
         self._are_integers = pa.types.is_integer(array.type)
         self._normalise = None if self._are_integers else normalise
         self._scans_left = _SCANS_BEFORE_DICTIONARY
+        self._last_long_list: tuple[list[Any], Array] = [], empty(np.int64)
 
     @cached_property
     def listed(self) -> list[Key]:
@@ -138,10 +136,6 @@ class Keys:
 
     def find_all(self, keys: pa.Array) -> Array:
         """The place of each key, or -1. They have the table's type, and no nulls."""
-        return self._index.find(keys).astype(np.int64)
-
-    def find_without_numba(self, keys: pa.Array) -> Array:
-        """The same places, for a service that must start quickly."""
         if len(keys) >= len(self.array) or self._scans_left > 0:
             self._scans_left -= _SCANS_A_HASHING
             return np.array(pc.index_in(keys, self.array).fill_null(-1), np.int64)
@@ -149,50 +143,45 @@ class Keys:
         found = map(self.places.get, encoded.dictionary.to_pylist(), itertools.repeat(-1))
         return np.fromiter(found, np.int64)[encoded.indices.to_numpy()]
 
-    @cached_property
-    def _index(self) -> "KeyIndex":
-        from raysgns.vocab.index import KeyIndex  # imports Numba
+    def places_of(self, keys: list[Any]) -> Array:
+        """The place of each key, as `converted` and `seek` take it, or -1.
 
-        return KeyIndex.of(self.array)
+        A service gives the same long list, of what is in stock, with every call. So the last such is remembered.
+        """
+        last_keys, last_places = self._last_long_list
+        with suppress(TypeError, ValueError):  # an array among them is neither equal nor unequal
+            if keys == last_keys:
+                return last_places
+        places = self._looked_up(keys)
+        if len(keys) >= _LONG_LIST:
+            self._last_long_list = list(keys), places
+        return places
 
-    def places_of(self, keys: Any) -> Array:
-        """The place of each of a list or an array of keys, as `converted` and `seek` take it, or -1."""
-        if len(keys) >= _KEYS_FOR_INDEX and (array := self._in_own_type(keys)) is not None:
-            places = self.find_all(array)
-            if self._normalise is not None:
-                others = np.flatnonzero(places < 0)
-                places[others] = self._places_one_by_one(array.take(others).to_pylist())
-            return places
-        return self._places_one_by_one(_as_list(keys))
-
-    def _places_one_by_one(self, keys: list[Any]) -> Array:
+    def _looked_up(self, keys: list[Any]) -> Array:
         if set(map(type, keys)) - {int if self._are_integers else str}:
             if any(map(is_many, keys)):
                 raise InputError(
                     "A list of keys holds another list. Give one flat list, or one for each of several queries."
                 )
-            keys = list(map(self.converted, keys))
-        return np.array([-1 if place is None else place for place in map(self.seek, keys)], np.int64)
+            return self._sought(map(self.converted, keys))
+        if len(keys) <= self._scans_left:
+            return self._sought(keys)
+        places = np.fromiter(map(self.places.get, keys, itertools.repeat(-1)), np.int64, len(keys))
+        if self._normalise is not None and len(others := np.flatnonzero(places < 0)):
+            places[others] = self._sought(keys[other] for other in others)
+        return places
 
-    def _in_own_type(self, keys: Any) -> pa.Array | None:
-        """None if any key is missing, or has to be converted."""
-        try:
-            array = pa.array(keys) if isinstance(keys, list | np.ndarray) else keys
-            is_string = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-            if not array.null_count and (pa.types.is_integer(array.type) if self._are_integers else is_string):
-                return array.cast(self.array.type)
-        except (pa.ArrowException, OverflowError, UnicodeError):
-            pass
-        return None
+    def _sought(self, keys: Iterable[Any]) -> Array:
+        return np.array([-1 if place is None else place for place in map(self.seek, keys)], np.int64)
 
     def known_places(self, given: Any) -> Array:
         """The places of one key or many, in their order. Keys that the table lacks are skipped."""
-        keys = _gathered(given)
+        keys = _as_list(given)
         places = self.places_of(keys)
         known = places[places >= 0]
         # No such key can ever be known, so this is a mistake and not a new item.
-        if len(keys) and not len(known) and self._is_of_wrong_type(first := _as_list(keys[:1])[0]):
-            log.warning("Skipped keys of the wrong type: %s", self.unknown(first))
+        if keys and not len(known) and self._is_of_wrong_type(keys[0]):
+            log.warning("Skipped keys of the wrong type: %s", self.unknown(keys[0]))
         return known
 
     def filters(self, allow: Any, exclude: Any, queries: int) -> Iterable[Filter]:
@@ -211,12 +200,12 @@ class Keys:
 
     def _excluded_places(self, keys: Any) -> Array:
         """What could be no key at all is refused. Skipping it would show just what was to be left out."""
-        if keys is None or not len(keys := _gathered(keys)):
+        if keys is None or not (keys := _as_list(keys)):
             return empty(np.int64)
         places = self.places_of(keys)
-        for key in itertools.compress(_as_list(keys), places < 0) if (places < 0).any() else ():
-            if self._is_of_wrong_type(key):
-                raise InputError(f"exclude has a key of the wrong type: {self.unknown(key)}")
+        for other in np.flatnonzero(places < 0):
+            if self._is_of_wrong_type(keys[other]):
+                raise InputError(f"exclude has a key of the wrong type: {self.unknown(keys[other])}")
         return np.asarray(places[places >= 0])
 
     def _is_of_wrong_type(self, key: Any) -> bool:
@@ -226,7 +215,7 @@ class Keys:
 
     def _ascending(self, places: Array) -> Array:
         """Without repeats. Marking them costs a pass over the table, and is quicker than sorting many."""
-        if len(places) < _KEYS_FOR_INDEX:
+        if len(places) < _LONG_LIST:
             return np.unique(places)
         is_there = np.zeros(len(self.array), bool)
         is_there[places] = True
@@ -287,23 +276,16 @@ class Keys:
         return did_you_mean(other_case[0] if other_case else key, other_case or candidates)
 
 
-def _gathered(given: Any) -> Any:
-    """One key or many, as a list or an array."""
-    if isinstance(given, list | pa.Array) or (isinstance(given, np.ndarray) and given.ndim):
-        return given
-    if isinstance(given, pa.ChunkedArray):
-        return given.combine_chunks()
+def _as_list(given: Any) -> list[Any]:
+    """Of one key or many."""
     if hasattr(given, "columns"):  # its items would be the columns, or their names
         raise InputError("A table was given for a list of keys. Give its column of keys.")
-    if isinstance(given, np.ndarray):
-        return [given.item()]
-    return list(given) if is_many(given) else [given]
-
-
-def _as_list(keys: Any) -> list[Any]:
-    if isinstance(keys, np.ndarray):
-        return list(keys) if keys.dtype.kind == "f" else keys.tolist()  # a float's own width says if it lost digits
-    return keys if isinstance(keys, list) else keys.to_pylist()  # type: ignore[no-any-return]
+    if isinstance(given, pa.Array | pa.ChunkedArray):
+        given = given.to_pylist()
+    # Only a float's own width tells whether it has lost digits.
+    elif isinstance(given, np.ndarray) and (given.dtype.kind != "f" or not given.ndim):
+        given = given.tolist()
+    return given if isinstance(given, list) else list(given) if is_many(given) else [given]
 
 
 def _for_each(given: Any, queries: int, name: str) -> list[Any]:
@@ -312,11 +294,9 @@ def _for_each(given: Any, queries: int, name: str) -> list[Any]:
         return [None]
     if isinstance(given, Mapping) and any(map(is_many, given.values())) and name == "exclude":
         raise InputError("exclude is a list of keys, or a list of those in the order of the queries, not a dictionary.")
-    keys = _gathered(given)
-    first = next((key for start in range(len(keys)) for key in _as_list(keys[start : start + 1]) if key is not None), 0)
-    if not is_many(first):
-        return [keys]
-    listed = _as_list(keys)
+    listed = _as_list(given)
+    if not is_many(next((one for one in listed if one is not None), None)):
+        return [listed]
     if len(listed) != queries or not all(one is None or is_many(one) for one in listed):
         raise InputError(f"{name} must be one list of keys, or a list of keys for each of the {queries:,} queries.")
     return listed

@@ -132,7 +132,7 @@ class Speller:
         return pa.DictionaryArray.from_arrays(tokens.indices, pa.concat_arrays([distinct, spellings]).take(origins))
 
     def _are_known(self, words: pa.Array) -> Array:
-        return np.any([keys.find_without_numba(words) >= 0 for keys in self._known], axis=0)
+        return np.any([keys.find_all(words) >= 0 for keys in self._known], axis=0)
 
     def _is_known(self, word: str) -> bool:
         return any(keys.find(word) is not None for keys in self._known)
@@ -144,7 +144,7 @@ class Speller:
 
     @cached_property
     def _joiner(self) -> Joiner:
-        return Joiner(self.analyzer.phrases, lambda keys: Keys(keys).find_without_numba)
+        return Joiner(self.analyzer.phrases, lambda keys: Keys(keys).find_all)
 
     @cached_property
     def habits(self) -> tuple[bool, bool]:

@@ -112,7 +112,7 @@ def test_joining_is_from_left_to_right_within_rows(rows, passes):
     lines = [{"pass": at, "first": a, "second": b} for at, pairs in enumerate(passes, 1) for a, b in sorted(pairs)]
     tokens = tokenize(pa.array(rows, pa.list_(STRING)), "whitespace", STRING, "rows")
     expected = [plain_join(row, passes) for row in rows]
-    for finder in (lambda keys: KeyIndex.of(keys).find, lambda keys: Keys(keys).find_without_numba):
+    for finder in (lambda keys: KeyIndex.of(keys).find, lambda keys: Keys(keys).find_all):
         joined = Joiner(pa.Table.from_pylist(lines), finder).join(tokens)
         assert joined.values.to_pylist() == [word for row in expected for word in row]
         assert joined.lengths.tolist() == [len(row) for row in expected]

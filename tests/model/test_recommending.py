@@ -158,6 +158,13 @@ def test_long_filters_filter_as_short_ones_do(model, query, kind):
     assert_same(ask([101, 206], exclude=even), [pair for pair in every if pair[0] % 2][:10])
 
 
+def test_a_long_list_that_has_changed_is_read_again(model):
+    in_stock = list(range(5_000))
+    best = model.recommend([101], allow=in_stock)[0][0]
+    in_stock[best] = -1
+    assert best not in dict(model.recommend([101], allow=in_stock))
+
+
 def test_many_excluded_keys_are_left_out_of_what_is_allowed(model, monkeypatch):
     asked = {"histories": [[101], [201, 202], []], "allow": range(100, 300), "exclude": [[100, 102], [200], [100, 200]]}
     expected = model.recommend(**asked), model.recommend([101], exclude=[100, 102])

@@ -41,7 +41,7 @@ class MeanInferrer:
 
         tokens = self._speller.encoded_tokens_of(piece)
         distinct = tokens.values.dictionary
-        places = self._speller.keys.find_without_numba(distinct)
+        places = self._speller.keys.find_all(distinct)
         are_known = places >= 0
         rows = np.zeros((len(distinct), self._words.vector_size), np.float32)
         rows[are_known] = self._weighted(places[are_known])

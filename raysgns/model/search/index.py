@@ -2,7 +2,7 @@
 
 A few questions may each take their `scores`, and then `best_places`. `search` takes the table a tile at a time: a tile
 stays in the cache, and memory does not grow with the table. Everywhere, of equal scores the earlier row comes first.
-`among` are the places of the only rows to search, ascending. No other row is read.
+`among` are the places of the only rows to search, ascending. The time follows their number.
 """
 
 import math
@@ -20,6 +20,8 @@ SCORES_AT_ONCE = 1 << 25
 _TILE_KEYS = 1 << 9
 # Fewer queries than this get wider tiles, or Python's work for each tile would show.
 _FEW_QUERIES = 32
+# For few queries, copying a row out of the table costs as much as reading this many where they are.
+_MOST_SPREAD = 3
 _COMBINED_TILE_KEYS = 1 << 11
 _BLOCK_QUERIES = 1 << 10
 _BLOCK_RESULTS = 1 << 18
@@ -218,15 +220,23 @@ class ExactIndex:
 
     def tiles(self, queries: Array, among: Array | None = None, least_width: int = 0) -> Iterator[tuple[slice, Array]]:
         """Each run of the rows that are searched, with the queries' scores for them. The next one's overwrite those."""
-        is_copied = among is not None or self.scales is not None  # and then the copy has to stay in the cache
-        width = max(_TILE_KEYS * (1 if is_copied else max(_FEW_QUERIES // len(queries), 1)), least_width)
-        memory = np.empty(len(queries) * width, np.float32)
         searched = len(self.vectors if among is None else among)
+        are_few = len(queries) < _FEW_QUERIES
+        # A tile that is copied has to stay in the cache.
+        is_copied = self.scales is not None or _MOST_SPREAD * searched < len(self)
+        width = max(_TILE_KEYS * (_FEW_QUERIES // len(queries) if are_few and not is_copied else 1), least_width)
+        memory = np.empty(len(queries) * width, np.float32)
         for start in range(0, searched, width):
             tile = slice(start, min(start + width, searched))
-            rows = self.rows(tile if among is None else among[tile])
-            products = memory[: len(queries) * len(rows)].reshape(-1, len(rows))
-            yield tile, np.matmul(queries, rows.T, out=products)
+            products = memory[: len(queries) * (tile.stop - start)].reshape(len(queries), -1)
+            if among is None:
+                np.matmul(queries, self.rows(tile).T, out=products)
+            elif are_few and (places := among[tile])[-1] - places[0] < _MOST_SPREAD * len(places):
+                products[:] = (queries @ self.vectors[places[0] : places[-1] + 1].T)[:, places - places[0]]
+                products *= 1 if self.scales is None else self.scales[places]
+            else:
+                np.matmul(queries, self.rows(among[tile]).T, out=products)
+            yield tile, products
 
 
 def _barred(left_out: Sequence[Array], among: Array | None) -> tuple[Array, Array]:
