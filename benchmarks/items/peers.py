@@ -19,11 +19,14 @@ from benchmarks.harness import Scores
 from benchmarks.items.splits import Sequences, Split
 
 TOPN = 10
-FADINGS = (1, 0.7, 0.5)  # each item of a history counts this many times as much as the next
+FADINGS = (1, 0.5, 0.3)  # each item of a history counts this many times as much as the next
 # EASE inverts a matrix of all pairs of items, so it leaves out those whose faded count is less than this.
 LEAST_WEIGHT = 0.01
 
-Scorer = Callable[[csr_matrix], np.ndarray]  # from a row of weights for each history, to every item's score
+
+class Scorer(NamedTuple):
+    score: Callable[[csr_matrix], np.ndarray]  # from a row of the kept items' weights for each history, to their scores
+    kept: np.ndarray | slice = slice(None)  # the items that it ranks
 
 
 def figures(lists: Sequences, split: Split) -> Scores:
@@ -49,20 +52,15 @@ def ease(users: csr_matrix, regularization: float, half_life: float = math.inf) 
     inverse, _ = lapack.spotri(lapack.spotrf(gram, overwrite_a=True)[0], overwrite_c=True)
     inverse += np.triu(inverse, 1).T
     effects = np.divide(inverse, -inverse.diagonal(), order="C")
-
-    def score(histories: csr_matrix) -> np.ndarray:
-        scores = np.tile(1e-9 * counts, (histories.shape[0], 1))  # popularity ranks after an unknown history
-        scores[:, kept] += histories[:, kept] @ effects
-        return scores
-
-    return score
+    popularity = 1e-9 * counts[kept]  # it ranks after an unknown history
+    return Scorer(lambda histories: histories @ effects + popularity, kept)
 
 
 def als(users: csr_matrix, **settings: Any) -> Scorer:
     with threadpool_limits(1, "blas"):  # as implicit asks
         model = AlternatingLeastSquares(random_state=1, factors=100, regularization=10, **settings)
         model.fit(users, show_progress=False)
-    return lambda known: model.recalculate_user(np.arange(known.shape[0]), known) @ model.item_factors.T
+    return Scorer(lambda known: model.recalculate_user(np.arange(known.shape[0]), known) @ model.item_factors.T)
 
 
 def bpr(users: csr_matrix, **settings: Any) -> Scorer:
@@ -75,7 +73,7 @@ def bpr(users: csr_matrix, **settings: Any) -> Scorer:
         vectors[:, -1] = histories.sum(axis=1).A1  # what the items' biases are multiplied by
         return vectors @ model.item_factors.T
 
-    return score
+    return Scorer(score)
 
 
 class Peer(NamedTuple):
@@ -85,9 +83,9 @@ class Peer(NamedTuple):
 
 def _ease_grid(log: str) -> list[dict[str, Any]]:
     if log == "beauty":  # its rows are in no order
-        return [{"regularization": value} for value in (100, 300, 1_000)]
-    half_lives = (3_000, 10_000, math.inf) if log == "retail" else (300, 1_000, 3_000)
-    return [{"regularization": value, "half_life": age} for value in (30, 100, 300, 1_000) for age in half_lives]
+        return [{"regularization": value} for value in (100, 300)]
+    half_lives = (10_000, math.inf) if log == "retail" else (1_000, 3_000, 10_000)
+    return [{"regularization": value, "half_life": age} for value in (30, 100, 300) for age in half_lives]
 
 
 PEERS = {
@@ -104,13 +102,14 @@ def as_matrix(rows: Sequences, places: dict[Any, int], fading: float = 1) -> csr
     return csr_matrix((weights, list(itertools.chain(*known)), offsets), (len(rows), len(places)))
 
 
-def _lists(score: Scorer, histories: csr_matrix, items: list[Any]) -> Iterator[list[Any]]:
+def _lists(scorer: Scorer, histories: csr_matrix, items: list[Any]) -> Iterator[list[Any]]:
+    kept = np.array(items, object)[scorer.kept]
     for start in range(0, histories.shape[0], 1_000):
-        some = histories[start : start + 1_000]
-        scores = score(some)
+        some = histories[start : start + 1_000, scorer.kept]
+        scores = scorer.score(some)
         scores[some.nonzero()] = -np.inf
         for row, best in zip(scores, np.argpartition(scores, -TOPN)[:, -TOPN:], strict=True):
-            yield [items[place] for place in best[np.argsort(-row[best])]]
+            yield kept[best[np.argsort(-row[best])]].tolist()
 
 
 def trial(name: str, split: Split, settings: dict[str, Any], fadings: tuple[float, ...] = FADINGS) -> list[Scores]:
@@ -119,7 +118,7 @@ def trial(name: str, split: Split, settings: dict[str, Any], fadings: tuple[floa
     places = {item: place for place, item in enumerate(items)}
     users = as_matrix(split.train, places)
     started = time.perf_counter()
-    score = PEERS[name].fit(users, **settings)
+    scorer = PEERS[name].fit(users, **settings)
     seconds = time.perf_counter() - started
     faded = partial(as_matrix, [row[:-1] for row in split.test], places)
-    return [figures(list(_lists(score, faded(fading), items)), split) | {"seconds": seconds} for fading in fadings]
+    return [figures(list(_lists(scorer, faded(fading), items)), split) | {"seconds": seconds} for fading in fadings]
