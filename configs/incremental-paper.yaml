@@ -3,6 +3,7 @@
 # Their rate of 0.1 is for AdaGrad with one sum an element, and does not carry over to one sum a row.
 # The random start and the offset of scores are not theirs: paper-start.yaml has those.
 incremental: true
+batch_tokens: 4000000  # rows are shuffled within a mini-batch, and a longer one mixes more topics
 schedule: constant
 learning_rate: 0.6
 shared_windows: 3

@@ -48,9 +48,10 @@ def pairs(tmp_path_factory):
 
 @pytest.mark.parametrize("gate", ["validation", "holdout", "surprise", "drift", "score"])
 def test_each_gate_stops_shuffled_tokens_and_spam_and_passes_ordinary_days(nights, validation, pairs, gate):
+    # An ordinary day moves so small a model's loss by 0.6% either way, so the limit is four times that.
     options = {
-        "validation": {"validation": validation, "max_loss_rise": 0.01},
-        "holdout": {"holdout": 0.1, "max_loss_rise": 0.01},
+        "validation": {"validation": validation, "max_loss_rise": 0.025},
+        "holdout": {"holdout": 0.1, "max_loss_rise": 0.025},
         "surprise": {"holdout": 0.1, "max_surprise": 0.2},
         "drift": {"max_drift": 0.002},
         "score": {"score_tests": {"pairs": pairs}},
