@@ -33,7 +33,8 @@ def connected(address: str | None) -> Iterator[None]:
         # "auto" may lead to the address that a dead cluster left behind.
         knock((ray_internals.auto_address() if target == "auto" else target) or "")
         cpus = usable_cpus() if target == "local" else None
-        ray.init(target, num_cpus=cpus, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
+        with ray_internals.without_helpers():
+            ray.init(target, num_cpus=cpus, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except _TOKEN_ERROR:
         raise TrainingError(
             f"Ray at {where} wants its cluster's token. Put it in RAY_AUTH_TOKEN or in ~/.ray/auth_token."

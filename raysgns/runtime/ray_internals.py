@@ -5,6 +5,8 @@ Each function imports what it needs, so that a module that Ray moves breaks only
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ray
@@ -14,6 +16,25 @@ HAS_LABEL_SELECTORS = tuple(map(int, ray.__version__.split(".")[:2])) >= (2, 49)
 # Version 1 of the autoscaler does not say what it cannot do, but these node types show a fixed set of machines:
 # the one that it makes up for each node when it only reports, and the launcher's for one's own machines.
 _FIXED_NODE_TYPE = re.compile(r"node_[0-9a-f]{56}|local\.cluster\.node")
+
+
+@contextmanager
+def without_helpers() -> Iterator[None]:
+    """For starting a Ray that serves one run. Three of its processes would take half of the start, and do nothing.
+
+    They are the autoscaler's monitor, the dashboard's head, which starts even with no dashboard, and the one that
+    forwards logs to drivers.
+    """
+    from ray._private.node import Node
+
+    starts = {name: getattr(Node, name) for name in ("start_monitor", "start_api_server", "start_log_monitor")}
+    try:
+        for name in starts:
+            setattr(Node, name, lambda *arguments, **options: None)
+        yield
+    finally:
+        for name, start in starts.items():
+            setattr(Node, name, start)
 
 
 def is_in_task_or_actor() -> bool:
@@ -42,6 +63,9 @@ def may_add_node(cpus: int, avoided_label: str | None) -> bool:
     from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply  # type: ignore[attr-defined]
     from ray.experimental import internal_kv
 
+    own = ray._private.worker._global_node
+    if own and own.is_head() and "monitor" not in own.all_processes:  # it was started `without_helpers`
+        return False
     client = internal_kv.internal_kv_get_gcs_client()
     if client is None:  # through Ray Client there is no telling
         return True
