@@ -13,6 +13,7 @@ import click
 from raysgns import GateError, RaysgnsError, __version__
 from raysgns.cli import comparison, demo, evaluation, inspection, neighbours, queries, training
 from raysgns.options.other_programs import advice_on
+from raysgns.startup import start_lean
 
 USERS_MISTAKE = 2
 
@@ -76,5 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("raysgns")
     log.handlers, log.propagate = [logging.StreamHandler(sys.stderr)], False
     log.setLevel(logging.INFO)
-    gc.freeze()  # what is imported stays to the end, so no collection need look at it
-    program(arguments, prog_name="raysgns")
+    start_lean()
+    try:
+        program(arguments, prog_name="raysgns")
+    finally:
+        gc.freeze()  # or Python would collect everything once more on its way out

@@ -111,7 +111,9 @@ def allowed_values(field: FieldInfo) -> str:
 class Options(BaseModel):
     """A group of options. Config is all of the groups at once, so it can be given wherever one is wanted."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
 
     def __init__(self, **options: Any) -> None:
         try:

@@ -17,6 +17,7 @@ from raysgns.objectives import make_objective
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts
 from raysgns.protocol.client import Actor, Client, Payload, Ref, Reply, ServerLostError, WorkerLostError, perform
+from raysgns.startup import start_lean
 
 Role = Literal["worker", "server", "catalogue", "reader"]
 
@@ -121,6 +122,7 @@ class _Process:
         hosts: ModelHosts | None,
         cpus: int | None = None,
     ) -> None:
+        start_lean()
         from raysgns.vocab.index import KeyIndex
 
         self._roles: dict[Role, object] = {}

@@ -16,6 +16,7 @@ from raysgns.options.reading import ColumnChoice
 from raysgns.parallel import map_on_threads
 from raysgns.runtime.capacity import has_free_cpu_soon
 from raysgns.runtime.resources import holding
+from raysgns.startup import show_pandas_to_arrow
 
 
 class _Summary(NamedTuple):
@@ -28,6 +29,8 @@ class _Summary(NamedTuple):
 
 def _tables(block: Any, config: Config) -> Tables:
     """A block is an Arrow table or a pandas frame. Ray would need a task, and so a free CPU, to convert one."""
+    if not isinstance(block, pa.Table):
+        show_pandas_to_arrow()
     return (frame_as_tables(block, config) or ()) if len(block) else ()
 
 
