@@ -114,7 +114,7 @@ def decompressing(stored: IO[bytes], location: Location, is_encoded: bool = Fals
 
 
 @contextmanager
-def decompressed(location: Location) -> Iterator[IO[bytes]]:
+def decompressed(location: Location) -> Iterator[io.BufferedReader]:
     """A file that is read once, from the start. Unlike a corpus it may be a zip, as published vectors often are."""
     with explaining(InputError, f"read {location}"):
         location.fs.invalidate_cache()  # or the Hub would give the size that it had when it was last listed

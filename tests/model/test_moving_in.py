@@ -198,6 +198,7 @@ def test_a_faulty_fasttext_file_is_named(gensims_file, theirs, tmp_path):
 
     faults = [(content[:length], "cut off") for length in (6, 60, 200, flag, flag + 99, -20_000, -1)]
     faults += [
+        (content[8:], "of the first layout"),
         (changed(4, b"\x0d"), "of version 13"),
         (changed(8, struct.pack("<i", -1)), "damaged"),
         (changed(40, struct.pack("<i", 2**31 - 1)), "damaged"),

@@ -94,10 +94,13 @@ def advising(advice: dict[str, str]) -> Callable[[Class], Class]:
     """Gives a class those errors. `hasattr` and an instance's `dir` still say that the names are absent."""
     by_name = {name: sentence for names, sentence in advice.items() for name in names.split()}
 
+    def present_names(instance: object) -> set[str]:
+        return set(object.__dir__(instance)) - by_name.keys()
+
     def decorate(cls: Class) -> Class:
         for name, sentence in by_name.items():
             setattr(cls, name, _Absent(name, sentence))
-        cls.__dir__ = lambda self: set(object.__dir__(self)) - by_name.keys()  # type: ignore[assignment, method-assign]
+        cls.__dir__ = present_names  # type: ignore[assignment, method-assign]
         return cls
 
     return decorate

@@ -1,6 +1,7 @@
 """Reading fastText's .bin, whose layout model/formats/fasttext.py writes. It is read once, from the start."""
 
 import io
+import re
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,7 +16,9 @@ from raysgns.model.formats.published import usable_keys
 from raysgns.model.moving_in.source import Outline, Published, Source, runs_of
 from raysgns.options.config import Config
 
-MAGIC = struct.pack("<i", 793_712_314)
+_MAGIC = struct.pack("<i", 793_712_314)
+# The first releases began with their options, of which the seventh is the loss and the eighth the kind of model.
+_WITHOUT_MAGIC = re.compile(rb".{24}[\1-\3]\0\0\0[\1-\3]\0\0\0", re.DOTALL)
 
 _VERSIONS = (11, 12)
 _NEGATIVE_SAMPLING = 2
@@ -23,6 +26,10 @@ _OBJECTIVES = {1: "cbow", 2: "sgns"}  # a classifier is 3, and its output rows a
 _LARGEST_SIZE = 1 << 16
 _LONGEST_NGRAM = 32
 _END_OF_LINE = "</s>"
+
+
+def is_fasttext(start: bytes) -> bool:
+    return start.startswith(_MAGIC) or (start[2:4] == b"\0\0" and bool(_WITHOUT_MAGIC.match(start)))
 
 
 def read_fasttext(
@@ -36,9 +43,10 @@ class _Reader:
     def __init__(self, file: io.BufferedReader, name: str) -> None:
         self._file = file
         self._name = name
-        _, version = self._unpack("<2i")
-        if version not in _VERSIONS:
-            raise InputError(f"{name} is a fastText file of version {version}, not 11 or 12. Give its .vec file.")
+        magic, version = self._unpack("<4si")
+        if magic != _MAGIC or version not in _VERSIONS:
+            layout = f"version {version}" if magic == _MAGIC else "the first layout"
+            raise InputError(f"{name} is a fastText file of {layout}, not of version 11 or 12. Give its .vec file.")
         size, _, _, _, negative, _, loss, kind, self._buckets, min_n, max_n, _, _ = self._unpack("<12id")
         self._entries, self._words, _, _, self._pruned = self._unpack("<3i2q")
         is_sound = 0 < size <= _LARGEST_SIZE and self._words <= self._entries and self._buckets >= 0

@@ -17,7 +17,7 @@ from raysgns.files.scratch import ScratchArray
 from raysgns.model.composed import ComposedRows, Pieces
 from raysgns.model.formats.own_export import is_export, load_export
 from raysgns.model.formats.published import read_word2vec
-from raysgns.model.moving_in.fasttext_file import MAGIC, read_fasttext
+from raysgns.model.moving_in.fasttext_file import is_fasttext, read_fasttext
 from raysgns.model.moving_in.in_memory import InMemory
 from raysgns.model.moving_in.source import Outline, Published, Source
 from raysgns.model.removed import RemovedKeys
@@ -51,14 +51,14 @@ def opened(
         yield place.open(key_type, warn)
         return
     with decompressed(place) as file:
-        start = file.peek(len(MAGIC))
+        start = file.peek()
         if _PICKLE.match(start):
             raise InputError(
                 f"{place} is a pickle, such as gensim's save writes. Opening one can run any code, so raysgns never "
                 "does. If you trust it, load it with gensim, and give the result to train as initial_vectors or write "
                 "it with save_word2vec_format."
             )
-        if not start.startswith(MAGIC):
+        if not is_fasttext(start):
             size, pieces = read_word2vec(file, str(place), key_type, vector_size, warn, binary, no_header, limit)
             yield Source(Outline(size, {}), (Published("keys", *piece) for piece in pieces))
         elif binary is False:
