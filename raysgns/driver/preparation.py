@@ -15,13 +15,15 @@ from raysgns.data.events.shuffle import Shuffle
 from raysgns.data.inputs import Batch, Input, SourceInput
 from raysgns.data.source import Source, Split, by_source, common_type
 from raysgns.data.splits import cut, deal, number_rows
+from raysgns.data.text.sample import choose_tokenizer, draw_sample
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.driver.dispatcher import Dispatcher, Job
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.phrases import PhraseFinder
 from raysgns.driver.run_state import RunState
-from raysgns.driver.starting import settle_tokenizer
+from raysgns.driver.starting import settle_tokenizer, types_of
 from raysgns.driver.upkeep import Origins, Upkeep
+from raysgns.options.config import Config
 from raysgns.protocol.actors import Catalogue, Reader, Worker
 from raysgns.protocol.client import Ref
 from raysgns.protocol.messages import Rivals, ShardPlan, ShardReport, deal_hands
@@ -31,6 +33,8 @@ from raysgns.storage.manifest import Position
 log = logging.getLogger("raysgns")
 
 _DEALING, _REPLAYING, _ADMITTING = range(3)  # what a seed is for
+# What is read ahead passes through the driver's memory. A larger input makes Ray's start a small part of the run.
+_MOST_WEIGHT_READ_AHEAD = 256 << 20
 
 
 def read_batches(given: Input, runtime: Runtime, position: Position) -> Iterator[Batch]:
@@ -48,6 +52,19 @@ def read_batches(given: Input, runtime: Runtime, position: Position) -> Iterator
     if is_streamed:
         log.info("The cluster cannot see the input files, so their rows pass through this process.")
     yield from given.batches(position.batch, position.mark)
+
+
+def expected_plans(sources: Sequence[Source], config: Config, most_hashes: int, workers: int) -> list[ShardPlan]:
+    """Those that a new model will get for its one batch of files, where they can be told before the run begins."""
+    is_plain = not (config.incremental or config.phrases or config.group_by or config.tokenizer_file)
+    is_small = sum(source.weight for source in sources) <= _MOST_WEIGHT_READ_AHEAD
+    if not (is_plain and is_small and sources and all(source.file for source in sources)):
+        return []
+    tokenizer = Tokenizer(config.tokenizer or choose_tokenizer(draw_sample(sources).texts), config.word_boundaries)
+    return [
+        ShardPlan(*types_of(sources, config), Ref(tokenizer), hand, [], most_hashes=most_hashes // workers)
+        for hand in deal_hands(sources, workers, derive_seed(config.seed, 0, 0, _DEALING))
+    ]
 
 
 @dataclass

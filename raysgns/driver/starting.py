@@ -16,6 +16,7 @@ from raysgns.files.location import Location
 from raysgns.model.moving_in.in_memory import InMemory
 from raysgns.model.moving_in.initial_vectors import rows_to_adopt
 from raysgns.objectives import make_objective
+from raysgns.options.config import Config
 from raysgns.options.learning import Vocabulary
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue, Reader, Server
@@ -32,8 +33,7 @@ def start_model(
     """With nothing, with published vectors, or with a stored model. A new one takes its types from `sources`."""
     settings = runtime.settings
     if state.snapshot is None:
-        id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if settings.has_documents else None
-        model = LiveModel(runtime, common_type(sources, "key_type", None, "key") or STRING, id_type)
+        model = LiveModel(runtime, *types_of(sources, settings))
         _check_key_type(settings, model.key_type)
         if published is not None:
             _adopt(published, model, state, settings)
@@ -46,6 +46,12 @@ def start_model(
         if settings.freeze:
             model.hosts.ask_servers(Server.freeze, make_objective(settings).tables)
     return model
+
+
+def types_of(sources: Sequence[Source], config: Config) -> tuple[pa.DataType, pa.DataType | None]:
+    """Those of a new model's keys, and of its documents' ids if it has documents."""
+    id_type = (common_type(sources, "id_type", None, "id") or INTEGER) if config.has_documents else None
+    return common_type(sources, "key_type", None, "key") or STRING, id_type
 
 
 def settle_tokenizer(state: RunState, model: LiveModel, sources: Sequence[Source]) -> Tokenizer:

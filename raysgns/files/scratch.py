@@ -43,6 +43,13 @@ class ScratchArray:
     def __len__(self) -> int:
         return self._length
 
+    def __getstate__(self) -> Array:
+        return self.read(slice(0, self._length))
+
+    def __setstate__(self, values: Array) -> None:
+        ScratchArray.__init__(self, values.dtype)
+        self.append(values)
+
     def __del__(self) -> None:
         with suppress(OSError):  # a full disk has been reported already
             self._file.close()

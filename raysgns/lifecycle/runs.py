@@ -12,6 +12,7 @@ from typing import Any
 from raysgns.data.source import common_type
 from raysgns.driver.interrupts import Interrupted, Interrupts
 from raysgns.driver.loop import Loop, Training
+from raysgns.driver.preparation import expected_plans
 from raysgns.driver.progress import Observers, notebook_bar
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, StorageOptions
@@ -29,7 +30,7 @@ from raysgns.options.settings import default_replay, with_defaults
 from raysgns.options.settled_columns import SettledColumns
 from raysgns.protocol.runtime import Demand, OpenRuntime
 from raysgns.storage import overwriting
-from raysgns.storage.history.history import History
+from raysgns.storage.history.history import MOST_HASHES, History
 from raysgns.storage.manifest import Checkpoint, Run, arrow_type, read_manifest
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import Snapshot
@@ -213,6 +214,10 @@ class Runner:
         with self._explaining_stop(is_new=new is not None), interrupts.installed(), ExitStack() as stack:
             with interrupts.allowed():
                 demand = Demand(_most_rows(inputs, config), inputs.rows.sources)
+                if new and not inputs.base:
+                    demand = demand._replace(
+                        expected_plans=partial(expected_plans, demand.sources, config, MOST_HASHES)
+                    )
                 runtime = stack.enter_context(self.caller.open_runtime(config, demand))
             _announce(runtime.settings)
             if new:

@@ -31,6 +31,9 @@ class Worker(Protocol):
     def connect(self, hosts: ModelHosts) -> None:
         """Follows the model to new servers."""
 
+    def offer(self, head_starts: Sequence[messages.HeadStart]) -> None:
+        """One for each shard of the first batch. Each that fits spares its worker the reading."""
+
     def release(self, shard: int) -> None:
         """Frees a shard that has moved to another worker."""
 

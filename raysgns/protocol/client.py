@@ -28,7 +28,7 @@ class Ref(Generic[Payload]):
         return self._payload  # type: ignore[no-any-return]
 
     def fetch_if_kept(self) -> Payload | None:
-        """For what a worker has made. It is None if that worker is lost, or does not answer."""
+        """For what can be made again. It is None if its maker is lost, or does not answer."""
         return self.fetch()
 
 

@@ -60,6 +60,24 @@ class ShardPlan:
     present: float = np.nan  # the time that the ages of events count from
 
 
+class HeadStart(NamedTuple):
+    """A shard that was read while Ray started, by a plan that was only expected."""
+
+    plan: ShardPlan
+    ingest: Ref[Any]
+
+    def fits(self, plan: ShardPlan) -> bool:
+        """Whether reading by that plan would give the same."""
+
+        def reading(plan: ShardPlan) -> tuple[object, ...]:
+            splits = [
+                (split.source.name, split.span, split.stripe, split.stripes) for split in plan.hand.splits.fetch()
+            ]
+            return plan.key_type, plan.id_type, plan.tokenizer.fetch(), plan.phrases, splits
+
+        return plan.most_hashes in (None, self.plan.most_hashes) and reading(plan) == reading(self.plan)
+
+
 class Assignment(NamedTuple):
     serial: int  # of the batch; never used twice in a run, even if the batch is
     shard: int

@@ -9,6 +9,7 @@ from raysgns.options.config import Config
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import Client, Reply
+from raysgns.protocol.messages import ShardPlan
 
 
 class Demand(NamedTuple):
@@ -16,6 +17,8 @@ class Demand(NamedTuple):
 
     most_rows: float = 0  # of all tables. It may be infinite.
     sources: Sequence[Source] = ()
+    # For so many workers, what they are likely to read first. There may be nothing that is worth reading ahead.
+    expected_plans: Callable[[int], Sequence[ShardPlan]] = lambda workers: ()
 
 
 class Metrics(NamedTuple):

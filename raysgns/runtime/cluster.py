@@ -5,23 +5,27 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import ray
 
-from raysgns.errors import TrainingError
+from raysgns.errors import RaysgnsError, TrainingError
 from raysgns.options.config import Config
+from raysgns.options.settings import Settings
+from raysgns.parallel import in_background, run_on_threads
 from raysgns.protocol.actors import ModelHosts, Worker
 from raysgns.protocol.client import WorkerLostError
+from raysgns.protocol.messages import HeadStart, ShardPlan
 from raysgns.protocol.runtime import Demand, Metrics, Runtime
 from raysgns.runtime import placement
-from raysgns.runtime.actors import RayClient, RayReply, RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker, Role
+from raysgns.runtime.actors import RayClient, RayRef, RayReply, RaysgnsCatalogue, RaysgnsServer, RaysgnsWorker, Role
 from raysgns.runtime.capacity import Capacity, live_nodes
 from raysgns.runtime.connection import connected, signals_kept_for_driver
 from raysgns.runtime.datasets import are_whole
 from raysgns.runtime.metrics import MetricsBoard
-from raysgns.runtime.resources import holding
+from raysgns.runtime.resources import holding, usable_cpus
 from raysgns.runtime.watchdog import Watchdog
 
 log = logging.getLogger("raysgns")
@@ -110,6 +114,10 @@ class RayRuntime(Runtime):
             worker.submit(Worker.connect, self.hosts)
         self._request_workers()
         self._capacity.await_server_node()
+
+    def offer(self, head_starts: Sequence[HeadStart]) -> None:
+        for worker in (*self._workers, *self._pending):
+            worker.submit(Worker.offer, head_starts)
 
     def server_memory(self) -> int:
         if not self._server_memory:
@@ -203,14 +211,34 @@ class RayRuntime(Runtime):
             self._failed_starts = 0
 
 
+def _read_ahead(config: Config, demand: Demand) -> list[tuple[ShardPlan, object]]:
+    """For a Ray on this machine alone, whose start leaves cores idle. If this fails, the workers find out why."""
+    cpus = usable_cpus()
+    settings = Settings.of(config, *placement.default_workers([cpus], config.num_workers, config.threads))
+    with suppress(RaysgnsError, OSError):
+        if plans := demand.expected_plans(settings.num_workers):
+            from raysgns.worker.ingest import Ingest  # which imports Numba
+
+            at_once = max(cpus // settings.threads, 1)
+            return run_on_threads(lambda plan: (plan, Ingest(plan, settings)), plans, at_once)
+    return []
+
+
 @contextmanager
 def ray_runtime(config: Config, demand: Demand) -> Iterator[RayRuntime]:
+    reading: list[Future[list[tuple[ShardPlan, object]]]] = []
+
+    def begin_reading() -> None:
+        reading.append(in_background(_read_ahead, config, demand))
+
     with ExitStack() as connection:
         with signals_kept_for_driver():
-            connection.enter_context(connected(config.address))
+            connection.enter_context(connected(config.address, begin_reading))
         runtime = RayRuntime(config, demand)
         try:
             runtime.restart_hosts()
+            if reading:
+                runtime.offer([HeadStart(plan, RayRef(ingest)) for plan, ingest in reading.pop().result()])
             yield runtime
         finally:
             runtime.close()

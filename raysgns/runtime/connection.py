@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,7 +21,7 @@ _TOKEN_ERROR = getattr(ray.exceptions, "AuthenticationError", ())  # Ray has had
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connected(address: str | None, before_local_start: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Uses the caller's connection and leaves it open; or else joins the running cluster, or starts a local one."""
     if ray.is_initialized():
         yield
@@ -33,6 +33,8 @@ def connected(address: str | None) -> Iterator[None]:
         # "auto" may lead to the address that a dead cluster left behind.
         knock((ray_internals.auto_address() if target == "auto" else target) or "")
         cpus = usable_cpus() if target == "local" else None
+        if target == "local":
+            before_local_start()
         with ray_internals.without_helpers():
             ray.init(target, num_cpus=cpus, include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
     except _TOKEN_ERROR:

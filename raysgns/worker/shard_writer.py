@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -69,6 +69,12 @@ class ShardWriter:
         self._rows: list[tuple[slice, int, int]] = []  # staged lengths, with their first row and their first token
         self.row_count = 0
         self.token_count = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
 
     def stage(self, tokens: pa.Array, lengths: Array) -> Staged:
         passes = (tokens[start : start + _TOKENS_A_PASS] for start in range(0, len(tokens), _TOKENS_A_PASS))

@@ -1,6 +1,7 @@
 """A worker: it reads shards, and trains their blocks on copies of the servers' rows."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -17,7 +18,7 @@ from raysgns.parallel import in_background
 from raysgns.protocol.actors import ModelHosts, Server, Worker
 from raysgns.protocol.client import MakeRef, Ref
 from raysgns.protocol.counts import Census, Counts
-from raysgns.protocol.messages import Assignment, Block, BlockResult, Inferred, ShardReport, Ticket
+from raysgns.protocol.messages import Assignment, Block, BlockResult, HeadStart, Inferred, ShardReport, Ticket
 from raysgns.threaded import Threads
 from raysgns.worker.block_trainer import BlockTrainer, Material
 from raysgns.worker.catalogues import Catalogues
@@ -43,10 +44,14 @@ class ShardWorker(Worker):
         self._trainers = {name: BlockTrainer(stage, self._threads) for name, stage in stages.items()}
         self._serial, self._ingests, self._surveys = -1, dict[int, Ingest](), dict[int, Survey]()
         self._make_ref = make_ref
+        self._head_starts: dict[int, HeadStart] = {}
         self.connect(hosts)
 
     def connect(self, hosts: ModelHosts) -> None:
         self._catalogue, self._servers = Catalogues(hosts.catalogues, self._settings), hosts.servers
+
+    def offer(self, head_starts: Sequence[HeadStart]) -> None:
+        self._head_starts = dict(enumerate(head_starts))
 
     def release(self, shard: int) -> None:
         self._ingests.pop(shard, None)
@@ -79,6 +84,7 @@ class ShardWorker(Worker):
         self._catalogue.count_keys(tally, assignment.serial, assignment.shard)
 
     def bind(self, assignment: Assignment, is_new: bool) -> ShardReport:
+        self._head_starts = {}  # every shard has been read, so Ray may free them
         ingest = self._ingest(assignment)
         with explaining(TrainingError, _SCRATCH):
             report, ids = ingest.describe(self._catalogue)
@@ -150,7 +156,9 @@ class ShardWorker(Worker):
         if plan is not None:
             if shard not in self._ingests:
                 with explaining(TrainingError, _SCRATCH):
-                    self._ingests[shard] = Ingest(plan, self._settings)
+                    early = self._head_starts.pop(shard, None)
+                    taken = early.ingest.fetch_if_kept() if early and early.fits(plan) else None
+                    self._ingests[shard] = taken or Ingest(plan, self._settings)
             self._ingests[shard].plan = plan
         return self._ingests[shard]
 
