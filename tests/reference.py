@@ -219,3 +219,49 @@ def text_vector(wv, tokens):
         if spread > usual:
             vector -= (1 - np.sqrt(usual / spread)) * (vector @ direction) * direction
     return vector / np.linalg.norm(vector)
+
+
+def next_item_steps(windows, count, shape, window):
+    """For each step, its draws and its (history, target) pairs. A history has the nearest item first."""
+    steps = -(-count // 96)
+    draws = itertools.cycle(windows.negatives[: windows.draw_count[0]])
+    for step in range(steps):
+        examples = []
+        for w in range(step, count, steps):
+            centre = windows.centres[w]
+            history = windows.kept[windows.starts[w] : centre][::-1]
+            if shape.reversed_every and (w + 1) % shape.reversed_every == 0:
+                history = windows.kept[centre + 1 : windows.stops[w]]
+            if len(history):
+                examples.append((history[:window], windows.kept[centre]))
+        yield list(itertools.islice(draws, shape.negative)), examples
+
+
+def next_item(tables, windows, count, shape, window, rates):
+    words, word_sums, context, context_sums = tables
+    steps = list(next_item_steps(windows, count, shape, window))
+    loss = 0
+    for number, (draws, examples) in enumerate(steps):
+        word_gradients = np.zeros_like(words)
+        context_gradients = np.zeros_like(context)
+        for history, target in examples:
+            weights = 1 / np.arange(1, len(history) + 1)
+            summed = weights @ words[history]
+            query = summed / np.linalg.norm(summed)
+            slots = [target, *(slot for slot in draws if slot != target and slot not in history)]
+            lengths = np.linalg.norm(context[slots], axis=1, keepdims=True)
+            directions = context[slots] / lengths
+            cosines = directions @ query
+            odds = np.exp(shape.concentration * cosines) * lengths[:, 0] ** shape.length_weight
+            odds[1:] *= shape.negative_weight
+            loss += np.log(odds.sum() / odds[0])
+            errors = odds / odds.sum() - (np.arange(len(slots)) == 0)
+            by_row = shape.concentration * (query - cosines[:, None] * directions) + shape.length_weight * directions
+            np.add.at(context_gradients, slots, errors[:, None] * by_row / np.maximum(lengths, 0.5))
+            by_sum = shape.concentration * errors @ (directions - np.outer(cosines, query))
+            np.add.at(word_gradients, history, np.outer(weights, by_sum / max(np.linalg.norm(summed), 0.5)))
+        rate = rates[0] + (rates[1] - rates[0]) * number / len(steps)
+        for rows, sums, gradients in ((words, word_sums, word_gradients), (context, context_sums, context_gradients)):
+            sums[:] += np.square(gradients).sum(axis=1)
+            rows[:] -= rate * gradients / np.sqrt(sums)[:, None]
+    return loss, sum(len(examples) for _, examples in steps)

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tests.support import QUICK, fingerprint, topic_table, train, update, write_parquet
 
-OBJECTIVES = ("sgns", "cbow", "spherical")
+OBJECTIVES = ("sgns", "cbow", "spherical", "next-item")
 KINDS = ("train", "incremental", "update", "incremental update")
 
 

@@ -22,8 +22,13 @@ CONFIG = Path(__file__).resolve().parents[2] / "configs" / "items.yaml"
 FIGURES = ("hit_rate", "ndcg", "catalogue_coverage")
 
 
-def train(rows: Sequences, **options: Any) -> tuple[raysgns.Model, float]:
-    table, started = pa.table({"items": rows}), time.perf_counter()
+def train(split: Split, **options: Any) -> tuple[raysgns.Model, float]:
+    if split.events is None:
+        table = pa.table({"items": split.train})
+    else:
+        table = pa.Table.from_pandas(split.events, preserve_index=False)
+        options = {"group_by": "group", "order_by": "time", "column": "item", "half_life": split.half_life} | options
+    started = time.perf_counter()
     return raysgns.train(table, config=CONFIG, use_ray=False, **options), time.perf_counter() - started
 
 
@@ -32,15 +37,15 @@ def hit_rate(model: raysgns.Model, rows: Sequences, **keywords: Any) -> float:
     return statistics.fmean(row[-1] in dict(best) for row, best in zip(rows, lists, strict=True))
 
 
-def ours(split: Split, seed: int) -> Scores:
-    model, seconds = train(split.train, seed=seed)
+def ours(split: Split, seed: int, **options: Any) -> Scores:
+    model, seconds = train(split, seed=seed, **options)
     lists = model.recommend(histories=[row[:-1] for row in split.test])
     return figures([list(dict(best)) for best in lists], split) | {"seconds": seconds}
 
 
 def counting(split: Split) -> dict[str, Scores]:
     """As `evaluate` gives them."""
-    scores = raysgns.evaluate(train(split.train)[0], sequences=split.test, trained_on=split.train)["sequences"]
+    scores = raysgns.evaluate(train(split)[0], sequences=split.test, trained_on=split.train)["sequences"]
     return {name: some for name, some in scores["rankings"].items() if name != "model"}
 
 
@@ -62,7 +67,7 @@ def race(arguments: argparse.Namespace) -> Iterator[list[str]]:
         if "counting" in arguments.parts:
             yield from ([log, name, *shown(scores, *FIGURES), ""] for name, scores in counting(split).items())
         if "raysgns" in arguments.parts:
-            train(split.train[:100])  # loads the kernels
+            train(Split(split.train[:100], []))  # loads the kernels
             scores = over_seeds(arguments.seeds, lambda seed, split=split: ours(split, seed))
             yield [log, "raysgns", *shown(scores, *FIGURES, "seconds")]
         for name in arguments.peers if "peers" in arguments.parts else ():
@@ -76,9 +81,8 @@ def new_items(arguments: argparse.Namespace, share: float, seed: int) -> Scores:
         pq.read_table(arguments.corpus / "beauty/items.parquet"),
     )
     hidden = set(features[0].filter(np.random.default_rng(seed).random(len(features)) < share).to_pylist())
-    model, _ = train(
-        [[item for item in row if item not in hidden] for row in split.train], features=features, seed=seed
-    )
+    seen = [[item for item in row if item not in hidden] for row in split.train]
+    model, _ = train(Split(seen, []), features=features, seed=seed)
     rows = [row for row in split.test if row[-1] not in model.wv]
     return {
         "rows": len(rows),

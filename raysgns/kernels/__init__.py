@@ -8,10 +8,10 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-__all__ = ["cbow", "merge", "rows", "sgns", "spherical", "windows"]
+__all__ = ["cbow", "merge", "next_item", "rows", "sgns", "spherical", "windows"]
 
 if TYPE_CHECKING:
-    from raysgns.kernels import cbow, merge, rows, sgns, spherical, windows
+    from raysgns.kernels import cbow, merge, next_item, rows, sgns, spherical, windows
 else:
 
     def __getattr__(name: str) -> ModuleType:

@@ -12,8 +12,8 @@ from numpy import float32 as f32
 from raysgns.arrays import Array
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import Rows, prefetch_row
-from raysgns.kernels.simd import LANES, fma
+from raysgns.kernels.rows import Rows, add_row, prefetch_row
+from raysgns.kernels.simd import LANES
 
 # Pieces that take less than this between them are frozen, and the key's own row must learn alone.
 _FROZEN_SHARE = 1e-9
@@ -45,12 +45,6 @@ def _prefetch_bag(table: Rows, pieces: Pieces, lap: Lap, at: int) -> None:
 
 
 @inlined
-def _add(target: object, source: object, factor: float, width: int) -> None:
-    for column in range(0, width, LANES):
-        simd.store(target, column, fma(simd.load(source, column), f32(factor), simd.load(target, column)))
-
-
-@inlined
 def _copy(target: object, source: object, width: int) -> None:
     for column in range(0, width, LANES):
         simd.store(target, column, simd.load(source, column))
@@ -64,7 +58,7 @@ def compose(words: Rows, table: Rows, pieces: Pieces, lap: Lap) -> None:
         key, row = lap.ids[i], simd.row(words.vectors, lap.slots[i])
         _copy(simd.row(lap.own, i), row, width)
         for piece in range(pieces.offsets[key], pieces.offsets[key + 1]):
-            _add(row, simd.row(table.vectors, pieces.slots[piece]), pieces.weights[key], width)
+            add_row(row, simd.row(table.vectors, pieces.slots[piece]), pieces.weights[key], width)
         _copy(simd.row(lap.composed.vectors, i), row, width)
         lap.composed.sums[i] = words.sums[lap.slots[i]]
 
@@ -88,7 +82,7 @@ def spread(words: Rows, table: Rows, pieces: Pieces, lap: Lap) -> None:
         _prefetch_bag(table, pieces, lap, i + 1)
         key, row, total = lap.ids[i], simd.row(words.vectors, lap.slots[i]), words.sums[lap.slots[i]]
         change = simd.row(lap.composed.vectors, i)  # negated
-        _add(change, row, -1, width)
+        add_row(change, row, -1, width)
         _copy(row, simd.row(lap.own, i), width)
         if total == lap.composed.sums[i]:  # it is frozen, or was subsampled away
             continue
@@ -96,6 +90,6 @@ def spread(words: Rows, table: Rows, pieces: Pieces, lap: Lap) -> None:
         for piece in range(pieces.offsets[key], pieces.offsets[key + 1]):
             slot = pieces.slots[piece]
             share = np.sqrt(total) / max(np.sqrt(table.sums[slot]) + lap.brakes[slot], np.sqrt(total))
-            _add(simd.row(table.vectors, slot), change, -share, width)
+            add_row(simd.row(table.vectors, slot), change, -share, width)
             taken += share
-        _add(row, change, -pieces.weights[key] if taken > _FROZEN_SHARE else f32(-1), width)
+        add_row(row, change, -pieces.weights[key] if taken > _FROZEN_SHARE else f32(-1), width)

@@ -1,6 +1,6 @@
 """A table as it is laid out for training, and the ways its rows start and travel."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -46,6 +46,14 @@ def prefetch_all(row: Array) -> None:
         simd.keep_rolled()
         simd.prefetch_item(row, column)
     simd.prefetch_item(row, len(row) - 1)
+
+
+@inlined
+def add_row(target: object, source: object, factor: Any, width: int) -> None:
+    """Both rows are addresses, from `simd.row`."""
+    for column in range(0, width, simd.LANES):
+        simd.keep_rolled()
+        simd.store(target, column, simd.fma(simd.load(source, column), np.float32(factor), simd.load(target, column)))
 
 
 @inlined

@@ -19,7 +19,8 @@ def _objective(*names: ObjectiveName) -> Need:
 
 def _by_objective(name: str, description: str, **traits: Any) -> Any:
     defaults = {objective: getattr(own, name) for objective, own in DEFAULTS.items()}
-    shown = "; ".join(f"{objective} {value}" for objective, value in defaults.items()).removeprefix("sgns ")
+    others = (f"{objective} {value}" for objective, value in defaults.items() if value != defaults["sgns"])
+    shown = "; ".join([str(defaults["sgns"]), *others])
     return option(lambda above: defaults[above.get("objective", "sgns")], description, shown_default=shown, **traits)
 
 
@@ -38,13 +39,17 @@ class Learning(Options):
 
     objective: ObjectiveName = option(
         "sgns",
-        "Skip-gram or CBOW with negative sampling, or spherical word and document vectors.",
+        "Skip-gram or CBOW with negative sampling, spherical word and document vectors, or next-item for recommend.",
         lifetime=Lifetime.MODEL,
         in_report=True,
     )
     vector_size: int = option(100, "Numbers in a vector.", ge=1, le=4_096, lifetime=Lifetime.MODEL, in_report=True)
     window: int = _by_objective(
-        "window", "Greatest distance between a word and its context.", ge=1, le=10_000, in_report=True
+        "window",
+        "Greatest distance between a word and its context, or the items of a history that count.",
+        ge=1,
+        le=10_000,
+        in_report=True,
     )
     backward_weight: float = option(
         1.0,
@@ -54,15 +59,15 @@ class Learning(Options):
         needs=_objective("sgns"),
     )
     negative: int = _by_objective("negative", "Negative samples for each pair.", ge=1, le=1_000, in_report=True)
-    sample: float = option(
-        1e-3, "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1, in_report=True
+    sample: float = _by_objective(
+        "sample", "Keys more frequent than this share are subsampled. 0 keeps all.", ge=0, lt=1, in_report=True
     )
     epochs: int | None = option(
         None,
         "Passes over the input.",
         ge=1,
         le=1_000_000,
-        shown_default="5; spherical 10; updates and incremental runs have their own",
+        shown_default="5; spherical 10; next-item 3, or 7 with half_life; updates and incremental runs have their own",
         in_report=True,
     )
     seed: int = option(1, "Seed of every random choice.", ge=0, lt=2**63)
@@ -117,6 +122,14 @@ class Learning(Options):
         le=100,
         needs=_objective("spherical"),
     )
+    concentration: float = option(
+        9,
+        "Next-item: what a cosine is multiplied by to give a score.",
+        gt=0,
+        le=50,
+        lifetime=Lifetime.MODEL,
+        needs=_objective("next-item"),
+    )
     half_life: str | None = option(
         None,
         "Next-item: the age at which an event counts half, such as 6h or 30d.",
@@ -161,7 +174,9 @@ class Vocabulary(Options):
 
     min_count: int = option(5, "Keys seen fewer times than this get no vector.", ge=1, in_report=True)
     max_vocab_size: int | None = option(None, "Most keys kept. It also bounds the memory for counting.", ge=1)
-    ns_exponent: float = option(0.75, "Negatives are drawn in proportion to count to this power.", ge=-1, le=1)
+    ns_exponent: float = _by_objective(
+        "ns_exponent", "Negatives are drawn in proportion to count to this power.", ge=-1, le=1
+    )
     unigram_table_size: int = option(100_000_000, "Most slots in the table of negatives.", ge=1, lt=2**31)
 
 
@@ -229,7 +244,7 @@ class Bags(Options):
     features: Path | None = option(
         None,
         "A table of keys with their side information: the key first, then its values.",
-        needs=_NEGATIVE_SAMPLING,
+        needs=_objective("sgns", "cbow", "next-item"),
         is_location=True,
     )
     features_options: dict[str, Any] | None = option(

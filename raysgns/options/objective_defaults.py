@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-ObjectiveName = Literal["sgns", "cbow", "spherical"]
+ObjectiveName = Literal["sgns", "cbow", "spherical", "next-item"]
 RunKind = Literal["train", "incremental", "update", "update with replay"]
 
 
@@ -18,6 +18,8 @@ class ObjectiveDefaults(NamedTuple):
     window: int
     negative: int
     by_kind: Mapping[RunKind, RunDefaults]
+    sample: float = 1e-3
+    ns_exponent: float = 0.75
     has_documents: bool = False
     has_score_offset: bool = True
 
@@ -57,6 +59,19 @@ DEFAULTS: Mapping[ObjectiveName, ObjectiveDefaults] = {
             "update with replay": RunDefaults(10, 0.0125, "linear"),
         },
         has_documents=True,
+        has_score_offset=False,
+    ),
+    "next-item": ObjectiveDefaults(
+        window=20,
+        negative=256,
+        by_kind={
+            "train": RunDefaults(3, 0.3, "linear"),
+            "incremental": RunDefaults(1, 0.3, "constant"),
+            "update": RunDefaults(3, 0.3, "linear"),
+            "update with replay": RunDefaults(3, 0.3, "linear"),
+        },
+        sample=0,  # a history with gaps is not the one that recommend is asked about
+        ns_exponent=0.5,
         has_score_offset=False,
     ),
 }

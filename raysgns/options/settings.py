@@ -8,6 +8,7 @@ from raysgns.options.objective_defaults import DEFAULTS, RunKind
 
 _MOST_CATALOGUE_PARTS = 32
 _FEWEST_REPLAYED_EPOCHS = 3
+_FADED_EPOCHS = 7
 _LITTLE_REPLAY = 1
 _MUCH_REPLAY = 7
 
@@ -34,6 +35,8 @@ def with_defaults(config: Config, is_update: bool) -> Config:
     if kind == "update with replay" and replay > 1 and not config.has_documents:
         # More replay takes the place of passes over the new rows. A new document learns from those passes alone.
         defaults["epochs"] = max(round(2 * defaults["epochs"] / (1 + replay)), _FEWEST_REPLAYED_EPOCHS)
+    if config.half_life:  # an epoch then trains only a sample of the events
+        defaults["epochs"] = _FADED_EPOCHS
     if config.learning_rate is not None and not config.incremental:
         # A rate that was chosen for `train` is too high for an update to hold to its end.
         defaults["schedule"] = objective.by_kind["train"].schedule

@@ -17,7 +17,8 @@ from raysgns.worker import threads
 from tests.scenarios import OBJECTIVES
 from tests.support import counts, fingerprint, run_cli, topic_precision, topic_table, train, write_parquet
 
-both_objectives = pytest.mark.parametrize("objective", OBJECTIVES)
+all_objectives = pytest.mark.parametrize("objective", OBJECTIVES)
+of_one_stage = pytest.mark.parametrize("objective", [name for name in OBJECTIVES if name != "next-item"])
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_planted_topics_are_found(corpus, objective, options, machines):
             np.testing.assert_allclose(np.linalg.norm(model.table(name).vectors, axis=1), 1, atol=1e-5)
 
 
-@both_objectives
+@of_one_stage
 def test_the_last_tokens_of_a_long_row_train(objective):
     row = [f"w{i % 50}" for i in range(24_998)] + ["last", "but-one"]
     untrained, model = (train([row], objective=objective, learning_rate=rate, epochs=1) for rate in (0, None))
@@ -47,7 +48,7 @@ def test_the_last_tokens_of_a_long_row_train(objective):
         assert not np.array_equal(model.table("sum")[key], untrained.table("sum")[key])
 
 
-@both_objectives
+@of_one_stage
 def test_one_row_of_ten_million_tokens_is_trained_whole(objective, monkeypatch):
     monkeypatch.setattr(schedule, "MAX_THREAD_TOKENS", 3_000_000)
     tokens = np.concatenate([np.arange(9_999_998) % 10, [10, 11]])
@@ -58,7 +59,7 @@ def test_one_row_of_ten_million_tokens_is_trained_whole(objective, monkeypatch):
     assert objective != "spherical" or model.dv.counts.tolist() == [10_000_000]
 
 
-@both_objectives
+@of_one_stage
 @pytest.mark.parametrize("workers", [1, 2, 3, 8])
 def test_every_token_is_a_centre_once_an_epoch(objective, workers, monkeypatch):
     train_stretches = threads.train_stretches
@@ -121,7 +122,7 @@ def test_the_loss_is_still_right_after_two_to_the_27_pairs():
     assert report.loss == pytest.approx(6 * math.log(2), rel=1e-6)
 
 
-@both_objectives
+@of_one_stage
 @pytest.mark.parametrize("workers", [1, 4])
 @pytest.mark.parametrize(
     ("rows", "rate"),
@@ -138,7 +139,7 @@ def test_hostile_runs_give_finite_vectors_or_a_clear_error(corpus, tmp_path, obj
         assert np.isfinite(model.table("sum").vectors).all()
 
 
-@both_objectives
+@of_one_stage
 def test_other_processes_and_listing_orders_give_the_same_bytes(tmp_path, objective):
     table, found = topic_table(200), []
     for name, order, hash_seed in (("one", (0, 1), "1"), ("two", (1, 0), "2")):
@@ -158,7 +159,7 @@ def test_other_processes_and_listing_orders_give_the_same_bytes(tmp_path, object
     assert found[0] == found[1]
 
 
-@both_objectives
+@all_objectives
 @pytest.mark.parametrize("workers", [1, 3])
 def test_ray_and_the_number_of_servers_change_no_bit(local_ray, corpus, objective, workers):
     options = {"objective": objective, "num_workers": workers}
@@ -194,7 +195,7 @@ def test_a_model_that_cannot_fit_is_refused_with_the_bytes_needed(corpus, monkey
         train(corpus, on_round=lambda progress: pytest.fail("it trained"))
 
 
-@both_objectives
+@of_one_stage
 @pytest.mark.parametrize(
     ("name", "expected"),
     [("linear", [1, 0.75, 0.5, 0.25]), ("constant", [1] * 4), ("inverse-time", [1, 1 / 2, 1 / 3, 1 / 4])],
@@ -214,7 +215,7 @@ def test_rounds_warm_up_and_then_level_off():
     assert schedule.next_fraction(0, [1_000_000], 0, 5_000_000, 1) == 1
 
 
-@both_objectives
+@of_one_stage
 def test_the_held_out_loss_is_repeatable_and_falls(corpus, objective):
     still = train(corpus, objective=objective, holdout=0.2, learning_rate=0, epochs=3).report
     assert len({point.loss for point in still.held_out}) == 1

@@ -2,7 +2,6 @@
 
 import itertools
 from contextlib import contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -15,7 +14,7 @@ import raysgns
 from raysgns.worker import threads
 from tests.support import fingerprint, topic_precision, topic_table, train, update
 
-ITEMS = Path(__file__).parents[2] / "configs" / "items.yaml"
+STEEP = {"learning_rate": 1, "negative": 10, "shared_windows": 2, "ns_exponent": 0.5, "min_count": 1, "sample": 0}
 MACHINES = [{}, {"threads": 8}, {"num_workers": 8}]
 
 
@@ -94,7 +93,7 @@ def test_no_mix_of_vocabulary_window_and_repetition_diverges(
 @pytest.mark.parametrize(("row", "backward_weight"), [("pqr", 0), ("pqr", 0.1), ("pq", 0.5)])
 def test_updates_that_one_row_floods_stay_bounded(tmp_path, row, backward_weight):
     """The flood's keys soon have no errors against the others' rows, so no gradient would undo noise in them."""
-    options = {"config": ITEMS, "vector_size": 100, "epochs": 4, "backward_weight": backward_weight}
+    options = STEEP | {"vector_size": 100, "epochs": 4, "backward_weight": backward_weight}
     train(planted(), tmp_path, **options)
     for day in (1, 2):
         model = update(tmp_path, planted(day) + [list(row)] * 20_000, **options)

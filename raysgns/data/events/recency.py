@@ -12,8 +12,8 @@ from raysgns.files.scratch import ScratchArray
 _EVENTS_A_PASS = 1 << 20
 _TICKS_A_HALF_LIFE = 16
 _MOST_TICKS = 10_000
-# A few events from a wrong clock must not make all others old. So the newest do not say what time it is if they
-# are no more than this share of all, and come after a silence of this many half-lives.
+# Wrong clocks and stragglers must not make all other events old. So up to this share of all may lie after the present:
+# those that follow a silence of so many half-lives, or a time at which the volume of events has halved for good.
 _ODD_SHARE = 0.01
 _SILENCE = 10
 
@@ -33,10 +33,14 @@ class Timeline(NamedTuple):
 
     def present(self) -> float:
         """In half-lives. It is NaN if there are no events."""
-        later = self.counts.sum() - np.cumsum(self.counts)
-        silences = np.diff(self.ticks, append=np.inf)
-        could_be_last = (silences > _SILENCE * _TICKS_A_HALF_LIFE) & (later <= _ODD_SHARE * self.counts.sum())
-        return float(next(iter(self.ticks[could_be_last]), np.nan)) / _TICKS_A_HALF_LIFE
+        if not len(self.ticks):
+            return np.nan
+        times = self.ticks / _TICKS_A_HALF_LIFE
+        earliest = int(np.cumsum(self.counts).searchsorted((1 - _ODD_SHARE) * self.counts.sum()))
+        latest = earliest + int(np.argmax(np.diff(times[earliest:], append=np.inf) > _SILENCE))
+        # The logarithm of what all events up to each time count together, seen from that time.
+        volumes = np.logaddexp2.accumulate(np.log2(self.counts) + times) - times
+        return float(times[: latest + 1][volumes[: latest + 1] >= volumes[earliest] - 1][-1])
 
 
 class TokenTimes:

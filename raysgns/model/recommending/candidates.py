@@ -17,6 +17,7 @@ from raysgns.model.recommending.queries import Queries, unit
 from raysgns.model.search.index import ExactIndex, best_places
 from raysgns.model.vectors import KeyedVectors
 from raysgns.objectives import OBJECTIVES
+from raysgns.objectives.next_item import history_weights, length_scores
 from raysgns.options.config import Config
 
 # On the sphere a product is a cosine and no log odds. Without a scale, popularity would outweigh it.
@@ -94,6 +95,10 @@ def scoring_of(words: KeyedVectors, context: KeyedVectors, config: Config) -> Sc
     else:
         rule = _Rule(_as_they_are, _as_they_are)
     popularity = (config.ns_exponent * np.log(np.maximum(words.counts, 1))).astype(np.float32)
+    if sums_histories:
+        for start in range(0, len(context), _ROWS_AT_ONCE):
+            some = slice(start, start + _ROWS_AT_ONCE)
+            popularity[some] += length_scores(context.stored.take(some))
     new = _new_items(words, context, popularity, rule if sums_histories else _Rule(_as_they_are, _as_they_are))
     keys = pa.concat_arrays([words.key_array, new.keys])
     counts = np.pad(words.counts, (0, len(new.keys)))
@@ -104,10 +109,10 @@ def scoring_of(words: KeyedVectors, context: KeyedVectors, config: Config) -> Sc
     }
     tables = {name: KeyedVectors(keys, counts, stored, speller=words.speller) for name, stored in rows.items()}
     if sums_histories:
-        queries = Queries(_Rows(words, new.words, _as_they_are), 1 / np.arange(1, config.window + 1), are_summed=True)
+        queries = Queries(_Rows(words, new.words, _as_they_are), history_weights(config.window), are_summed=True)
     else:
         queries = Queries(_Rows(words, new.words, rule.query), _PAIRS_RECENCY, are_summed=False)
-    return Scoring(tables, queries, np.log1p(counts))
+    return Scoring(tables, queries, popularity if sums_histories else np.log1p(counts))
 
 
 class _NewItems(NamedTuple):
