@@ -40,6 +40,12 @@ def _runs(rows: Array, ends: Array, threads: Threads) -> Array:
     return runs
 
 
+def shuffled(draws: Array, seed: int) -> Array:
+    result = np.zeros_like(draws)
+    draw_evenly(draws, seed, result)
+    return result
+
+
 def _rounded(rows: Array, amounts: Array) -> Array:
     """Rounds at random, but with one fixed dither a row, so that errors do not add up over batches."""
     turns = rows * 0.6180339887498949

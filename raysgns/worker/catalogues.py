@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from raysgns.arrays import Array
+from raysgns.arrays import Array, derive_seed
 from raysgns.options.settings import Settings
 from raysgns.protocol.actors import Catalogue
 from raysgns.protocol.client import Client, gather
@@ -14,7 +14,7 @@ from raysgns.protocol.spaces import IdSpace
 from raysgns.threaded import Threads
 from raysgns.vocab.counter import Tally
 from raysgns.vocab.parts import Places, deal_keys, pick
-from raysgns.vocab.unigram import spread
+from raysgns.vocab.unigram import shuffled, spread
 
 
 class Catalogues:
@@ -59,7 +59,7 @@ class Catalogues:
         draws = np.concatenate(
             gather(client.submit(Catalogue.draw_negatives, counts, seed) for client in self._clients)
         )
-        return draws if self._parts == 1 else random.permutation(draws)
+        return draws if self._parts == 1 else shuffled(draws, derive_seed(seed))
 
     def _dealt(self, keys: pa.Array) -> Iterator[tuple[Client[Catalogue], Places]]:
         return zip(self._clients, deal_keys(keys, self._parts, self._held, self._threads), strict=True)

@@ -13,7 +13,6 @@ import numpy as np
 from raysgns.arrays import Array, derive_seed, empty
 from raysgns.data.text.subwords import Bags
 from raysgns.kernels.bags import Pieces
-from raysgns.kernels.hashing import draw_evenly
 from raysgns.kernels.rows import assign_slots, note_leg
 from raysgns.kernels.windows import NO_DOCUMENT, Epoch, count_ids
 from raysgns.objectives.base import KEY_TABLES, Objective
@@ -21,6 +20,7 @@ from raysgns.parallel import Result, run_on_threads
 from raysgns.protocol.messages import Block
 from raysgns.protocol.placement import HOT_ROWS
 from raysgns.threaded import ITEMS_A_RANGE, Threads
+from raysgns.vocab.unigram import shuffled
 from raysgns.worker.negatives import OwnNegatives
 from raysgns.worker.shard import Shard
 from raysgns.worker.threads import Leg, places
@@ -146,9 +146,7 @@ def plan_rows(
         if not own:  # the table's draws are shuffled already
             return drawn_slots[leg]
         both = np.concatenate([drawn_slots[leg], by_id.take(found.replacing)])
-        mixed = np.zeros_like(both)
-        draw_evenly(both, derive_seed(found.part.negatives_seed, found.part.start), mixed)
-        return mixed
+        return shuffled(both, derive_seed(found.part.negatives_seed, found.part.start))
 
     pools = run_on_threads(mix, range(len(surveys)), threads)
     edges = itertools.accumulate(map(len, pools), initial=0)
