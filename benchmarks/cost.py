@@ -192,7 +192,7 @@ def _round(profile: Profile, job: Job, tokens: int) -> Seconds:
     in_one_process = math.isinf(job.megabits)
     in_place = is_alone and in_one_process
     block = Block(0, tokens, 0, 0, (0, 0))
-    legs = [block] if is_alone else divide(block)
+    legs = [block] if is_alone else divide(block, job.threads)
     trips = count_trips(2 * keys * profile.vector_size, len(legs), job.servers)
     traffic = profile.traffic * (4 if is_alone else 1)  # a lone worker's rows are float32
 

@@ -30,11 +30,11 @@ def exact_rows() -> Iterator[None]:
         scales[:] = 1
         sums[:] = table.sums[numbers]
 
-    def changes(table: Rows, slots: Array, pulled: Rounded, _: Array, rounded: Rounded) -> None:
+    def changes(table: Rows, slots: Array, origins: Array, pulled: Rounded, _: Array, rounded: Rounded) -> None:
         levels, scales, gains = rounded
-        levels[:] = table.vectors[slots, : levels.shape[1]] - pulled[0][slots]
+        levels[:] = table.vectors[slots, : levels.shape[1]] - pulled[0][origins[slots]]
         scales[:] = 1
-        gains[:] = table.sums[slots] - pulled[2][slots]
+        gains[:] = table.sums[slots] - pulled[2][origins[slots]]
 
     with (
         mock.patch.object(RoundedRows, "allocate", allocate_floats),

@@ -7,15 +7,16 @@ Nor does it depend on the order of the pushes, so none has to wait for another. 
 rounded to a multiple of QUANTUM, and float64 adds those exactly while the sum is under 8,192.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raysgns.arrays import Array
+from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rounding import Rounded
-from raysgns.kernels.rows import Rows, ahead, distance_covered, normalise, prefetch_all
-from raysgns.kernels.simd import prefetch_item
+from raysgns.kernels.rows import Rows, add_row, ahead, distance_covered, normalise, prefetch_all
+from raysgns.kernels.simd import LANES, fma, prefetch_item
 
 QUANTUM = 2.0**-40
 # Of a row's totals. p is how far a worker moved the row, and a gain is what it added to the row's sum.
@@ -103,21 +104,35 @@ def _kept_share(curvature: float, one: float, together: float) -> float:
     return _decay(x) * y / (_decay(y) * x)
 
 
+@inlined
+def _dot(left: Any, right: Any, width: int) -> Any:
+    products = simd.zeros(left)
+    for column in range(0, width, LANES):
+        simd.keep_rolled()
+        products = fma(simd.load(left, column), simd.load(right, column), products)
+    return simd.total(products)
+
+
 @kernel
 def merge_in_bowl(
     table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array, change: Array, shares: Array
 ) -> None:
     """curvatures[k + 1] belongs to the unit vector directions[k], and curvatures[0] to all other directions.
 
-    `change` is scratch space for one row, and `shares` for a number for each curvature.
+    The directions are padded as the table's rows are. `change` is scratch space for one such row, with zeros in its
+    padding, and `shares` for a number for each curvature.
     """
+    width = change.shape[1]
     for i in range(count):
         prefetch_all(table.vectors[ahead(folded.slots[:count], i)])
-        slot, summed, gain = folded.slots[i], folded.changes[i], _total(folded, i, GAINS)
-        row, before = table.vectors[slot], table.sums[slot]
+        slot = folded.slots[i]
+        row = simd.row(table.vectors, slot)
+        summed = folded.changes[i]
+        gain = _total(folded, i, GAINS)
+        before = table.sums[slot]
         table.sums[slot] += gain
-        for k in range(len(change)):
-            change[k] = summed[k]
+        for k in range(len(summed)):
+            change[0, k] = summed[k]
         rest = 1.0
         if folded.pushes[i] > 1:
             distance = _total(folded, i, DISTANCES)
@@ -128,14 +143,9 @@ def merge_in_bowl(
                 shares[d] = most * _kept_share(curvatures[d], one, together)
             rest = shares[0]
             for d in range(len(directions)):
-                direction, along = directions[d], np.float32(0)
-                for k in range(len(change)):
-                    along += change[k] * direction[k]
-                along *= np.float32(shares[d + 1] - rest)
-                for k in range(len(change)):
-                    row[k] += along * direction[k]
-        for k in range(len(change)):
-            row[k] += np.float32(rest) * change[k]
+                along = _dot(simd.row(change, 0), simd.row(directions, d), width)
+                add_row(row, simd.row(directions, d), along * (shares[d + 1] - rest), width)
+        add_row(row, simd.row(change, 0), rest, width)
 
 
 @kernel

@@ -44,18 +44,17 @@ def round_rows(table: Rows, frozen: Array, numbers: Array, unit: bool, rounded: 
 
 @kernel
 def expand_rows(rounded: Rounded, slots: Array, table: Rows, kept: Rounded) -> None:
-    """Fills the table's `slots`, and keeps the rounded rows in the same slots, for `round_changes`."""
+    """Fills the table's `slots`, and copies the rounded rows to `kept`, for `round_changes`."""
     levels, scales, sums = rounded
     kept_levels, kept_scales, kept_sums = kept
     for i in range(len(slots)):
         prefetch_all(table.vectors[ahead(slots, i)])
-        prefetch_all(kept_levels[ahead(slots, i)])
         slot = slots[i]
         row = levels[i]
         vector = table.vectors[slot]
-        copy = kept_levels[slot]
-        scale = kept_scales[slot] = scales[i]
-        table.sums[slot] = kept_sums[slot] = sums[i]
+        copy = kept_levels[i]
+        scale = kept_scales[i] = scales[i]
+        table.sums[slot] = kept_sums[i] = sums[i]
         for k in range(len(row)):
             vector[k] = row[k] * scale
         for k in range(len(row)):
@@ -63,29 +62,32 @@ def expand_rows(rounded: Rounded, slots: Array, table: Rows, kept: Rounded) -> N
 
 
 @kernel
-def round_changes(table: Rows, slots: Array, pulled: Rounded, change: Array, changes: Rounded) -> None:
-    """Rounds what training has added to the rows as they were pulled. `change` is scratch space for one."""
+def round_changes(table: Rows, slots: Array, origins: Array, pulled: Rounded, change: Array, changes: Rounded) -> None:
+    """Rounds what training has added to the rows as they were pulled, which is at origins[slot] in `pulled`.
+
+    `change` is scratch space for one row.
+    """
     pulled_levels, pulled_scales, pulled_sums = pulled
     levels, scales, gains = changes
     for i in range(len(slots)):
         prefetch_all(table.vectors[ahead(slots, i)])
-        prefetch_all(pulled_levels[ahead(slots, i)])
+        prefetch_all(pulled_levels[origins[ahead(slots, i)]])
         slot = slots[i]
         new = table.vectors[slot]
-        old = pulled_levels[slot]
-        scale = pulled_scales[slot]
+        old = pulled_levels[origins[slot]]
+        scale = pulled_scales[origins[slot]]
         for k in range(len(change)):
             change[k] = new[k] - old[k] * scale
         scales[i] = _round(change, levels[i])
-        gains[i] = table.sums[slot] - pulled_sums[slot]
+        gains[i] = table.sums[slot] - pulled_sums[origins[slot]]
 
 
 @kernel
-def list_moved(sums: Array, pulled_sums: Array, slots: Array, numbers: Array, moved: Array) -> int:
+def list_moved(sums: Array, origins: Array, pulled_sums: Array, slots: Array, numbers: Array, moved: Array) -> int:
     """Fills moved[0] and moved[1] with the slots and the numbers of the rows that have trained. Returns how many."""
     count = 0
     for i in range(len(slots)):
         moved[0, count] = slots[i]
         moved[1, count] = numbers[i]
-        count += sums[slots[i]] > pulled_sums[slots[i]]
+        count += sums[slots[i]] > pulled_sums[origins[slots[i]]]
     return count

@@ -122,12 +122,10 @@ def note_leg(slots: Array, leg: int, first: Array, last: Array) -> None:
 
 
 @kernel
-def group_rows(
-    rows: Array, legs: Array, trip_of_leg: Array, servers: int, places: Array, numbers: Array, ends: Array
-) -> None:
-    """Sorts the places of `rows`, and their numbers on their servers, by trip and then by server.
+def group_rows(rows: Array, legs: Array, trip_of_leg: Array, servers: int, sorting: Array, ends: Array) -> None:
+    """Sorts rows by trip and then by server. `ends` has a zero for each group and one more.
 
-    `ends` has a zero for each group and one more.
+    sorting[0] gets their sorted places, sorting[1] their numbers on their servers, and sorting[2] where each has gone.
     """
     for i in range(len(rows)):
         ends[trip_of_leg[legs[i]] * servers + np.uint32(rows[i]) % np.uint32(servers) + 1] += 1
@@ -135,6 +133,7 @@ def group_rows(
         ends[group] += ends[group - 1]
     for i in range(len(rows)):
         group = trip_of_leg[legs[i]] * servers + np.uint32(rows[i]) % np.uint32(servers)
-        places[ends[group]] = i
-        numbers[ends[group]] = np.uint32(rows[i]) // np.uint32(servers)
+        sorting[0, ends[group]] = i
+        sorting[1, ends[group]] = np.uint32(rows[i]) // np.uint32(servers)
+        sorting[2, i] = ends[group]
         ends[group] += 1

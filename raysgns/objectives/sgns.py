@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from raysgns import kernels
-from raysgns.arrays import Array, thread_scratch
+from raysgns.arrays import Array, aligned_rows, thread_scratch
 from raysgns.objectives.base import Objective, Pairs, Stepper, Tables
 from raysgns.options.config import Config
 
@@ -83,8 +83,11 @@ class SkipGram(Objective):
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: Bowl, rate: float) -> None:
         steepness = 2 * rate * curvature.eigenvalues
-        scratch = thread_scratch(self.settings.vector_size, np.float32), thread_scratch(len(steepness), np.float64)
-        kernels.merge.merge_in_bowl(rows, folded, count, steepness, np.array(curvature.directions), *scratch)
+        size = self.settings.vector_size
+        directions = aligned_rows(len(curvature.directions), size)
+        directions[:, :size] = curvature.directions
+        shares = thread_scratch(len(steepness), np.float64)
+        kernels.merge.merge_in_bowl(rows, folded, count, steepness, directions, aligned_rows(1, size), shares)
 
     def _bowl(self, rows: Rows, gains: Array) -> Bowl:
         # A frozen row shows no gain, but rows come most frequent first, so Zipf's law can stand in.

@@ -15,7 +15,7 @@ from raysgns.protocol.messages import Push, RoundedRows, RowValues
 from raysgns.threaded import Threads
 
 _NUMBERS_A_RANGE = 1 << 19
-_ROWS_A_MERGE = 2_048
+_ROWS_A_MERGE = 1_024
 _NUMBERS_A_TURN = 1 << 20
 _TURNING_BITS = 26  # two vectors of whole numbers that are this long have a product that float64 holds exactly
 

@@ -35,10 +35,12 @@ class _Share(NamedTuple):
 
     places: Array  # in the worker's copy
     numbers: Array  # on the server
+    run: slice  # where they are among the sorted rows
 
 
-# For each trip and, within that, each server.
-_Groups = list[_Share]
+class _Groups(NamedTuple):
+    shares: list[_Share]  # for each trip and, within that, each server
+    origins: Array  # by place: where the row is among the sorted ones
 
 
 def count_trips(row_bytes: float, legs: int, servers: int) -> int:
@@ -54,25 +56,30 @@ class TableCopy:
         self._private = private_slots(settings.threads) if name in KEY_TABLES else 0
         self._allocate(0)
 
-    def hold(self, count: int) -> None:
+    def hold(self, origins: Array) -> None:
+        """The pulled values are kept in the order of their arrival, so that no two threads write the same lines."""
+        self._origins = origins
+        count = len(origins)
         if count > len(self._pulled.sums):
             self._allocate(count * 3 // 2)  # pages that are never written cost no memory
         self.table = Rows(*(array[: self._private + count] for array in self._room))
         self.rows = Rows(*(array[self._private :] for array in self.table))
 
-    def take(self, places: Array, pulled: RowValues | RoundedRows) -> None:
-        def take_slice(part: slice) -> None:
-            some = places[part]
-            if isinstance(pulled, RoundedRows):
-                expand_rows(pulled.some(part), some, self.rows, self._pulled.some())
-            else:
-                copy_rows(pulled.vectors[part], np.arange(len(some)), self.rows.vectors, some)
-                self.rows.sums[some] = self._pulled.sums[some] = pulled.sums[part]
+    def take(self, share: _Share, pulled: RowValues | RoundedRows) -> None:
+        kept = RoundedRows(*self._pulled.some(share.run))
 
-        self._threads.ranges(take_slice, len(places), _ROWS_A_RANGE)
+        def take_slice(part: slice) -> None:
+            places = share.places[part]
+            if isinstance(pulled, RoundedRows):
+                expand_rows(pulled.some(part), places, self.rows, kept.some(part))
+            else:
+                copy_rows(pulled.vectors[part], np.arange(len(places)), self.rows.vectors, places)
+                self.rows.sums[places] = kept.sums[part] = pulled.sums[part]
+
+        self._threads.ranges(take_slice, len(share.places), _ROWS_A_RANGE)
 
     def gains(self) -> Array:
-        return self.rows.sums - self._pulled.sums[: len(self.rows.sums)]
+        return self.rows.sums - self._pulled.sums.take(self._origins)
 
     def give(self, share: _Share) -> Push:
         return self._changes(share) if self._settings.rounds_rows else self._values(share)
@@ -90,12 +97,13 @@ class TableCopy:
     def _changes(self, share: _Share) -> Push:
         size = self._settings.vector_size
         moved = np.empty((2, len(share.places)), np.int32)
-        places, numbers = moved[:, : list_moved(self.rows.sums, self._pulled.sums, *share, moved)]
+        count = list_moved(self.rows.sums, self._origins, self._pulled.sums, share.places, share.numbers, moved)
+        places, numbers = moved[:, :count]
         changes = RoundedRows.allocate(len(places), size)
 
         def round_slice(part: slice) -> None:
             scratch = thread_scratch(size, np.float32)
-            round_changes(self.rows, places[part], self._pulled.some(), scratch, changes.some(part))
+            round_changes(self.rows, places[part], self._origins, self._pulled.some(), scratch, changes.some(part))
 
         self._threads.ranges(round_slice, len(places), _ROWS_A_RANGE)
         return Push(numbers, changes)
@@ -124,15 +132,15 @@ class BlockCopy(Supply):
         self._ticket = ticket
         self._threads = threads
         self._pull = Server.pull_rounded if settings.rounds_rows else Server.pull
-        for name, stay in self._stays.items():
-            copies[name].hold(len(stay.rows))
-        self.tables = {name: copy.table for name, copy in self._copies.items()}
 
         legs = len(row_plan.legs)
         row_bytes = sum(len(stay.rows) for stay in self._stays.values()) * settings.vector_size
         self._trips = count_trips(row_bytes, legs, len(servers))
         self._trip_of_leg = np.arange(legs) * self._trips // legs
         self._arriving = self._grouped("first")
+        for name, copy in self._copies.items():
+            copy.hold(self._arriving[name].origins)
+        self.tables = {name: copy.table for name, copy in self._copies.items()}
         self._arrivals = [Future[None]() for _ in range(self._trips)]
         self._pushes: list[Reply[None]] = []
         self._trips_pushed = 0
@@ -177,17 +185,17 @@ class BlockCopy(Supply):
     def _grouped(self, end: str) -> dict[str, _Groups]:
         def group(name: str) -> _Groups:
             stay = self._stays[name]
-            places, numbers = np.empty((2, len(stay.rows)), np.int32)
+            places, numbers, origins = sorting = np.empty((3, len(stay.rows)), np.int32)
             ends = np.zeros(self._trips * len(self._servers) + 1, np.int64)
-            group_rows(stay.rows, getattr(stay, end), self._trip_of_leg, len(self._servers), places, numbers, ends)
-            edges = itertools.pairwise([0, *ends[:-1].tolist()])
-            return [_Share(places[start:stop], numbers[start:stop]) for start, stop in edges]
+            group_rows(stay.rows, getattr(stay, end), self._trip_of_leg, len(self._servers), sorting, ends)
+            runs = itertools.starmap(slice, itertools.pairwise([0, *ends[:-1].tolist()]))
+            return _Groups([_Share(places[run], numbers[run], run) for run in runs], origins)
 
         return dict(zip(self._stays, run_on_threads(group, self._stays, self._threads), strict=True))
 
     def _shares(self, groups: Mapping[str, _Groups], trip: int, server: int) -> dict[str, _Share]:
         at = trip * len(self._servers) + server
-        return {name: shares[at] for name, shares in groups.items() if len(shares[at].places)}
+        return {name: shares[at] for name, (shares, _) in groups.items() if len(shares[at].places)}
 
     def _fetch_all(self) -> None:
         """A server has one pull at a time. Replies share the link, so later trips would hold up the first."""
@@ -215,7 +223,7 @@ class BlockCopy(Supply):
         pulled = reply.result() if reply else {}
         following = self._ask(trip + 1, server)
         for name, share in self._shares(self._arriving, trip, server).items():
-            self._copies[name].take(share.places, pulled[name])
+            self._copies[name].take(share, pulled[name])
             self._sizes.append(sum(array.nbytes for array in pulled[name]))
         return following
 

@@ -63,7 +63,7 @@ class BlockTrainer:
         """Without a ticket, nothing is pushed."""
         shard, block, draws, own_negatives, _, pieces = material
         epoch, documents, first = self._open(material)
-        parts = divide(block) if ticket and self._settings.num_workers > 1 else [block]
+        parts = divide(block, self._settings.threads) if ticket and self._settings.num_workers > 1 else [block]
         plan = plan_rows(self.objective, shard, epoch, parts, draws, own_negatives, documents, pieces)
         if not plan.legs:
             return BlockResult()

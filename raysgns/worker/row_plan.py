@@ -28,6 +28,8 @@ from raysgns.worker.threads import Leg, places
 # Listing a leg's keys costs less for each token the longer the leg is, and its negatives are less often from the same
 # document. So a block has one leg for each of these many tokens.
 _LEG_TOKENS = 1 << 17
+# Threads plan one leg each, so a short block has shorter legs, down to this.
+_THREAD_LEG_TOKENS = 1 << 15
 _MOST_LEGS = 16
 _NO_LEG = 255
 _MOST_COUNT = 2**31 - 1
@@ -71,10 +73,10 @@ class _Survey(NamedTuple):
     replacing: Array  # the ids of its other negatives
 
 
-def divide(block: Block) -> list[Block]:
+def divide(block: Block, threads: int) -> list[Block]:
     """The legs at both ends are the shortest, since nothing hides the first one's pull or the last one's push."""
     length = block.stop - block.start
-    legs = min(max(length // _LEG_TOKENS, 1), _MOST_LEGS)
+    legs = min(max(length // _LEG_TOKENS, min(length // _THREAD_LEG_TOKENS, threads), 1), _MOST_LEGS)
     edges = [block.start + length * leg**2 * (3 * legs - 2 * leg) // legs**3 for leg in range(legs + 1)]
     return [block.part(start, stop) for start, stop in itertools.pairwise(edges)]
 

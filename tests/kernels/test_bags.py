@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -5,9 +7,11 @@ from gensim.models.fasttext import ft_ngram_hashes
 
 from raysgns.data.text.subwords import bags_of
 from raysgns.kernels.bags import Pieces
+from raysgns.kernels.windows import Slots
 from raysgns.options.config import Config
 from raysgns.protocol.messages import Block
 from raysgns.worker.composed_keys import train_in_laps
+from raysgns.worker.threads import Leg, Supply, Trained
 from tests.kernels.support import make_epoch, random_rows
 
 
@@ -32,18 +36,20 @@ def test_a_lap_matches_its_twin(length):
         np.cumsum([0, *map(len, bags)]), np.array([0, 1, 1, 1, 2, 2], np.int32), 1 / np.float32(lengths + 1)
     )
 
-    def train(slots, part):
+    def train(*_):
         np.testing.assert_allclose(words.vectors, own + members @ rows / (lengths[:, None] + 1), atol=1e-6)
         words.vectors[:] += changes
         words.sums[:] += gains
         context.sums[:] += gains
-        return 3.0, 4.0
+        return Trained(3.0, 4.0)
 
     epoch, block = make_epoch([[1, 2, 3, 4]], 2), Block(0, 4, 0, 0, (rate, rate))
     context = random_rows(5, size, 4)
     context.vectors[:] *= length
     tables = {"words": words, "context": context, "pieces": table}
-    assert train_in_laps(train, tables, pieces, epoch, np.arange(5, dtype=np.int32), block, 1) == (3, 4)
+    slots = Slots(np.arange(5, dtype=np.int32), None, None, 0, 0)
+    crew = SimpleNamespace(train=train, threads=1)
+    assert train_in_laps(crew, tables, pieces, epoch, slots, [Leg(block, slice(0))], Supply())[:2] == (3, 4)
 
     roots = np.sqrt(10 + gains)
     moment = (context.vectors.T * gains / gains.sum()) @ context.vectors
