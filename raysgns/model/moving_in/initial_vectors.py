@@ -46,6 +46,13 @@ def rows_to_adopt(
     place: Location | InMemory, key_type: pa.DataType, config: Config, warn: Callable[[str], None] = log.warning
 ) -> Iterator[Published]:
     """`config` is what `with_their_options` gave."""
+    for part in _usable_parts(place, key_type, config, warn):
+        yield part._replace(keys=pa.concat_arrays([part.keys]))  # a slice would travel with all the keys behind it
+
+
+def _usable_parts(
+    place: Location | InMemory, key_type: pa.DataType, config: Config, warn: Callable[[str], None]
+) -> Iterator[Published]:
     with opened(place, key_type, config.vector_size, warn) as source:
         _check_fit(source.outline, config)  # a resume may find another file
         if config.max_n or not source.outline.ngrams:
