@@ -53,6 +53,7 @@ function showModel(facts) {
   show("name", facts.name);
   show("size", `${facts.objective} · ${whole(facts.keys)} keys${documents} · ${facts.vector_size} dimensions`);
   byId("unfinished").hidden = facts.finished;
+  byId("stages").hidden = facts.objective !== "next-item";
 
   showPanel("frequencies", lineChart({ count: facts.frequencies }, { across: "rank", logarithmic: true }));
   const first = facts.frequencies.slice(0, 8).map(([, count, key]) => [key, whole(count), count / facts.frequencies[0][1]]);
