@@ -111,7 +111,7 @@ class Threads:
             pieces = self.ranges(lambda at: values.take(places[at]), len(places))
             taken = pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
         else:
-            taken = self.map(values.__getitem__, places)
+            taken = self.map(values.take, places)
         return taken  # type: ignore[no-any-return]
 
     def put(self, target: Array, places: Array, values: Array | int) -> None:

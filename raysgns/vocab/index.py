@@ -54,7 +54,8 @@ class KeyIndex:
         self._size = 0
         self._lock = threading.Lock()
         strings = Strings(np.zeros(1024, np.uint8), np.zeros(257, np.int64))
-        self._table = HashTable(strings, np.zeros(256, np.uint64), np.full(512, ABSENT, np.int32))
+        buckets = np.full(512, ABSENT, np.int32)
+        self._table = HashTable(strings, np.zeros(256, np.uint64), buckets, pa.types.is_integer(key_type))
 
     @classmethod
     def of(cls, keys: pa.Array, threads: Threads = ALONE) -> "KeyIndex":
@@ -114,7 +115,7 @@ class KeyIndex:
         size = self._size
         if size >= MAX_KEYS:
             raise InputError(f"There are more than {MAX_KEYS:,} distinct keys. Set max_vocab_size.")
-        (data, offsets), hashes, buckets = self._table
+        (data, offsets), hashes, buckets, has_integers = self._table
         if size == len(hashes):
             room = min(1 << (size + waiting - 1).bit_length(), MAX_KEYS)
             hashes = grown(hashes, room)[:room]
@@ -123,4 +124,4 @@ class KeyIndex:
             fill_buckets(hashes[:size], buckets)
         used = int(offsets[size])
         data = grown(data, max(used + key_bytes, _BYTES_A_KEY * len(hashes)))
-        self._table = HashTable(Strings(data, offsets), hashes, buckets)
+        self._table = HashTable(Strings(data, offsets), hashes, buckets, has_integers)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from raysgns.arrays import Array, empty
 from raysgns.data.source import Span
 from raysgns.files.scratch import ScratchArray, ScratchList
+from raysgns.kernels.text.counting import renumber
 from raysgns.threaded import Threads
 from raysgns.vocab.counter import KeyCounter, Tally, count_tokens
 from raysgns.vocab.index import KeyIndex
@@ -126,7 +127,9 @@ class ShardWriter:
 
         def copy(places: list[slice], renumbered: Array) -> None:
             def copy_one(place: slice) -> None:
-                tokens.write(self._starts[place.start], renumbered.take(self._tokens.read(place), mode="clip"))
+                numbers = self._tokens.read(place)
+                renumber(numbers, renumbered)
+                tokens.write(self._starts[place.start], numbers)
 
             threads.each(copy_one, places)
 

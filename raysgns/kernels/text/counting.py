@@ -1,30 +1,15 @@
 """The loops of counting that NumPy would run slowly, or with the GIL held."""
 
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy import uint64 as unsigned
 
 from raysgns.arrays import Array
 from raysgns.kernels.hashing import scramble
 from raysgns.kernels.jit import kernel
-from raysgns.kernels.simd import keep_rolled, prefetch_item_to_write
-from raysgns.kernels.simd.packs import item_address
+from raysgns.kernels.simd import keep_rolled, prefetch_item, prefetch_item_to_write
+from raysgns.kernels.threads.intrinsics import fetch_and_add
 
 _AHEAD = 16
-
-
-@intrinsic
-def _add_one_atomically(_: Any, counts: Any, place: Any) -> Any:
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
-        return builder.atomic_rmw(
-            "add", item_address(context, builder, counts, *values), ir.IntType(64)(1), "monotonic"
-        )
-
-    return types.int64(counts, types.int64), lower
 
 
 @kernel
@@ -42,7 +27,15 @@ def count_numbers(numbers: Array, own: Array, shared: Array, rare: Array) -> Non
         count += number >= limit
     for i in range(count):
         prefetch_item_to_write(shared, rare[unsigned(min(i + _AHEAD, count - 1))])
-        _add_one_atomically(shared, np.int64(rare[i]))
+        fetch_and_add(shared, np.int64(rare[i]), 1)
+
+
+@kernel
+def renumber(numbers: Array, new_numbers: Array) -> None:
+    last = len(numbers) - 1
+    for i in range(len(numbers)):
+        prefetch_item(new_numbers, numbers[unsigned(min(i + 2 * _AHEAD, last))])
+        numbers[i] = new_numbers[np.uint32(numbers[i])]
 
 
 @kernel

@@ -11,7 +11,7 @@ from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.simd import keep_rolled, load_eight_bytes, prefetch_item
 
 ABSENT = -1
-_AHEAD = 8  # strings, between fetching a bucket and needing it
+_AHEAD = 16  # strings, between fetching a bucket and needing it
 
 
 class Strings(NamedTuple):
@@ -23,6 +23,7 @@ class HashTable(NamedTuple):
     keys: Strings
     hashes: Array  # uint64 for each key
     buckets: Array  # int32 key numbers, or ABSENT. The length is a power of two.
+    has_integers: bool  # if so, equal hashes are of equal keys, and a search need not touch `keys`
 
 
 @inlined
@@ -75,7 +76,7 @@ def _probe(table: HashTable, size: int, strings: Strings, i: int, bits: np.uint6
         number = np.uint32(table.buckets[bucket])
         if number >= size:
             return bucket, ABSENT
-        if table.hashes[number] == bits and _equal(table.keys, number, strings, i):
+        if table.hashes[number] == bits and (table.has_integers or _equal(table.keys, number, strings, i)):
             return bucket, np.int64(number)
         bucket = (bucket + unsigned(1)) & mask
 
@@ -87,7 +88,8 @@ def _prefetch(table: HashTable, soon: np.uint64, later: np.uint64) -> None:
     prefetch_item(table.buckets, later & mask)
     likely = table.buckets[soon & mask]
     prefetch_item(table.hashes, likely)
-    prefetch_item(table.keys.offsets, likely)
+    if not table.has_integers:
+        prefetch_item(table.keys.offsets, likely)
 
 
 @kernel
