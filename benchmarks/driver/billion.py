@@ -6,6 +6,7 @@ At full size it needs about 20 GB of memory, and 12 GB under TMPDIR.
 """
 
 import argparse
+import math
 import subprocess
 import sys
 import tempfile
@@ -21,9 +22,13 @@ import pyarrow.parquet as pq
 import ray
 
 import raysgns
+from benchmarks import cost
+from benchmarks.harness import parquet_files
 from benchmarks.output import print_table
+from raysgns.runtime.resources import usable_cpus
 
 TOKENS, KEYS, FILES, ROW_TOKENS = 10**9, 20 * 10**6, 100, 100
+_SAMPLE_TOKENS = 2 * 10**7  # for the cost model
 ROLES = {"RaysgnsWorker": "worker", "RaysgnsServer": "server and catalogue"}
 
 
@@ -69,8 +74,13 @@ def main() -> None:
             corpus = write_corpus(Path(scratch, "corpus"), share)
             peaks = watched([sys.executable, "-m", "raysgns", "train", str(corpus), "-o", f"{scratch}/model", *flags])
             report = raysgns.load(f"{scratch}/model").report
+            profile = cost.measure(
+                parquet_files(corpus)[: math.ceil(_SAMPLE_TOKENS / (TOKENS * share) * FILES)], given.vector_size
+            )
+        job = cost.Job(report.tokens_read, report.keys, 1, given.actors, 1, given.actors, 10_000, usable_cpus())
         rows = [["keys", report.keys], ["rounds", report.rounds], ["GB moved", report.bytes_moved / 1e9]]
         rows += [[f"{phase}, seconds", round(seconds)] for phase, seconds in report.seconds.items()]
+        rows += [["train, predicted", round(sum(cost.predict(profile, job)))]]
         rows += [[f"{role}, peak MB", ", ".join(map(str, megabytes))] for role, megabytes in peaks.items()]
         print_table(["tokens", f"{report.tokens_read:,}"], rows)
 

@@ -74,10 +74,10 @@ def threads_with_work(process: int) -> int:
     return count
 
 
-def measure(data: Path, threads: int, flags: list[str]) -> dict[str, Counter[str]]:
+def measure(data: list[Path], threads: int, flags: list[str]) -> dict[str, Counter[str]]:
     """By phase: its seconds, those of CPU time, and those in which one thread had work or none had."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as marks:
-        command = [sys.executable, "-c", _PROGRAM, "train", data, "-o", folder, "--no-ray", f"--threads={threads}"]
+        command = [sys.executable, "-c", _PROGRAM, "train", *data, "-o", folder, "--no-ray", f"--threads={threads}"]
         looks = [(time.monotonic(), 1)]
         used_before = sum(os.times()[2:4])
         with subprocess.Popen([*map(str, command), *flags], stdout=marks) as process:
@@ -109,7 +109,7 @@ def main() -> None:
     if not arguments.data.exists():
         write_zipf(arguments.data, arguments.tokens, arguments.keys)
     for threads in arguments.threads:
-        phases = measure(arguments.data, threads, flags)
+        phases = measure([arguments.data], threads, flags)
         whole = phases["whole"]["seconds"]
         header = [f"{threads} thread(s)", "seconds", "CPU seconds", "one has work", "none has", "one, of the whole"]
         rows = (
