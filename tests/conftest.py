@@ -82,7 +82,10 @@ def local_ray():
     """One single-node cluster for a module's tests."""
     import ray
 
-    ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20)
+    from raysgns.runtime.ray_internals import without_helpers
+
+    with without_helpers():
+        ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20)
     yield ray
     ray.shutdown()
 

@@ -74,9 +74,8 @@ def main() -> None:
             corpus = write_corpus(Path(scratch, "corpus"), share)
             peaks = watched([sys.executable, "-m", "raysgns", "train", str(corpus), "-o", f"{scratch}/model", *flags])
             report = raysgns.load(f"{scratch}/model").report
-            profile = cost.measure(
-                parquet_files(corpus)[: math.ceil(_SAMPLE_TOKENS / (TOKENS * share) * FILES)], given.vector_size
-            )
+            sample = parquet_files(corpus)[: math.ceil(FILES * _SAMPLE_TOKENS / (TOKENS * share))]
+            profile = cost.measure(sample, given.vector_size)
         job = cost.Job(report.tokens_read, report.keys, 1, given.actors, 1, given.actors, 10_000, usable_cpus())
         rows = [["keys", report.keys], ["rounds", report.rounds], ["GB moved", report.bytes_moved / 1e9]]
         rows += [[f"{phase}, seconds", round(seconds)] for phase, seconds in report.seconds.items()]

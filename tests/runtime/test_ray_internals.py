@@ -1,9 +1,17 @@
 """If one of these fails, a new Ray has moved or changed what raysgns/runtime/ray_internals.py calls."""
 
+import pytest
 import ray
 
 from raysgns.runtime import ray_internals
 from tests.clusters import eventually
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """With all of Ray's processes, as a user's cluster has them."""
+    with ray.init(address="local", num_cpus=2, include_dashboard=False, object_store_memory=200 << 20):
+        yield ray
 
 
 def test_a_task_is_told_from_a_driver(local_ray):
