@@ -5,12 +5,16 @@ import logging
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from raysgns.data.columns import find_column, is_list
+import pyarrow as pa
+
+from raysgns.data.columns import STRING, find_column, is_list
 from raysgns.data.events.grouping import Sequences
 from raysgns.data.events.log import as_pieces
 from raysgns.data.memory import NAME, read_memory, table_pieces
-from raysgns.data.source import MemorySource
+from raysgns.data.printed_lists import check_not_printed
+from raysgns.data.source import CHUNK_BYTES, Chunk, MemorySource, Span, even_ranges
 from raysgns.data.tables.frames import column_as_table, frame_as_tables
+from raysgns.errors import InputError
 from raysgns.options.config import Config
 
 log = logging.getLogger("raysgns")
@@ -32,6 +36,8 @@ def by_document(config: Config) -> Config:
 
 def read_documents(data: Any, config: Config) -> Iterator[MemorySource]:
     """Texts or token lists as they are. With `group_by`, a table that holds no lists is one of events."""
+    if isinstance(data, list) and set(map(type, data)) == {str}:
+        return _strings_as_pieces(data, config)
     plain = config.replacing(group_by=None, id_column=None)
     if not config.group_by or column_as_table(data) is not None or (tables := frame_as_tables(data, config)) is None:
         return read_memory(data, plain)
@@ -44,3 +50,15 @@ def read_documents(data: Any, config: Config) -> Iterator[MemorySource]:
             return table_pieces(itertools.chain(first, rest), plain.replacing(column=named))
     config = by_document(config)
     return as_documents(table_pieces(itertools.chain(first, rest), config), config)
+
+
+def _strings_as_pieces(texts: list[str], config: Config) -> Iterator[MemorySource]:
+    """A service's usual call. It has no columns to settle, which would take longer than a short text's vector."""
+    for start, stop in even_ranges(len(texts), sum(map(len, texts)) / CHUNK_BYTES):
+        try:
+            column = pa.array(texts[start:stop], STRING)
+        except UnicodeError as error:
+            raise InputError(f"A text is not valid Unicode: {error}") from None
+        if not start and len(column) > 1:
+            check_not_printed(column, config.tokenizer, NAME.capitalize())
+        yield MemorySource(Chunk(Span(0, 0, start, stop), column, None), NAME, STRING, None)

@@ -223,7 +223,9 @@ class Model:
         if len(given) != 1:
             raise ConfigError("infer takes one list of texts or of histories.")
         version = self.pinned()
-        config = version.config.replacing(epochs=epochs, column=column or version.config.column)
+        config = version.config
+        if column or version.has_documents:  # only then, since it takes as long as a short text's vector
+            config = config.replacing(epochs=epochs, column=column or config.column)
         are_histories = histories is not None
         if rows is not None:
             are_histories = takes_histories(version.config, version.key_type, rows)

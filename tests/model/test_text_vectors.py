@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 import raysgns
 from raysgns.cli import program
+from raysgns.data import documents
 from raysgns.model.inference.texts import vectors_of_texts
 from tests.reference import text_vector
 from tests.support import aisle_sessions, topic_table, train, write_parquet
@@ -53,6 +54,14 @@ def test_a_vector_depends_on_its_known_words_alone(model):
     assert np.array_equal(model.infer(NEW), together)
     assert not model.infer(["unknown words", "", None]).any()
     assert model.infer([]).shape == (0, 16)
+
+
+def test_many_texts_keep_their_order(model, monkeypatch):
+    expected = model.infer(TEXTS)
+    monkeypatch.setattr(documents, "CHUNK_BYTES", 300)
+    assert np.array_equal(model.infer(TEXTS), expected)
+    with pytest.raises(raysgns.InputError, match="not valid Unicode"):
+        model.infer([*TEXTS, "half a pair \ud800"])
 
 
 def test_the_command_gives_the_same_vectors(folder, model, tmp_path):

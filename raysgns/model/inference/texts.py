@@ -1,14 +1,18 @@
 """What inference does with texts, whichever objective gives their vectors."""
 
+import itertools
 import logging
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
+import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.data.documents import read_documents
 from raysgns.data.source import MemorySource
 from raysgns.options.config import Config
+from raysgns.parallel import map_on_threads
 
 log = logging.getLogger("raysgns")
 
@@ -22,7 +26,10 @@ class Inferrer(Protocol):
 
 def vectors_of_texts(inferrer: Inferrer, texts: Any, config: Config) -> Array:
     """A row for each text or token list."""
-    results = [inferrer.infer(piece, config) for piece in read_documents(texts, config)]
+    infer = partial(inferrer.infer, config=config)
+    pieces = read_documents(texts, config)
+    results = [infer(piece) for piece in itertools.islice(pieces, 1)]  # most calls have no other, and need no thread
+    results += [result for _, result in map_on_threads(infer, pieces, pa.cpu_count())]
     warn_of_empty(sum(int((counts == 0).sum()) for _, counts in results))
     return np.concatenate([np.zeros((0, config.vector_size), np.float32), *(vectors for vectors, _ in results)])
 
