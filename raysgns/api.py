@@ -19,7 +19,7 @@ from raysgns.lifecycle.gate import check_score_tests
 from raysgns.lifecycle.refresh import refresh_folder
 from raysgns.lifecycle.rejection import roll_back
 from raysgns.model.formats.own_export import is_export, load_export
-from raysgns.model.model import Model
+from raysgns.model.model import Model, load
 from raysgns.model.moving_in.in_memory import InMemory
 from raysgns.model.moving_in.loading import load_published
 from raysgns.model.vectors import Key, KeyedVectors
@@ -135,18 +135,6 @@ def rollback(model: Model | PathLike, version: int | None = None, *, storage_opt
     folder = _folder_of(model, storage_options)
     roll_back(folder, version, storage_options)
     return Model(folder)
-
-
-def load(
-    model: PathLike, *, version: int | None = None, checkpoint: bool = False, storage_options: StorageOptions = None
-) -> Model:
-    """Opens a stored model: the current one, a kept `version`, or the `checkpoint` of a run that has not ended."""
-    if checkpoint and version is not None:
-        raise ConfigError("A checkpoint has no version number. Give version or checkpoint, not both.")
-    loaded = Model(Location.of(model, storage_options), checkpoint, version)
-    if not loaded.finished and not checkpoint:
-        log.warning("The model is unfinished: these are the vectors of its last checkpoint.")
-    return loaded
 
 
 def load_word2vec_format(

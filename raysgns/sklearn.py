@@ -8,12 +8,12 @@ import pyarrow as pa
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from raysgns.api import load, train
+from raysgns.api import train
 from raysgns.arrays import Array
 from raysgns.data.tables.frames import is_ray_dataset
 from raysgns.errors import ConfigError, InputError
 from raysgns.files.location import PathLike
-from raysgns.model.model import Model
+from raysgns.model.model import Model, load
 
 __all__ = ["TextVectorizer"]
 

@@ -10,6 +10,8 @@ from pathlib import Path
 import grimp
 import pytest
 
+import raysgns
+
 PACKAGE = Path(__file__).parents[1] / "raysgns"
 SOURCES = sorted(PACKAGE.rglob("*.py"))
 MOST_MODULES = 15
@@ -29,6 +31,20 @@ def test_the_driver_does_not_wait_for_numba():
     modules = ", ".join(f"raysgns.driver.{path.stem}" for path in PACKAGE.glob("driver/[!_]*.py"))
     program = f"import sys, {modules}; print(sorted({{'numba', 'llvmlite'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+def test_a_query_waits_for_none_of_the_trainer():
+    model = Path(__file__).parent / "storage" / "models" / "format-2-documents"
+    program = "import raysgns, sys; raysgns.load(sys.argv[1]).wv.most_similar('a'); print(*sys.modules)"
+    imported = set(subprocess.check_output([sys.executable, "-c", program, model], text=True).split())
+    ours = {f"raysgns.{name}" for name in ("api", "data.memory", "driver", "evaluation", "lifecycle", "objectives")}
+    assert imported & {*ours, "duckdb", "filelock", "numba", "pandas", "ray", "scipy", "yaml"} == set()
+
+
+def test_every_public_name_is_there():
+    assert set(raysgns.__all__) <= set(dir(raysgns))
+    assert [getattr(raysgns, name).__name__ for name in raysgns.__all__] == raysgns.__all__
+    assert not hasattr(raysgns, "Word2Vec")
 
 
 def test_no_folder_has_too_many_modules():

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from raysgns.data.events.grouping import Sequences
 from raysgns.data.events.log import as_pieces
 from raysgns.data.feed import Feed, is_stream
 from raysgns.data.memory import NAME, read_memory
-from raysgns.data.source import Chunk, MemorySource, Source, Span, common_type
+from raysgns.data.source import Chunk, Mark, MemorySource, Source, Span, common_type
 from raysgns.data.splits import mini_batches, read_whole
 from raysgns.data.subsets.unread import UnreadRows, following
 from raysgns.errors import ConfigError, TrainingError
@@ -35,21 +35,10 @@ def as_paths(data: Any) -> Sequence[PathLike] | None:
 
 
 @dataclass(frozen=True)
-class Mark:
-    """Where a batch starts, so that reading can go on there without what came before."""
-
-    batch: int = 0
-    source: int = 0  # those before it are read to their ends
-    unread: Span | None = None  # None at the source's start
-    rows: int = 0  # before the mark
-    total_rows: int | None = None
-
-
-@dataclass(frozen=True)
 class Batch:
     sources: Sequence[Source] | None  # None if the reader holds it
     progress: tuple[float, float] | None  # the shares of the run at its start and its end, if they are known
-    end: Mark = Mark()  # which stays at the start for input that can be read only once
+    end: Mark = field(default_factory=Mark)  # which stays at the start for input that can be read only once
 
 
 class SourceInput:

@@ -39,6 +39,17 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Mark:
+    """Where a batch starts, so that reading can go on there without what came before."""
+
+    batch: int = 0
+    source: int = 0  # those before it are read to their ends
+    unread: Span | None = None  # None at the source's start
+    rows: int = 0  # before the mark
+    total_rows: int | None = None
+
+
+@dataclass(frozen=True)
 class Chunk:
     span: Span
     texts: pa.Array  # text or token lists, in any of the types that columns.py accepts; or events

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
-from raysgns.data.inputs import Batch, Input, Mark
-from raysgns.data.source import Source
+from raysgns.data.inputs import Batch, Input
+from raysgns.data.source import Mark, Source
 from raysgns.driver import checks
 from raysgns.driver.dispatcher import Dispatcher
 from raysgns.driver.interrupts import Interrupts

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from raysgns.data.inputs import Mark
+from raysgns.data.source import Mark
 from raysgns.driver.live_model import LiveModel
 from raysgns.objectives import make_objective
 from raysgns.options.settings import Settings

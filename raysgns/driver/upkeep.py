@@ -5,8 +5,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from raysgns.data.inputs import Mark
-from raysgns.data.source import Span, Split
+from raysgns.data.source import Mark, Span, Split
 from raysgns.data.subsets.fingerprints import Piece
 from raysgns.driver.live_model import LiveModel
 from raysgns.driver.run_state import RunState

@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from raysgns.data.inputs import Mark
-from raysgns.data.source import Source, Span, Split
+from raysgns.data.source import Mark, Source, Span, Split
 from raysgns.data.subsets.fingerprints import Piece
 from raysgns.driver.run_state import RunState
 from raysgns.driver.upkeep import FileRecord, Origins

@@ -1,4 +1,4 @@
-"""A stored model, opened for use."""
+"""A stored model, opened for use. A method imports what only it needs, so that a first lookup comes soon."""
 
 import logging
 import threading
@@ -7,29 +7,19 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar, overload
 
 from raysgns.arrays import Array
-from raysgns.data.memory import read_memory
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location, PathLike, StorageOptions, explaining
 from raysgns.model.formats.export import format_by_name
-from raysgns.model.formats.exporting import Choices, export_since, export_version
-from raysgns.model.inference.texts import vectors_of_texts
 from raysgns.model.keys import Key, Neighbours
 from raysgns.model.moving_in.advice import FOR_MODELS, advising
-from raysgns.model.recommending.calls import infer_histories, recommend
-from raysgns.model.recommending.histories import could_be_either, takes_histories
-from raysgns.model.recommending.queries import ONLY_NEARLY
-from raysgns.model.recommending.recommender import Wishes
 from raysgns.model.removed import check_stay_out
 from raysgns.model.spelling import check_not_one_text
 from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
-from raysgns.storage.history.history import copy_lists
 from raysgns.storage.manifest import Version, find_manifest, read_manifest
-from raysgns.storage.overwriting import check_replaceable, note_replaced
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
-from raysgns.storage.writer import Writer
 
 Result = TypeVar("Result")
 
@@ -194,6 +184,9 @@ class Model:
         `popularity` multiplies the part of a score that comes from the key's count. `approximate` searches an index,
         which the first such call builds.
         """
+        from raysgns.model.recommending.calls import recommend
+        from raysgns.model.recommending.recommender import Wishes
+
         if (history is None) == (histories is None):
             raise ConfigError("Give one history, or a list of them as histories. An empty one is [].")
         wishes = Wishes(topn, repeats, popularity, approximate)
@@ -219,6 +212,12 @@ class Model:
 
         A model that was trained with `group_by` also takes a table of events, and gives a vector for each id, in order.
         """
+        from raysgns.model.inference.texts import vectors_of_texts
+        from raysgns.model.recommending.calls import infer_histories
+        from raysgns.model.recommending.histories import could_be_either, takes_histories
+        from raysgns.model.recommending.queries import ONLY_NEARLY
+        from raysgns.model.recommending.recommender import Wishes
+
         given = [one for one in (rows, texts, histories) if one is not None]
         if len(given) != 1:
             raise ConfigError("infer takes one list of texts or of histories.")
@@ -249,6 +248,8 @@ class Model:
 
     def tokenize(self, text: Any) -> list[Any]:
         """The tokens that training would make of one text or token list, with the model's phrases joined."""
+        from raysgns.data.memory import read_memory
+
         (piece,) = read_memory([text], Config())
         speller = self._read(lambda opened: opened.speller)
         return list(speller.tokens_of(piece, respell=False).values.to_pylist())
@@ -275,6 +276,8 @@ class Model:
         With `since`, a kept version's number or another model, only the vectors that differ from that one's
         are written. The keys that have gone follow, and are marked in a column `gone`.
         """
+        from raysgns.model.formats.exporting import Choices, export_since, export_version
+
         target = Location.of(path, storage_options)
         choices = Choices(format or format_by_name(target), table, dtype, limit, subwords, escape)
         if since is None:
@@ -285,6 +288,10 @@ class Model:
 
     def save(self, output: PathLike, *, overwrite: bool = False, storage_options: StorageOptions = None) -> None:
         """Copies the model to a folder. It can be updated there."""
+        from raysgns.storage.history.history import copy_lists
+        from raysgns.storage.overwriting import check_replaceable, note_replaced
+        from raysgns.storage.writer import Writer
+
         opened = self.pinned()
         version = opened.snapshot.version
         if not opened.finished:
@@ -335,3 +342,15 @@ class Model:
                         raise
                     log.warning("%s has been updated since it was loaded. Reading the new version.", self._folder)
                     self._open()
+
+
+def load(
+    model: PathLike, *, version: int | None = None, checkpoint: bool = False, storage_options: StorageOptions = None
+) -> Model:
+    """Opens a stored model: the current one, a kept `version`, or the `checkpoint` of a run that has not ended."""
+    if checkpoint and version is not None:
+        raise ConfigError("A checkpoint has no version number. Give version or checkpoint, not both.")
+    loaded = Model(Location.of(model, storage_options), checkpoint, version)
+    if not loaded.finished and not checkpoint:
+        log.warning("The model is unfinished: these are the vectors of its last checkpoint.")
+    return loaded

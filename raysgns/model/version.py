@@ -2,7 +2,7 @@
 
 import threading
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -10,11 +10,7 @@ from raysgns.arrays import other_than
 from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
-from raysgns.model.inference.means import MeanInferrer
-from raysgns.model.inference.texts import Inferrer
 from raysgns.model.keys import Key
-from raysgns.model.recommending.candidates import Scoring, scoring_of
-from raysgns.model.recommending.recommender import Recommender
 from raysgns.model.spelling import Speller
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import KeyedVectors
@@ -22,6 +18,11 @@ from raysgns.options.config import Config
 from raysgns.storage.manifest import State, arrow_type
 from raysgns.storage.report import Report
 from raysgns.storage.snapshot import ERASED, Snapshot
+
+if TYPE_CHECKING:  # each is imported on first use, so that a first lookup comes soon
+    from raysgns.model.inference.texts import Inferrer
+    from raysgns.model.recommending.candidates import Scoring
+    from raysgns.model.recommending.recommender import Recommender
 
 TABLES = ("words", "context", "sum", "documents", "queries", "candidates")
 TOKENIZER = "tokenizer.json"
@@ -92,8 +93,10 @@ class ModelVersion:
         return self.table("words").spell(key)
 
     @cached_property
-    def inferrer(self) -> Inferrer:
+    def inferrer(self) -> "Inferrer":
         """Of texts."""
+        from raysgns.model.inference.means import MeanInferrer
+
         words = self.table("words")
         if not self.has_documents:
             return MeanInferrer(words)
@@ -102,11 +105,15 @@ class ModelVersion:
         return SphericalInferrer(self.speller, words.key_array, words.counts, words.vectors, self.state.document_rate)
 
     @cached_property
-    def scoring(self) -> Scoring:
+    def scoring(self) -> "Scoring":
+        from raysgns.model.recommending.candidates import scoring_of
+
         return scoring_of(self.table("words"), self.table("context"), self.config)
 
     @cached_property
-    def recommender(self) -> Recommender:
+    def recommender(self) -> "Recommender":
+        from raysgns.model.recommending.recommender import Recommender
+
         with self._reading:  # so that threads which start together make one table of candidates
             return Recommender(self.scoring.queries, self.table("candidates").vectors, self.scoring.popular)
 

@@ -10,7 +10,6 @@ from raysgns.options.machines import Machines
 from raysgns.options.reading import Reading
 from raysgns.options.settled_columns import SettledColumns
 from raysgns.options.upkeep import Checking, Updating
-from raysgns.options.yaml_file import read_yaml
 
 
 # Pydantic lists the fields of the last base first.
@@ -37,6 +36,8 @@ def gather_options(
     """A Config or YAML files, of which the later win, with keywords laid over it."""
     if config is None or isinstance(config, Config):
         return (config or Config()).replacing(**keywords)
+    from raysgns.options.yaml_file import read_yaml  # a program that only queries a model need not wait for YAML
+
     options: dict[str, Any] = {}
     for path in config if isinstance(config, tuple | list) else [config]:
         options |= read_yaml(os.fspath(path), (options | dict(keywords)).get("storage_options") or {})

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from raysgns.arrays import Array
 from raysgns.data.events.shuffle import Receipt, Share
-from raysgns.data.inputs import Batch, Mark
-from raysgns.data.source import Source
+from raysgns.data.inputs import Batch
+from raysgns.data.source import Mark, Source
 from raysgns.data.text.sample import Sample
 from raysgns.files.location import Location
 from raysgns.model.moving_in.source import Published

@@ -1,6 +1,5 @@
 """Where the actors run: on Ray, or in this process. Nothing else imports Ray."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -14,10 +13,6 @@ from raysgns.runtime.precompile import compiling_ahead
 from raysgns.runtime.resources import usable_cpus
 
 __all__ = ["map_in_order", "needs_ray", "open_dataset", "open_for_training", "open_runtime", "usable_cpus"]
-
-# Under `uv run`, Ray would upload the working directory and build a second environment from it.
-# Ray reads this as it is imported.
-os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
 
 
 def open_runtime(config: Config, demand: Demand) -> AbstractContextManager[Runtime]:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from raysgns.data.inputs import Batch, Mark, stream_batches
-from raysgns.data.source import Source
+from raysgns.data.inputs import Batch, stream_batches
+from raysgns.data.source import Mark, Source
 from raysgns.data.text.sample import Sample, draw_sample
 from raysgns.errors import InputError
 from raysgns.files.location import Location

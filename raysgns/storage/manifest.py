@@ -6,7 +6,7 @@ from typing import Any, Literal
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
-from raysgns.data.inputs import Mark
+from raysgns.data.source import Mark
 from raysgns.errors import ModelError
 from raysgns.files.location import Location, explaining
 from raysgns.options.settled_columns import KeyType
