@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,7 +11,8 @@ import pytest
 
 from tests.support import topic_table, train
 
-PYTHON = Path(os.environ.get("RAYSGNS_SERVICES", Path(__file__).parents[1] / ".venv-services"), "bin", "python")
+ROOT = Path(__file__).parents[1]
+PYTHON = Path(os.environ.get("RAYSGNS_SERVICES", ROOT / ".venv-services"), "bin", "python")
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="There is no environment with model2vec and spaCy.")
 
 IN_MODEL2VEC = """
@@ -21,8 +23,14 @@ texts = json.load(sys.stdin)
 print(json.dumps([StaticModel.from_pretrained(folder).encode(texts).tolist() for folder in sys.argv[1:]]))
 """
 IN_SPACY = """
-import json, sys, spacy
-print(json.dumps([token.vector.tolist() for token in spacy.load(sys.argv[1])(json.load(sys.stdin))]))
+import json, sys, numpy
+given = json.load(sys.stdin)
+class Table(dict):
+    vectors = numpy.array(given["vectors"], numpy.float32)
+    index_to_key = given["keys"]
+wv = Table.fromkeys(given["keys"])
+exec(given["manual"])
+print(json.dumps([token.vector.tolist() for token in spacy.load("pipeline")("The London T0W0")]))
 """
 
 
@@ -46,8 +54,8 @@ def test_model2vec_gives_the_vectors_of_infer_with_no_part_of_raysgns(model, tmp
         np.testing.assert_allclose(vectors, model.infer(texts), atol=error)
 
 
-def test_spacy_finds_capitalised_words_by_the_manuals_command(model, tmp_path):
-    model.export(tmp_path / "words.vec")
-    serve("-m", "spacy", "init", "vectors", "en", tmp_path / "words.vec", tmp_path / "pipeline", "--attr", "LOWER")
-    vectors = json.loads(serve("-c", IN_SPACY, tmp_path / "pipeline", given="The London t0w0"))
-    assert np.array_equal(vectors, model.wv[["the", "london", "t0w0"]])
+def test_spacy_finds_capitalised_words_by_the_manuals_code(model, tmp_path, monkeypatch):
+    (manual,) = re.findall(r"```python\n(import spacy.*?)```", (ROOT / "docs/using.md").read_text(), re.DOTALL)
+    given = {"manual": manual, "keys": model.wv.index_to_key, "vectors": model.wv.vectors.tolist()}
+    monkeypatch.chdir(tmp_path)
+    assert np.array_equal(json.loads(serve("-c", IN_SPACY, given=given)), model.wv[["the", "london", "t0w0"]])

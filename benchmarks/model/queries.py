@@ -18,11 +18,15 @@ import raysgns
 
 # Prints the lookup's seconds, and the bytes resident after it: a table that is only mapped is not among them.
 FIRST_LOOKUP = """
-import sys, time, psutil, raysgns
+import sys, time
+from raysgns import load
 start = time.perf_counter()
-raysgns.load(sys.argv[1]).wv[sys.argv[2]]
-print(time.perf_counter() - start, psutil.Process().memory_info().rss)
+load(sys.argv[1]).wv[sys.argv[2]]
+seconds = time.perf_counter() - start
+import psutil
+print(seconds, psutil.Process().memory_info().rss)
 """
+LIBRARIES = "import fsspec, numpy, pyarrow.compute, pyarrow.parquet; from pydantic import BaseModel, Field"
 BATCH = 256
 
 
@@ -48,7 +52,9 @@ def measure_loading(folder: str, words: raysgns.KeyedVectors, repeats: int) -> N
         lookups.append(lookup)
     print(f"load, and look up the last key  {statistics.median(lookups):.2f} s")
     print(f"the same with Python's start and the imports  {statistics.median(times):.2f} s")
-    print(f"resident after that  {resident / 1e6:,.0f} MB, with a table of {words.vectors.nbytes / 1e6:,.0f} MB")
+    libraries = [seconds(subprocess.check_call, [sys.executable, "-c", LIBRARIES]) for _ in range(repeats)]
+    print(f"Python's start and the libraries' imports alone  {statistics.median(libraries):.2f} s")
+    print(f"resident after the lookup  {resident / 1e6:,.0f} MB, with a table of {words.vectors.nbytes / 1e6:,.0f} MB")
 
 
 def measure_queries(words: raysgns.KeyedVectors, repeats: int) -> None:
