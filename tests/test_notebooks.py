@@ -31,3 +31,9 @@ def test_a_report_shows_as_a_short_table_of_text(corpus):
     assert list(rows) == ["Read", "Keys", "Trained", "Gate", "Time"]
     assert rows["Keys"] == "180 (180 added, 0 evicted)"
     assert rows["Gate"].startswith("<img src=x> went")
+
+
+def test_a_model_shows_as_a_short_table(corpus):
+    model = train(corpus, objective="spherical", epochs=1)
+    facts = {"Objective": "spherical", "Keys": "180", "Documents": "600", "Dimensions": "16", "Version": "1"}
+    assert rows_of(model) == facts

@@ -18,7 +18,7 @@ from raysgns.model.vectors import KeyedVectors
 from raysgns.model.version import ModelVersion
 from raysgns.options.config import Config
 from raysgns.storage.manifest import Version, find_manifest, read_manifest
-from raysgns.storage.report import Report
+from raysgns.storage.report import Report, html_table
 from raysgns.storage.snapshot import MissingFileError, Snapshot, newest, open_snapshot, write_bytes
 
 Result = TypeVar("Result")
@@ -50,6 +50,18 @@ class Model:
         version = self._opened.snapshot.version
         sizes = f"{version.keys:,} keys, {version.documents:,} documents, {version.vector_size} dimensions"
         return f"<raysgns.Model: {version.objective}, {sizes}>"
+
+    def _repr_html_(self) -> str:
+        """For a notebook. It reads no file."""
+        version = self._opened.snapshot.version
+        facts = {
+            "Objective": version.objective,
+            "Keys": f"{version.keys:,}",
+            "Documents": version.documents and f"{version.documents:,}",
+            "Dimensions": version.vector_size,
+            "Version": version.number or "an unfinished run's checkpoint",
+        }
+        return html_table("raysgns.Model", ((label, fact) for label, fact in facts.items() if fact))
 
     @property
     def wv(self) -> KeyedVectors:
