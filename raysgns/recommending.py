@@ -36,8 +36,8 @@ def write_recommendations(version: ModelVersion, rows: Rows, filter: Filter, wis
     schema = pa.schema({"key": key_type, "items": pa.list_(item_type), "scores": pa.list_(pa.float32())})
 
     def tables() -> Iterator[pa.Table]:
-        if wishes.approximate and filter.among is None:
-            version.recommender.tuned_index(wishes.topn)  # here, or every node would build its own
+        if filter.among is None:
+            version.recommender.index_for(wishes)  # here, or every node would build its own
         elif wishes.approximate:
             log.info("The search is exact, as only some items are allowed.")
         for_keys, for_tasks = itertools.tee(_blocks(rows, candidates, min(_HISTORIES_A_TASK, block_size(wishes.topn))))

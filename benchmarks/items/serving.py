@@ -6,12 +6,14 @@ If there is nothing at MODEL, a model is first trained there on planted sessions
 """
 
 import argparse
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -19,6 +21,7 @@ from threadpoolctl import threadpool_limits
 import raysgns
 from benchmarks.model.neighbours import planted_sessions
 from benchmarks.output import print_table
+from raysgns.objectives import next_item
 
 CALLS = 15
 BATCH = 512
@@ -73,11 +76,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--keys", type=int, default=500_000, help="of a model that has to be trained")
-    parser.add_argument("--epochs", type=int, default=1, help="of that model")
     arguments = parser.parse_args()
     sessions = planted_sessions(arguments.keys)
     if not arguments.model.exists():
-        raysgns.train(sessions[BATCH:], arguments.model, config="items", epochs=arguments.epochs, use_ray=False)
+        # A short training, as only the search is timed.
+        start = next_item._START_OPTIONS | {"negative": 5, "score_offset": math.log(5)}
+        with mock.patch.multiple(next_item, _START_EPOCHS=3, _START_OPTIONS=start):
+            raysgns.train(sessions[BATCH:], arguments.model, config="items", epochs=1, negative=32, use_ray=False)
     with threadpool_limits(1):
         measure(raysgns.load(arguments.model), sessions["items"][:BATCH].to_pylist())
 

@@ -11,6 +11,7 @@ from raysgns.data.text.analyzer import Analyzer
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.errors import ConfigError, ModelError
 from raysgns.model.keys import Key
+from raysgns.model.search.index import ExactIndex
 from raysgns.model.spelling import Speller
 from raysgns.model.tables import read_table
 from raysgns.model.vectors import KeyedVectors
@@ -115,7 +116,8 @@ class ModelVersion:
         from raysgns.model.recommending.recommender import Recommender
 
         with self._reading:  # so that threads which start together make one table of candidates
-            return Recommender(self.scoring.queries, self.table("candidates").vectors, self.scoring.popular)
+            candidates = ExactIndex(self.table("candidates").vectors)
+        return Recommender(self.scoring.queries, candidates, self.scoring.popular)
 
     def table(self, name: str) -> KeyedVectors:
         if name not in TABLES:

@@ -13,7 +13,6 @@ import pyarrow as pa
 from raysgns.arrays import Array
 from raysgns.data.documents import read_documents
 from raysgns.data.source import MemorySource
-from raysgns.data.tables.frames import column_as_table, frame_as_tables
 from raysgns.errors import InputError
 from raysgns.model.keys import Keys, is_many
 from raysgns.model.vectors import KeyedVectors
@@ -75,7 +74,7 @@ def read_history(history: Any, keys: Keys) -> History:
 
 def read_histories(histories: Any, candidates: KeyedVectors, config: Config) -> Iterator[History]:
     """Lists or dictionaries, or a table of lists or of events. Events give a history for each id, in the ids' order."""
-    if column_as_table(histories) is None and frame_as_tables(histories, config) is not None:
+    if hasattr(histories, "columns"):
         for piece in read_documents(histories, config):
             yield from histories_of(piece, candidates).unpacked()
         return

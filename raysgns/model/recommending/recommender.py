@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -31,7 +32,8 @@ _REPEAT_ODDS = 2.0
 _REPEAT_FADING = 2.0  # a history's oldest event weighs exp(-this) times as much as its newest
 _MIXTURES_AT_ONCE = 32
 _TUNING_HISTORIES = 500
-_TUNING_LENGTH = 10
+_LONGEST_TUNING_HISTORY = 10
+_SHORTEST_TUNED_LIST = 10
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,17 @@ class _Search(NamedTuple):
 class Recommender:
     """Threads may share it. It pickles with its arrays, and with the approximate indexes that it has tuned."""
 
-    def __init__(self, queries: Queries, candidates: Array, popular: Array) -> None:
+    def __init__(self, queries: Queries, candidates: ExactIndex, popular: Array) -> None:
         """`popular` are the candidates' scores after a history with no known key."""
         self._queries = queries
-        self._exact = ExactIndex(candidates)
+        self._exact = candidates
         self._popular = popular
         self._approximate = ApproximateIndexes(self._exact)
-        self._tuned: dict[int, Index] = {}
+        self._tuned: dict[tuple[int, float], Index] = {}
         self._tuning = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Recommender, (self._queries, self._exact.vectors, self._popular), {"_tuned": self._tuned}
+        return Recommender, (self._queries, self._exact, self._popular), {"_tuned": self._tuned}
 
     def best(self, histories: Iterable[History], filters: Iterable[Filter], wishes: Wishes) -> Iterator[Ranked]:
         """Consecutive histories that have the same `among` share their passes over the candidates."""
@@ -83,28 +85,33 @@ class Recommender:
                 for history, filter in block
             ]
             # A filter may allow only what an index would never look at, so the rows that it allows are all scored.
-            index = self.tuned_index(count) if wishes.approximate and among is None else self._exact
+            index = self.index_for(wishes) if among is None else self._exact
             found = self._searched(searches, count, among, index)
             for (history, filter), search, ranked in zip(block, searches, found, strict=True):
                 yield self._with_repeats(ranked, history, search.query, filter, count) if wishes.repeats else ranked
 
-    def tuned_index(self, count: int) -> Index:
-        """The approximate index for lists of that length. The first call builds it."""
-        count = _TUNING_LENGTH << max(0, math.ceil(math.log2(max(count, 1) / _TUNING_LENGTH)))
-        if count not in self._tuned:
-            with self._tuning:
-                if count not in self._tuned:
-                    self._tuned[count] = self._approximate.tuned(
-                        count, lambda index, seeds: self._trial(index, seeds, count), np.arange(2 * _TUNING_HISTORIES)
-                    )
-        return self._tuned[count]
+    def index_for(self, wishes: Wishes) -> Index:
+        """An approximate one is built on first use, and tuned for a few kinds of wishes that cover the others.
 
-    def _trial(self, index: Index, seeds: Array, count: int) -> Array:
-        """The best scores for made-up histories of unrelated keys, which are harder for an index than real ones."""
+        Longer lists are harder for it, and so is less `popularity`, as the most popular keys are always searched.
+        """
+        if not wishes.approximate or wishes.popularity < 0:
+            return self._exact
+        doublings = math.ceil(math.log2(max(wishes.topn / _SHORTEST_TUNED_LIST, 1)))
+        kind = _SHORTEST_TUNED_LIST << doublings, min(math.floor(2 * wishes.popularity) / 2, 1)
+        if kind not in self._tuned:
+            with self._tuning:
+                if kind not in self._tuned:
+                    seeds = np.arange(2 * _TUNING_HISTORIES)
+                    self._tuned[kind] = self._approximate.tuned(kind[0], partial(self._trial, *kind), seeds)
+        return self._tuned[kind]
+
+    def _trial(self, count: int, popularity: float, index: Index, seeds: Array) -> Array:
+        """The best scores for made-up histories. Their keys are unrelated, which is hard for an index."""
         searches = []
         for random in map(np.random.default_rng, seeds):
-            places = random.integers(len(self._exact), size=random.integers(_TUNING_LENGTH) + 1)
-            searches.append(_Search(self._queries.of(History(places)), places))
+            places = random.integers(len(self._exact), size=random.integers(_LONGEST_TUNING_HISTORY) + 1)
+            searches.append(_Search(self._queries.of(History(places), popularity), places))
         return np.array([ranked.scores for ranked in self._searched(searches, count, None, index)])
 
     def _searched(self, searches: Sequence[_Search], count: int, among: Array | None, index: Index) -> list[Ranked]:
