@@ -4,6 +4,8 @@ python examples/items.py [--no-ray]
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,8 +20,9 @@ parser = argparse.ArgumentParser(description="Train on a log of clicks, check th
 parser.add_argument("--no-ray", action="store_true", help="train in this process")
 use_ray = False if parser.parse_args().no_ray else None  # None uses Ray only where there is a cluster
 
-CONFIG = Path(__file__).parents[1] / "configs" / "items.yaml"
-SHOPPERS, CLICKS, AISLES = 3_000, 6, range(1, 10)
+SHOPPERS = 3_000
+CLICKS = 6
+AISLES = range(1, 10)
 
 
 def write_clicks(path: Path, day: int, items_an_aisle: int) -> None:
@@ -39,32 +42,45 @@ def show(title: str, scored: list[tuple[int, float]]) -> None:
 
 
 with tempfile.TemporaryDirectory() as folder:
-    logs, stored = Path(folder, "logs"), Path(folder, "model")
+    logs = Path(folder, "logs")
     logs.mkdir()
+    stored = Path(folder, "model")
     items = [1_000 * aisle + number for aisle in AISLES for number in range(45)] + [3999]
     catalogue = pa.table({"item": items, "aisle": [item // 1_000 for item in items]})
 
-    # 1. Train on the events as they are stored.
+    # 1. Train on the events as they are stored. The catalogue describes items that nobody has clicked yet.
     write_clicks(logs / "monday.parquet", day=3, items_an_aisle=40)
     events = {"column": "item", "group_by": "user", "order_by": "time", "session_gap": "30m"}
-    model = raysgns.train(logs, stored, config=CONFIG, features=catalogue, use_ray=use_ray, **events)
+    model = raysgns.train(logs, stored, config="items", half_life="7d", features=catalogue, use_ray=use_ray, **events)
 
     # 2. See whether it beats counting, on a day that it has not seen.
     write_clicks(logs / "tuesday.parquet", day=4, items_an_aisle=45)
     scores = raysgns.evaluate(model, sequences=logs, split_time="2025-03-04")["sequences"]
     for name, figures in scores["rankings"].items():
-        print(f"Hit rate of {name}: {figures['hit_rate']:.3f}")
+        shown = (f"{figures[figure]:.3f}" for figure in ("hit_rate", "ndcg", "catalogue_coverage"))
+        print(f"Hit rate, NDCG and coverage of {name}:", *shown)
 
-    # 3. Add that day, and recommend.
-    model = raysgns.update(stored, logs, use_ray=use_ray)  # only the new file is new input
+    # 3. Every night, add what is new.
+    model = raysgns.refresh(stored, logs, use_ray=use_ray)
+
+    # 4. Answer a request. serve.py does so over HTTP.
+    basket = [7001, 7013, 7020]
     show("After 3007", model.recommend([3007], topn=5))
     show("After the new 5042", model.recommend([5042], topn=5))
-    show("For a basket", model.recommend([7001, 7013, 7020], topn=5))
+    show("For a basket", model.recommend(basket, topn=5))
+    show("Less obvious", model.recommend(basket, topn=5, popularity=0))
+    show("To buy again", model.recommend({7013: 6, 7020: 1}, topn=5, repeats=True))
     show("In stock", model.recommend([3007], topn=2, allow=[1000, 3020, 3999]))  # nobody has clicked on 3999
 
-    # 4. Serve from a vector index. The inner product of a query and a candidate is the model's score.
-    queries, candidates = model.table("queries"), model.table("candidates")
+    # 5. Or write every shopper's list, for a newsletter.
+    lists = Path(folder, "lists.parquet")
+    command = ["raysgns", "recommend", stored, "--histories", logs, "-o", lists, "--topn", "5"]
+    subprocess.run([sys.executable, "-m", *command, *["--no-ray"] * (use_ray is False)], check=True)
+    print("For shopper 0:", *pq.read_table(lists)["items"][0].as_py())
+
+    # 6. Or serve from a vector index. A history is one vector, and its inner products are the model's scores.
+    candidates = model.table("candidates")
     index = faiss.IndexIDMap(faiss.IndexFlatIP(candidates.vector_size))
     index.add_with_ids(candidates.vectors, np.array(candidates.index_to_key))
-    (products,), (found,) = index.search(queries[[3007]], 6)
-    show("From the index", [pair for pair in zip(found, products, strict=True) if pair[0] != 3007][:5])
+    (products,), (found,) = index.search(model.infer([basket]), 5 + len(basket))
+    show("From the index", [pair for pair in zip(found, products, strict=True) if pair[0] not in basket][:5])

@@ -24,8 +24,11 @@ def test_items(tmp_path):
     aisles = {"After 3007": {3}, "After the new 5042": {5}, "For a basket": {7}}
     assert {title: {int(item) // 1_000 for item in printed[title]} for title in aisles} == aisles
     assert set(printed["In stock"]) == {"3020", "3999"}
-    assert printed["From the index"] == printed["After 3007"]
-    assert float(*printed["Hit rate of model"]) > 3 * float(*printed["Hit rate of popularity"])
+    assert printed["From the index"] == printed["For a basket"] != printed["Less obvious"]
+    assert printed["To buy again"][0] == "7013"
+    assert len(printed["For shopper 0"]) == 5
+    hit_rates = [float(printed[f"Hit rate, NDCG and coverage of {name}"][0]) for name in ("model", "popularity")]
+    assert hit_rates[0] > 3 * hit_rates[1]
 
 
 def test_documents(tmp_path):
