@@ -1,7 +1,5 @@
 """Precision at 10 for each retail customer's next basket, with and without `repeats`, beside their own favourites."""
 
-import itertools
-import math
 import statistics
 from collections import Counter
 from pathlib import Path
@@ -18,7 +16,7 @@ TOPN = 10
 
 
 class Customers(NamedTuple):
-    train: Sequences  # everybody's earlier baskets
+    train: pd.DataFrame  # everybody's earlier purchases
     histories: Sequences  # all that a customer has bought, oldest first
     baskets: Sequences  # their first basket after that
 
@@ -33,28 +31,24 @@ def customers(folder: Path, is_validation: bool) -> Customers:
     later = later[later["InvoiceNo"] == later.groupby("CustomerID")["InvoiceNo"].transform("first")]
     histories, baskets = (part.groupby("CustomerID")["StockCode"].agg(list) for part in (earlier, later))
     known = histories.index.intersection(baskets.index)
-    train = earlier.groupby("InvoiceNo", sort=False)["StockCode"].agg(list)
-    return Customers(train.tolist(), histories[known].tolist(), baskets[known].tolist())
+    return Customers(earlier, histories[known].tolist(), baskets[known].tolist())
 
 
 def precision(lists: Sequences, split: Customers) -> float:
     return statistics.fmean(len({*best} & {*basket}) / TOPN for best, basket in zip(lists, split.baskets, strict=True))
 
 
-def favourites(split: Customers, fading: float) -> Sequences:
-    """The oldest purchase counts exp(-fading). Everybody's counts break ties, and fill a short list."""
-    everybody = Counter(itertools.chain(*split.train))
-    bestsellers = [item for item, _ in everybody.most_common(TOPN)]
-    lists = []
-    for history in split.histories:
-        own = Counter(dict.fromkeys(bestsellers, 0))
-        for age, item in enumerate(reversed(history)):
-            own[item] += math.exp(-fading * age / len(history))
-        lists.append(sorted(own, key=lambda item, own=own: (-own[item], -everybody[item]))[:TOPN])
-    return lists
+def favourites(split: Customers, are_ties_broken: bool) -> Sequences:
+    """If ties are broken, it is by everybody's counts, which also fill a short list."""
+    everybody = Counter(split.train["StockCode"]) if are_ties_broken else Counter()
+    bestsellers = dict.fromkeys(dict(everybody.most_common(TOPN)), 0)
+    counts = (bestsellers | Counter(history) for history in split.histories)
+    return [sorted(own, key=lambda item, own=own: (-own[item], -everybody[item]))[:TOPN] for own in counts]
 
 
-def ours(split: Customers, model: raysgns.Model) -> Scores:
+def ours(split: Customers, seed: int) -> Scores:
+    events = {"group_by": "InvoiceNo", "order_by": "InvoiceDate", "column": "StockCode", "half_life": "45d"}
+    model = raysgns.train(split.train, config="items", seed=seed, use_ray=False, **events)
     ways = {
         "recommend": {"histories": split.histories},
         "with repeats": {"histories": split.histories, "repeats": True},
@@ -69,11 +63,9 @@ def main() -> None:
     parser.add_argument("--validation", action="store_true")
     arguments = parser.parse_args()
     split = customers(arguments.corpus, arguments.validation)
-    scores = over_seeds(
-        arguments.seeds, lambda seed: ours(split, raysgns.train(split.train, config="items", seed=seed, use_ray=False))
-    )
-    scores["their most frequent items"] = precision(favourites(split, 0), split)
-    scores["those, with older purchases faded"] = precision(favourites(split, 2), split)
+    scores = over_seeds(arguments.seeds, lambda seed: ours(split, seed))
+    scores["their most frequent items"] = precision(favourites(split, False), split)
+    scores["those, with ties broken by popularity"] = precision(favourites(split, True), split)
     print_table(["ranking", "precision"], ([name, *shown(scores, name)] for name in scores))
 
 

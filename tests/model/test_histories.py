@@ -48,6 +48,39 @@ def test_a_table_of_events_gives_each_users_vector():
     assert model.recommend(histories=shuffled.to_pandas()) == model.recommend(histories=NAMED)
 
 
+@pytest.fixture(scope="module")
+def next_item():
+    return train(EVENTS, objective="next-item", **AS_EVENTS)
+
+
+def test_a_historys_vector_is_the_direction_of_its_weighted_rows(next_item):
+    words = next_item.wv
+    history = [*words.index_to_key[:25], "unknown"]
+    sums = [(1 / np.arange(20, 0, -1)) @ words[history[5:25]], words[history[0]] + 3 * words[history[1]]]
+    vectors = next_item.infer([history, {history[0]: 2, history[1]: 6}], popularity=0.5)
+    assert vectors == pytest.approx(np.array([[*row / np.linalg.norm(row), 0.5] for row in sums]), abs=1e-5)
+
+
+@pytest.mark.parametrize("popularity", [1, 0.25])
+def test_the_inner_product_with_the_candidates_ranks_as_recommend_does(next_item, popularity):
+    histories = [*NAMED[:5], {"sku101": 1, "sku302": 3}, ["unknown"]]
+    candidates = next_item.table("candidates")
+    products = next_item.infer(histories, popularity=popularity) @ candidates.vectors.T
+    found = next_item.recommend(histories=histories, popularity=popularity)
+    for history, row, best in zip(histories, products, found, strict=True):
+        scored = [(key, score) for key, score in zip(candidates, row, strict=True) if key not in history]
+        assert_same({0: best}, {0: sorted(scored, key=lambda pair: -pair[1])[:10]})
+        assert best == next_item.recommend(history, popularity=popularity)
+
+
+def test_every_event_of_a_history_is_read_though_training_let_old_ones_fade(tmp_path):
+    log = EVENTS.set_column(1, "time", pa.array(np.arange(len(EVENTS)) * 3_600, pa.timestamp("s")))
+    model = train(log, tmp_path / "model", objective="next-item", half_life="1d", **AS_EVENTS)
+    expected = dict(enumerate(model.recommend(histories=NAMED)))
+    for table in (log, {"items": NAMED}):
+        assert_same(written(tmp_path / "model", write_parquet(tmp_path / "in.parquet", table)), expected)
+
+
 def test_a_model_of_pairs_ranks_one_key_as_recommend_does_and_says_so(caplog):
     model = train(SESSIONS)
     candidates = model.table("candidates")

@@ -27,9 +27,10 @@ from raysgns.model.search.index import (
 )
 
 # With `repeats`, a history's own key gains _REPEAT_GAIN * ln(1 + _REPEAT_ODDS * its weight / the mean weight).
-_REPEAT_GAIN = 4.0
-_REPEAT_ODDS = 2.0
-_REPEAT_FADING = 2.0  # a history's oldest event weighs exp(-this) times as much as its newest
+_REPEAT_GAIN = 6.0
+_REPEAT_ODDS = 8.0
+_REPEAT_FADING = 0.5  # a history's oldest event weighs exp(-this) times as much as its newest
+_REPEAT_POPULARITY = 2.0  # among its own keys, popularity counts so many times more
 _MIXTURES_AT_ONCE = 32
 _TUNING_HISTORIES = 500
 _LONGEST_TUNING_HISTORY = 10
@@ -87,8 +88,8 @@ class Recommender:
             # A filter may allow only what an index would never look at, so the rows that it allows are all scored.
             index = self.index_for(wishes) if among is None else self._exact
             found = self._searched(searches, count, among, index)
-            for (history, filter), search, ranked in zip(block, searches, found, strict=True):
-                yield self._with_repeats(ranked, history, search.query, filter, count) if wishes.repeats else ranked
+            for (history, filter), ranked in zip(block, found, strict=True):
+                yield self._with_repeats(ranked, history, filter, wishes) if wishes.repeats else ranked
 
     def index_for(self, wishes: Wishes) -> Index:
         """An approximate one is built on first use, and tuned for a few kinds of wishes that cover the others.
@@ -174,18 +175,21 @@ class Recommender:
             odds[:, tile] = shares @ np.exp(products.clip(-80, 80, out=products), out=products)
         return odds
 
-    def _with_repeats(self, others: Ranked, history: History, query: Query, filter: Filter, count: int) -> Ranked:
+    def _with_repeats(self, others: Ranked, history: History, filter: Filter, wishes: Wishes) -> Ranked:
         """The model has learnt what else follows a key. That a key comes again, only the history itself can tell."""
         own, which = np.unique(history.places, return_inverse=True)
         if not len(own):
             return others
-        faded = np.exp(_REPEAT_FADING * (np.arange(1, len(which) + 1) / len(which) - 1))
+        faded = np.exp(-_REPEAT_FADING * np.arange(len(which))[::-1] / len(which))
         weights = np.bincount(which, faded if history.weights is None else history.weights)
-        gains = _REPEAT_GAIN * np.log1p(_REPEAT_ODDS * weights / (weights.mean() or 1))
+        popularity = wishes.popularity * self._exact.vectors[own, -1]
+        scores = self._scores_of(self._queries.of(History(own, weights), wishes.popularity), own)
+        scores += _REPEAT_GAIN * np.log1p(_REPEAT_ODDS * weights / (weights.mean() or 1))
+        scores += _REPEAT_POPULARITY * (popularity - popularity.mean())
         passes = filter.passes(own)
         places = np.append(others.places, own[passes])
-        scores = np.append(others.scores, self._scores_of(query, own[passes]) + gains[passes].astype(np.float32))
-        order = np.lexsort((places, -scores))[:count]
+        scores = np.append(others.scores, scores[passes])
+        order = np.lexsort((places, -scores))[: wishes.topn]
         return Ranked(places[order], scores[order])
 
     def _scores_of(self, query: Query, places: Array) -> Array:
