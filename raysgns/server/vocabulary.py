@@ -61,6 +61,8 @@ class Vocabulary:
 
     def observe(self, tally: Tally) -> None:
         """Counts one shard of a batch."""
+        if len(tally.keys) and not len(self._counter.index):
+            self._counter.index.start_with(tally.keys, self._threads)
         self._touched.append(self._add(tally))
         self._threads.put(self._unseen, self._touched[-1], 0)
         # Twice, so that pruning is rare enough to be cheap.

@@ -94,6 +94,24 @@ class KeyIndex:
                         self._grow(len(places), int(strings.offsets[places[0] + 1] - strings.offsets[places[0]]))
         return numbers
 
+    def start_with(self, distinct: pa.Array, threads: Threads) -> None:
+        """What `add` would do to an empty index. With no key to look for, only the buckets are left to one thread."""
+        assert not self._size
+        given = as_strings(distinct)
+        first = given.offsets[0]
+        self._grow(len(distinct), int(given.offsets[-1] - first))
+        (data, offsets), hashes, buckets, _ = self._table
+
+        def copy(at: slice) -> None:
+            bounds = given.offsets[at.start : at.stop + 1]
+            offsets[at.start : at.stop + 1] = bounds - first
+            data[bounds[0] - first : bounds[-1] - first] = given.data[bounds[0] : bounds[-1]]
+            hashes[at] = hash_keys(distinct[at])
+
+        threads.ranges(copy, len(distinct))
+        fill_buckets(hashes[: len(distinct)], buckets)
+        self._size = len(distinct)
+
     def find(self, keys: pa.Array, threads: Threads = ALONE) -> Array:
         """The keys' numbers, or ABSENT."""
         return self._find(keys, threads)[1]
@@ -111,12 +129,12 @@ class KeyIndex:
         return hashes, numbers
 
     def _grow(self, waiting: int, key_bytes: int) -> None:
-        """For so many keys, of which the next has `key_bytes`. A thread that is finding keys keeps the old table."""
+        """For so many keys, and at least `key_bytes`. A thread that is finding keys keeps the old table."""
         size = self._size
         if size >= MAX_KEYS:
             raise InputError(f"There are more than {MAX_KEYS:,} distinct keys. Set max_vocab_size.")
         (data, offsets), hashes, buckets, has_integers = self._table
-        if size == len(hashes):
+        if size + waiting > len(hashes):
             room = min(1 << (size + waiting - 1).bit_length(), MAX_KEYS)
             hashes = grown(hashes, room)[:room]
             offsets = grown(offsets, room + 1)

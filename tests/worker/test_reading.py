@@ -27,6 +27,15 @@ def test_threads_that_share_an_index_give_each_key_one_number():
     assert len(index) == len(pa.concat_arrays(chunks).unique())
 
 
+@pytest.mark.parametrize("kind", [pa.int64(), pa.large_string()])
+def test_an_index_that_starts_with_distinct_keys_goes_on_as_any_other(kind):
+    keys = pa.array(np.arange(150_000) ** 3).cast(kind)
+    index = KeyIndex(kind)
+    index.start_with(keys[5:140_000], Threads(3))
+    assert np.array_equal(index.add(keys[5:]), np.arange(len(keys) - 5))
+    assert index.keys.equals(keys[5:])
+
+
 @pytest.mark.parametrize("capacity", [None, 20_000])
 def test_a_shard_has_its_rows_in_order_however_they_were_staged(capacity):
     tokens = zipf(1_200_000)
