@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from raysgns.arrays import Array
 from raysgns.errors import ConfigError
 from raysgns.files.location import Location, PathLike
-from raysgns.model.formats.export import arrow_schema, write_parquet
+from raysgns.model.formats.export import write_parquet
+from raysgns.model.formats.parquet import arrow_schema
 from raysgns.model.model import Model
 from raysgns.model.search.approximate import tuned_index
 from raysgns.model.search.index import Best, ExactIndex, Index, blocks, inverse_norms

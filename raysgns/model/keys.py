@@ -141,7 +141,7 @@ class Keys:
             return np.array(pc.index_in(keys, self.array).fill_null(-1), np.int64)
         encoded = keys.dictionary_encode()
         found = map(self.places.get, encoded.dictionary.to_pylist(), itertools.repeat(-1))
-        return np.fromiter(found, np.int64)[encoded.indices.to_numpy()]
+        return np.asarray(np.fromiter(found, np.int64)[encoded.indices.to_numpy()])
 
     def places_of(self, keys: list[Any]) -> Array:
         """The place of each key, as `converted` and `seek` take it, or -1.

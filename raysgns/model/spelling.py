@@ -132,7 +132,7 @@ class Speller:
         return pa.DictionaryArray.from_arrays(tokens.indices, pa.concat_arrays([distinct, spellings]).take(origins))
 
     def _are_known(self, words: pa.Array) -> Array:
-        return np.any([keys.find_all(words) >= 0 for keys in self._known], axis=0)
+        return np.asarray(np.any([keys.find_all(words) >= 0 for keys in self._known], axis=0))
 
     def _is_known(self, word: str) -> bool:
         return any(keys.find(word) is not None for keys in self._known)

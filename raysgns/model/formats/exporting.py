@@ -1,8 +1,10 @@
 """`Model.export`: which choices go together, and what each format needs of a model."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from raysgns.errors import ConfigError, ModelError
 from raysgns.files.location import Location
@@ -52,7 +54,7 @@ def export_version(version: ModelVersion, target: Location, choices: Choices) ->
     if choices.subwords and subwords is None:
         raise ModelError("Only the tables words and sum of a model that was trained with max_n have subwords.")
     if choices.format == "parquet":
-        tables = (parquet.arrow_table(*piece, choices.dtype) for piece in exported.pieces())
+        tables: Iterable[pa.Table] = (parquet.arrow_table(*piece, choices.dtype) for piece in exported.pieces())
         schema = parquet.arrow_schema(table.key_array.type, table.vector_size, choices.dtype)
         if subwords and choices.subwords:
             tables = parquet.with_subwords(tables, subwords, choices.dtype)

@@ -85,7 +85,7 @@ def inner_products(queries: Array, rows: Array, candidates: Array, places: Array
 def inverse_norms(vectors: Array) -> Array:
     """One over each row's length; 0 for a zero row, so that its cosine with anything is 0."""
     norms = _lengths(vectors)
-    return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)  # type: ignore[no-any-return]
+    return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
 
 
 def _lengths(vectors: Array) -> Array:
