@@ -75,7 +75,7 @@ def _blocks(rows: Rows, candidates: KeyedVectors, size: int) -> Iterator[tuple[p
                 log.info("Read %s histories so far.", f"{done + start:,}")
         lengths = np.diff(histories.offsets)
         done += len(keys)
-        empty += np.count_nonzero(lengths == 0)
+        empty += int(np.count_nonzero(lengths == 0))
         null_ids += keys.null_count
         longest = max(longest, lengths.max(initial=0))
         has_ids &= piece.chunk.ids is not None

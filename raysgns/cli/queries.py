@@ -172,7 +172,8 @@ def _write_lists(
 
     options |= given({name: flags[name] for name in ("delimiter", "encoding", "input_format", "storage_options")})
     candidates = version.table("candidates")
-    choice = _choice(candidates, **flags | {"input_format": None})
+    flags["input_format"] = None
+    choice = _choice(candidates, **flags)
     (filter,) = candidates.lookup.filters(choice["allow"], choice["exclude"], 1)
     if filter.among is not None and not len(filter.among):
         raise InputError(f"None of the keys of --allow can be given. {_WHERE_KEYS_ARE}")

@@ -33,7 +33,7 @@ class Query(NamedTuple):
         """The one vector that ranks most nearly alike. With no term, it ranks by popularity."""
         if len(self.terms):
             return np.asarray(self.shares @ self.terms)
-        return np.eye(1, self.terms.shape[1], self.terms.shape[1] - 1, np.float32)[0]
+        return np.append(np.zeros(self.terms.shape[1] - 1, np.float32), np.float32(1))
 
 
 class Queries:
