@@ -33,6 +33,7 @@ _REPEAT_FADING = 0.5  # a history's oldest event weighs exp(-this) times as much
 _REPEAT_POPULARITY = 2.0  # among its own keys, popularity counts so many times more
 _MIXTURES_AT_ONCE = 32
 _TUNING_HISTORIES = 500
+_TUNING_RECALL = 0.975  # a log's own histories have had about 0.02 less than the made-up ones
 _LONGEST_TUNING_HISTORY = 10
 _SHORTEST_TUNED_LIST = 10
 
@@ -104,11 +105,12 @@ class Recommender:
             with self._tuning:
                 if kind not in self._tuned:
                     seeds = np.arange(2 * _TUNING_HISTORIES)
-                    self._tuned[kind] = self._approximate.tuned(kind[0], partial(self._trial, *kind), seeds)
+                    trial = partial(self._trial, *kind)
+                    self._tuned[kind] = self._approximate.tuned(kind[0], trial, seeds, _TUNING_RECALL)
         return self._tuned[kind]
 
     def _trial(self, count: int, popularity: float, index: Index, seeds: Array) -> Array:
-        """The best scores for made-up histories. Their keys are unrelated, which is hard for an index."""
+        """The best scores for made-up histories."""
         searches = []
         for random in map(np.random.default_rng, seeds):
             places = random.integers(len(self._exact), size=random.integers(_LONGEST_TUNING_HISTORY) + 1)

@@ -115,8 +115,8 @@ class ApproximateIndexes:
         built = _build(candidates[self._head :], self._lists, np.random.default_rng(0))
         return _FaissIndex(candidates, self._exact.first(self._head), *built, probes=0)
 
-    def tuned(self, count: int, trial: Callable[[Index, Array], Array], sample: Array) -> Index:
-        """The quickest index that reaches RECALL for `count` rows.
+    def tuned(self, count: int, trial: Callable[[Index, Array], Array], sample: Array, recall: float = RECALL) -> Index:
+        """The quickest index that reaches `recall` for `count` rows.
 
         `trial` searches an index for each of some of the `sample`, and gives the best scores, in order.
         """
@@ -132,14 +132,14 @@ class ApproximateIndexes:
         for probes in steps:
             tuned = replace(self._untuned, probes=probes)
             recalls = (trial(tuned, tuning) >= floors).mean(axis=1)
-            if recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(tuning)) >= RECALL:
+            if recalls.mean() - _STANDARD_ERRORS * recalls.std() / math.sqrt(len(tuning)) >= recall:
                 hits = trial(tuned, checking) >= trial(exact, checking)[:, -1:]
                 log.info(
                     f"Searching {probes:,} of {self._lists:,} lists. The recall at {hits.shape[1]:,} is "
                     f"{hits.mean():.3f}, on {len(checking):,} queries that the tuning did not see."
                 )
                 return replace(tuned)  # without the opened index, which need not travel
-        log.warning("The index cannot be sure of a recall of %s, so the search is exact and its recall is 1.", RECALL)
+        log.warning("The index cannot be sure of a recall of %s, so the search is exact and its recall is 1.", recall)
         return exact
 
 
