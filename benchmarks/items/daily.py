@@ -17,7 +17,8 @@ from benchmarks.output import print_table
 
 ENDS = pd.date_range("2017-10-02 15:00Z", "2017-10-16 15:00Z")
 UPDATES = {"replay 1": {"replay": 1}, "no replay": {"replay": 0}}
-OPTIONS = {"config": CONFIG, "group_by": "session", "order_by": "time", "column": "item", "use_ray": False}
+EVENTS = {"group_by": "session", "order_by": "time", "column": "item"}
+OPTIONS = {"config": CONFIG, "half_life": "1h", "use_ray": False} | EVENTS
 
 
 def day_by_day(arguments: argparse.Namespace, scratch: Path, seed: int) -> Scores:
@@ -25,7 +26,7 @@ def day_by_day(arguments: argparse.Namespace, scratch: Path, seed: int) -> Score
     began, day_of = clicks.groupby("session")["time"].transform("min"), ENDS.searchsorted(clicks["time"], "right")
     (logs := scratch / "logs").mkdir()
     scores = {}
-    for day, end in enumerate(ENDS):
+    for day, end in enumerate(ENDS[: arguments.days + 1]):
         clicks[day_of == day].to_parquet(logs / f"{day:02}.parquet", index=False)
         models = {
             name: raysgns.refresh(scratch / name, logs, seed=seed, **OPTIONS, **UPDATES[name]) for name in UPDATES
@@ -41,6 +42,7 @@ def day_by_day(arguments: argparse.Namespace, scratch: Path, seed: int) -> Score
 def main() -> None:
     parser = make_parser(__doc__, scored=False)
     parser.add_argument("--every", type=int, default=2, help="days between tests")
+    parser.add_argument("--days", type=int, default=len(ENDS) - 1, choices=range(1, len(ENDS)), help="of updates")
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
 
@@ -49,7 +51,7 @@ def main() -> None:
             return day_by_day(arguments, Path(scratch), seed)
 
     scores, names = over_seeds(arguments.seeds, measure), ["a retrain", *UPDATES]
-    days = range(arguments.every, len(ENDS), arguments.every)
+    days = range(arguments.every, arguments.days + 1, arguments.every)
     scores |= {f"mean {name}": statistics.fmean(scores[f"{day} {name}"] for day in days) for name in names}
     print_table(
         ["updates", *names], ([day, *shown(scores, *(f"{day} {name}" for name in names))] for day in (*days, "mean"))

@@ -15,11 +15,13 @@ import pyarrow.parquet as pq
 import raysgns
 from benchmarks.harness import Scores, make_parser, over_seeds, remembered, shown
 from benchmarks.items.peers import FADINGS, PEERS, figures, trial
-from benchmarks.items.splits import SPLITS, Sequences, Split
+from benchmarks.items.splits import SPLITS, Sequences, Split, globo_window
 from benchmarks.output import print_table
 
 CONFIG = Path(__file__).resolve().parents[2] / "configs" / "items.yaml"
 FIGURES = ("hit_rate", "ndcg", "catalogue_coverage")
+RIVALS = ("model", "co_occurrence")
+WINDOWS = [f"2017-10-{hour}:00Z" for hour in ("02 21", "03 11", "04 01", "04 21", "06 09", "07 17")]
 
 
 def train(split: Split, **options: Any) -> tuple[raysgns.Model, float]:
@@ -68,10 +70,28 @@ def race(arguments: argparse.Namespace) -> Iterator[list[str]]:
             yield from ([log, name, *shown(scores, *FIGURES), ""] for name, scores in counting(split).items())
         if "raysgns" in arguments.parts:
             train(Split(split.train[:100], []))  # loads the kernels
-            scores = over_seeds(arguments.seeds, lambda seed, split=split: ours(split, seed))
+            scores = over_seeds(
+                arguments.seeds, lambda seed, split=split: ours(split, seed, num_workers=arguments.workers)
+            )
             yield [log, "raysgns", *shown(scores, *FIGURES, "seconds")]
         for name in arguments.peers if "peers" in arguments.parts else ():
             yield [log, name, *shown(tuned_peer(arguments, log, name, split), *FIGURES, "seconds")]
+
+
+def window(split: Split, seed: int) -> Scores:
+    model, _ = train(split, seed=seed)
+    rankings = raysgns.evaluate(model, sequences=split.test, trained_on=split.train)["sequences"]["rankings"]
+    return {f"{name} {figure}": rankings[name][figure] for name in RIVALS for figure in FIGURES[:2]}
+
+
+def windows(arguments: argparse.Namespace) -> Iterator[list[str]]:
+    """One window of the news can mislead."""
+    found = []
+    for moment in WINDOWS:
+        found.append(over_seeds(arguments.seeds, partial(window, globo_window(arguments.corpus, moment))))
+        yield [moment, *shown(found[-1], *found[-1])]
+    means = {name: statistics.fmean(scores[name] for scores in found) for name in found[0]}
+    yield ["mean", *shown(means, *means)]
 
 
 def new_items(arguments: argparse.Namespace, share: float, seed: int) -> Scores:
@@ -95,11 +115,14 @@ def new_items(arguments: argparse.Namespace, share: float, seed: int) -> Scores:
 def main() -> None:
     parser = make_parser(__doc__, scored=False)
     parser.add_argument("--logs", nargs="*", choices=list(SPLITS), default=list(SPLITS))
-    parser.add_argument("--parts", nargs="+", default=["counting", "raysgns", "peers", "new"])
+    parser.add_argument("--parts", nargs="+", default=["counting", "raysgns", "peers", "windows", "new"])
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print_table(["log", "ranking", "hit rate", "NDCG", "coverage", "seconds to train"], race(arguments))
+    if "windows" in arguments.parts:
+        print_table(["globo from", "hit rate", "NDCG", "co-occurrence's hit rate", "its NDCG"], windows(arguments))
     if "new" in arguments.parts:
         scores = {
             share: over_seeds(arguments.seeds, lambda seed, share=share: new_items(arguments, share, seed))
