@@ -9,7 +9,7 @@ import numpy as np
 
 from raysgns import kernels
 from raysgns.arrays import Array
-from raysgns.objectives.base import MAIN_STAGE, Objective, Pairs, Stepper, Tables
+from raysgns.objectives.base import KEY_TABLES, MAIN_STAGE, Objective, Pairs, Stepper, Tables
 from raysgns.objectives.sgns import Bowl, SkipGram
 from raysgns.options.config import Config
 
@@ -24,6 +24,7 @@ _NEGATIVE_WEIGHT = 20.0
 # Under half_life few events count, and a quarter of them are worth predicting from what came after.
 _REVERSED_EVERY = 4
 _CURVATURE = 0.2  # for each unit of rate and distance
+_FEATURES_WEIGHT = 0.5
 _ROWS_A_PASS = 1 << 12
 
 _START = "start"
@@ -140,10 +141,11 @@ class _Start(SkipGram):
             some = slice(start, start + _ROWS_A_PASS)
             between = _unit(_unit(words[some] - word_mean) + _unit(context[some] - context_mean))
             words[some] = context[some] = between * words[some].any(axis=1, keepdims=True)  # a free row stays empty
+        _restart_sums(tables)
         if "pieces" in tables:
-            tables["pieces"].vectors[:] /= np.linalg.norm(sample["words"], axis=1).mean()
-        for rows in tables.values():
-            rows.sums[:] = self.first_sum
+            # Features that went on learning would draw their items together, where this objective tells them apart.
+            tables["pieces"].vectors[:] *= _FEATURES_WEIGHT / np.linalg.norm(sample["words"], axis=1).mean()
+            tables["pieces"].sums[:] = kernels.rows.FROZEN
 
 
 class _CatchingUp(NextItem):
@@ -151,5 +153,9 @@ class _CatchingUp(NextItem):
 
     def end_stage(self, tables: Tables, sample: Mapping[str, Array]) -> None:
         """What a row has learnt in the past must not keep it from following the present."""
-        for rows in tables.values():
-            rows.sums[:] = self.first_sum
+        _restart_sums(tables)
+
+
+def _restart_sums(tables: Tables) -> None:
+    for name in KEY_TABLES:
+        tables[name].sums[:] = NextItem.first_sum

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from raysgns.arrays import Array
-from raysgns.kernels.rows import Rows
+from raysgns.kernels.rows import FROZEN, Rows
 from raysgns.objectives import make_objective
 from raysgns.objectives.base import KEY_TABLES, Tables
 from raysgns.options.settings import Settings
@@ -52,7 +52,7 @@ class RowServer(Server):
     def decay(self, factor: float) -> None:
         for table in self._tables.values():
             sums, first = table.column("sums"), self._objective.first_sum
-            sums[:] = first + (sums - first) * factor
+            sums[:] = np.where(sums < FROZEN, first + (sums - first) * factor, sums)
 
     def turn(self, matrix: Array) -> None:
         for table in self._tables.values():

@@ -10,7 +10,7 @@ from raysgns.errors import ConfigError, InputError
 from raysgns.objectives.base import Pairs
 from raysgns.objectives.next_item import NextItem
 from raysgns.options.config import Config
-from tests.support import Crash, fingerprint, train, update, write_parquet
+from tests.support import Crash, aisle_sessions, fingerprint, train, update, write_parquet
 
 ITEMS = 60
 NEXT_ITEM = {"objective": "next-item", "negative": 32, "epochs": None}
@@ -176,3 +176,22 @@ def test_freeze_leaves_old_rows_as_they_were(tmp_path):
     for table in ("words", "context"):
         assert all(np.array_equal(before.table(table)[item], after.table(table)[item]) for item in range(ITEMS))
     assert len(after.wv) == ITEMS + 30
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_features_place_new_items_and_stand_still_after_the_start(tmp_path, workers):
+    items = [100 * aisle + place for aisle in range(1, 7) for place in [*range(20), 99]]
+    features = pa.table({"item": items, "aisle": [item // 100 for item in items]})
+    model = train(aisle_sessions(), tmp_path, **NEXT_ITEM, features=features, num_workers=workers)
+    for aisle in range(1, 7):
+        new = model.recommend([100 * aisle], allow=range(199, 700, 100), topn=1)
+        assert new[0][0] == 100 * aisle + 99
+        assert model.recommend([100 * aisle + 99], topn=1)[0][0] // 100 == aisle
+    shown = [
+        item % 100 == 99
+        for best in model.recommend(histories=[[key] for key in model.wv.index_to_key])
+        for item, _ in best
+    ]
+    assert 0.03 < np.mean(shown) <= 0.1  # each list has room for its aisle's one
+    before = model.wv[199]
+    assert np.array_equal(update(tmp_path, aisle_sessions(200, seed=1), decay=1e-30).wv[199], before)

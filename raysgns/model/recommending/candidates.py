@@ -79,6 +79,7 @@ class _Rule(NamedTuple):
 
     query: Scaling
     candidate: Scaling
+    sums_histories: bool = False
 
 
 def _as_they_are(rows: Array) -> Array:
@@ -89,7 +90,7 @@ def scoring_of(words: KeyedVectors, context: KeyedVectors, config: Config) -> Sc
     sums_histories = config.objective == "next-item"
     if sums_histories:
         # The concentration stands with the candidates, where it keeps popularity from ruling an index's clusters.
-        rule = _Rule(unit, lambda rows: np.float32(config.concentration) * unit(rows))
+        rule = _Rule(unit, lambda rows: np.float32(config.concentration) * unit(rows), sums_histories=True)
     elif OBJECTIVES[config.objective].on_sphere:
         rule = _Rule(lambda rows: _SPHERE_SCALE * rows, _as_they_are)
     else:
@@ -155,7 +156,13 @@ def _stand_in(words: KeyedVectors, candidates: Array, popularity: Array, guesses
     seen = np.cumsum(words.counts)
     queries = rule.query(words.stored.take(seen.searchsorted(np.linspace(0, seen[-1], _SAMPLED_QUERIES))))
     scores = (row + popularity for row in ExactIndex(candidates).scores(queries))
-    bars = np.array([best_places(row, _LIST).scores[-1] for row in scores])
-    shortfalls = bars[:, None] - queries @ guesses[:: len(guesses) // _SAMPLED_ITEMS + 1].T
+    bars = np.array([best_places(row, _LIST).scores for row in scores])
     chance = _LIST * min(_EXPOSURE / len(words), _MOST_SHARE / len(guesses))
+    if rule.sums_histories:
+        # Items with the same features tie, and only a list's worth can be shown: the k-th must pass its k-th last.
+        best = np.array([best_places(row, bars.shape[1]).scores for row in ExactIndex(guesses).scores(queries)])
+        shortfalls = bars[:, ::-1][:, : best.shape[1]] - best
+        chance *= len(guesses) / best.shape[1]
+    else:
+        shortfalls = bars[:, -1:] - queries @ guesses[:: len(guesses) // _SAMPLED_ITEMS + 1].T
     return float(np.clip(np.quantile(shortfalls, min(chance, 1)), popularity.min(), popularity.max()))
