@@ -121,7 +121,7 @@ def _dot(left: Any, right: Any, width: int) -> f32:
     for column in range(0, width, LANES):
         keep_rolled()
         products = fma(simd.load(left, column), simd.load(right, column), products)
-    return simd.total(products)  # type: ignore[no-any-return]
+    return simd.total(products)
 
 
 @inlined
@@ -270,7 +270,7 @@ def _sum_gradients(negatives: int, output_count: int, histories: int, width: int
 
 
 @inlined
-def _unnormalise(gradient: Any, direction: Any, length: f32, outward: Any, width: int) -> None:
+def _unnormalise(gradient: Any, direction: Any, length: Any, outward: Any, width: int) -> None:
     """From the gradient by a direction to that by its vector. `outward` is the derivative by ln(length)."""
     add_row(gradient, direction, f32(outward) - _dot(gradient, direction, width), width)
     _scale(gradient, gradient, 1 / max(length, SHORTEST), width)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from raysgns.arrays import Array
 from raysgns.kernels.rows import FROZEN, Rows
 from raysgns.objectives import make_objective
