@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from raysgns.options.config import Config
     from raysgns.storage.report import Report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BusyError",
