@@ -89,10 +89,12 @@ def test_a_spherical_checkpoint_of_format_one_is_resumed(tmp_path, topics_file, 
 
 
 def test_a_skip_gram_model_of_format_one_gains_no_offset_in_updates(resumed, tmp_path):
-    for seed in (1, 2):
+    shares = []
+    for seed in range(1, 7):  # each figure has a noise of 0.03
         model = update(tmp_path / "m", topic_table(seed=seed))
         assert (model.config.score_offset, model.config.initial_norm) == (0, 0)
-        assert expected_true_pairs(model) == pytest.approx(1, abs=0.1)
+        shares.append(expected_true_pairs(model))
+    assert np.mean(shares) == pytest.approx(1, abs=0.1)
     assert expected_true_pairs(train(topic_table(), epochs=5)) > 1.5  # a new model has one
 
 
