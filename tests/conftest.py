@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import gc
 import inspect
 import os
 import secrets
@@ -57,6 +58,12 @@ def pytest_addoption(parser):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in _FOLDERS_TO_START_WITH)
+
+
+def pytest_collection_finish():
+    """Every collection of garbage would look at all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -254,7 +254,7 @@ def test_a_callback_sees_every_round_and_can_end_the_run(corpus):
         ({"epochs": 0}, "epochs must be at least 1"),
         ({"threads": -1}, "threads must be at least 1 and at most 1,024, not -1"),
         ({"learning_rate": math.nan}, "learning_rate must be a finite number"),
-        ({"objective": "glove"}, "'sgns', 'cbow' or 'spherical'"),
+        ({"objective": "glove"}, "'sgns', 'cbow', 'spherical' or 'next-item'"),
         ({"vectorsize": 3}, "Did you mean 'vector_size'"),
         ({"patience": 2}, "holdout or validation"),
         ({"freeze": True}, "update or initial_vectors"),

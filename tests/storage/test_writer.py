@@ -48,9 +48,10 @@ def test_loading_and_help_import_neither_ray_nor_numba(folder):
 
 def test_opening_a_model_starts_no_thread_that_could_abort_the_exit(folder):
     program = f"""if True:
-        import psutil, raysgns
+        import psutil
+        from raysgns import load
         before = psutil.Process().num_threads()
-        raysgns.load({str(folder)!r}).wv.counts
+        load({str(folder)!r}).wv.counts
         print(psutil.Process().num_threads() - before)
     """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0\n"
