@@ -1,7 +1,6 @@
 """examples/serve.py answers real requests while its model changes."""
 
 import json
-import signal
 import socket
 import subprocess
 import sys
@@ -47,7 +46,7 @@ def served(tmp_path):
                     time.sleep(0.2)
             yield first, url
         finally:
-            server.send_signal(signal.SIGINT)
+            server.terminate()
 
 
 def test_no_request_fails_across_a_switch_of_versions(served, tmp_path):

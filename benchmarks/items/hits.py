@@ -68,7 +68,7 @@ def race(arguments: argparse.Namespace) -> Iterator[list[str]]:
         split = SPLITS[log](arguments.corpus, False)
         if "counting" in arguments.parts:
             yield from ([log, name, *shown(scores, *FIGURES), ""] for name, scores in counting(split).items())
-        if "raysgns" in arguments.parts:
+        if "model" in arguments.parts:
             train(Split(split.train[:100], []))  # loads the kernels
             scores = over_seeds(
                 arguments.seeds, lambda seed, split=split: ours(split, seed, num_workers=arguments.workers)
@@ -115,7 +115,7 @@ def new_items(arguments: argparse.Namespace, share: float, seed: int) -> Scores:
 def main() -> None:
     parser = make_parser(__doc__, scored=False)
     parser.add_argument("--logs", nargs="*", choices=list(SPLITS), default=list(SPLITS))
-    parser.add_argument("--parts", nargs="+", default=["counting", "raysgns", "peers", "windows", "new"])
+    parser.add_argument("--parts", nargs="+", default=["counting", "model", "peers", "windows", "new"])
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--seeds", type=int, default=3)

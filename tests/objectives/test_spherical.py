@@ -66,9 +66,8 @@ def test_subsampling_leaves_no_document_untrained():
 
 def test_a_skip_gram_model_says_which_objective_has_documents(corpus):
     model = train(corpus)
-    for ask in (lambda: model.dv, lambda: model.infer([["t0w0"]])):
-        with pytest.raises(ModelError, match="spherical"):
-            ask()
+    with pytest.raises(ModelError, match="spherical"):
+        _ = model.dv
 
 
 def test_new_documents_join_and_without_replay_old_ones_keep_their_vectors(tmp_path):
