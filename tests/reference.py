@@ -7,12 +7,12 @@ import numpy as np
 REACH = 16
 
 
-def list_windows(windows, count, draws=0):
-    """(centre, the other positions, negatives, document) for each window, as slots."""
+def list_windows(windows, count):
+    """(centre, the other positions, document) for each window, as slots."""
     for w in range(count):
-        centre, negatives = windows.centres[w], windows.negatives[w * draws : (w + 1) * draws]
+        centre = windows.centres[w]
         others = [windows.kept[i] for i in range(windows.starts[w], windows.stops[w]) if i != centre]
-        yield windows.kept[centre], np.array(others, int), negatives.astype(int), windows.documents[w]
+        yield windows.kept[centre], np.array(others, int), windows.documents[w]
 
 
 def pair_weight(windows, w, at, window):
@@ -127,22 +127,48 @@ def riemannian_descent(x, gradient, gradient_norm):
     return -(1 + x @ gradient / gradient_norm) * (gradient - (x @ gradient) * x)
 
 
-def spherical_step(words, anchors, anchor, positives, negatives, margin, word_rate, anchor_rate):
-    """Every triplet from the same starting point, then one retraction a row. Returns the loss."""
-    a, loss = anchors[anchor].copy(), 0.0
-    anchor_move, word_moves = np.zeros_like(a), np.zeros_like(words)
-    for p in positives:
-        for n in negatives:
-            if (this_loss := triplet_loss(a, words[p], words[n], margin)) > 0:
-                for_anchor, for_positive, for_negative = triplet_gradients(a, words[p], words[n])
-                anchor_move += riemannian_descent(a, for_anchor, np.sqrt(2))
-                word_moves[p] += riemannian_descent(words[p], for_positive, 1)
-                word_moves[n] += riemannian_descent(words[n], for_negative, 1)
-                loss += this_loss
-    words += word_rate * word_moves
-    anchors[anchor] += anchor_rate * anchor_move
-    for table in (words, anchors):
-        table[:] /= np.linalg.norm(table, axis=1, keepdims=True)
+def spherical_step(tables, triplets, rate):
+    """Every triplet from the same starting point, then one retraction a row. Returns the loss.
+
+    A triplet is (weight, margin, the anchor's table, anchor, positive, negative).
+    """
+    moves = {name: np.zeros_like(table) for name, table in tables.items()}
+    words = tables["words"]
+    loss = 0.0
+    for weight, margin, name, anchor, p, n in triplets:
+        a = tables[name][anchor]
+        if (this_loss := triplet_loss(a, words[p], words[n], margin)) > 0:
+            for_anchor, for_positive, for_negative = triplet_gradients(a, words[p], words[n])
+            moves[name][anchor] += weight * riemannian_descent(a, for_anchor, np.sqrt(2))
+            moves["words"][p] += weight * riemannian_descent(words[p], for_positive, 1)
+            moves["words"][n] += weight * riemannian_descent(words[n], for_negative, 1)
+            loss += weight * this_loss
+    for name, table in tables.items():
+        moved = table + rate * moves[name]
+        table[:] = moved / np.linalg.norm(moved, axis=1, keepdims=True)
+    return loss
+
+
+def spherical(tables, windows, count, shape, draws_a_centre, rate):
+    """Returns the loss. Up to seven centres of a span share a step, and its negatives."""
+    draws = itertools.cycle(windows.negatives[: windows.draw_count[0]])
+    loss = 0.0
+    for _, span in itertools.groupby(range(count), lambda w: windows.starts[w]):
+        while group := list(itertools.islice(span, 7)):
+            negatives = list(itertools.islice(draws, int(np.ceil(len(group) * draws_a_centre))))
+            pairs = []
+            for w in group:
+                centre = windows.kept[windows.centres[w]]
+                for at in range(windows.starts[w], windows.stops[w]):
+                    weight = pair_weight(windows, w, at, shape.window)
+                    pairs.append((weight, shape.margin, "context", centre, windows.kept[at]))
+                if windows.documents[w] >= 0:
+                    pairs.append(
+                        (shape.document_weight, shape.document_margin, "documents", windows.documents[w], centre)
+                    )
+            share = shape.negative / len(negatives)
+            triplets = [(weight * share, *pair, negative) for weight, *pair in pairs for negative in negatives]
+            loss += spherical_step(tables, triplets, rate)
     return loss
 
 

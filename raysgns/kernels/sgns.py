@@ -19,7 +19,7 @@ from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rows import Rows
 from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
-from raysgns.kernels.windows import DRAWS_AHEAD, Windows
+from raysgns.kernels.windows import DRAWS_AHEAD, Windows, distance_weights
 
 INPUTS = SCORES
 # The brake lets a step change no score by much more than this, however long the rows are.
@@ -353,11 +353,8 @@ def _weigh_positions(windows: Windows, first: int, inputs: int, low: int, high: 
     for i in range(high - low):
         keep_rolled()
         at = f32(low + i)
-        distance = simd.maximum(at - centres, centres - at)
-        together = f32(1) - distance * load_scores(windows.cuts, first)  # the chance that no cut parts the two
-        weights = simd.maximum(f32(window + 1) - distance, f32(0)) / (together * f32(window))
+        weights = distance_weights(simd.maximum(at - centres, centres - at), load_scores(windows.cuts, first), window)
         weights = simd.if_negative(at - starts, zero, simd.if_negative(at - stops, weights, zero))
-        weights = simd.if_negative(distance - f32(1), zero, weights)
         weights = simd.if_negative(at - centres, weights * backward_weight, weights)
         store_scores(step.weights, INPUTS * i, weights)
         step.slots[INPUTS + i], step.upcoming[INPUTS + i] = windows.kept[low + i], windows.kept[high + i]

@@ -6,14 +6,14 @@ epoch's seed and the token's place in the shard. So a document that is cut betwe
 yields exactly the pairs of the whole.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from raysgns.arrays import CACHE_LINE_FLOATS, Array
 from raysgns.kernels.hashing import below, scramble
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.simd import SCORES, keep_rolled, prefetch_item
+from raysgns.kernels.simd import SCORES, if_negative, keep_rolled, maximum, prefetch_item
 
 NO_DOCUMENT = -1
 _DOCUMENTS_AHEAD = 6
@@ -35,6 +35,7 @@ class Epoch(NamedTuple):
     seed: int
     # float32 by token: the chance that it is a centre. It is in other centres' windows all the same. Empty for 1.
     recency: Array = np.zeros(0, np.float32)
+    coincidence: float = 1.0  # the chance that two negatives are the same key, which is 1 / n for n equal keys
 
 
 class Slots(NamedTuple):
@@ -76,6 +77,14 @@ class Windows(NamedTuple):
         draws = int(tokens * drawing.negatives + drawing.negatives) + _SPARE_DRAWS
         negatives = np.zeros((min(draws, _MOST_SPAN_DRAWS) if drawing.span else draws) + DRAWS_AHEAD, np.int32)
         return cls(*np.zeros((6, size), np.int32), np.zeros(size, np.float32), negatives, np.zeros(1, np.int64))
+
+
+@inlined
+def distance_weights(distances: Any, cuts: Any, window: int) -> Any:
+    """Of pairs in one span: the chance that word2vec's window holds each, over the chance that no cut parts it."""
+    together = np.float32(1) - distances * cuts
+    weights = maximum(np.float32(window + 1) - distances, np.float32(0)) / (together * np.float32(window))
+    return if_negative(distances - np.float32(1), np.float32(0), weights)
 
 
 @kernel

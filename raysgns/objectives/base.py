@@ -95,9 +95,13 @@ class Objective(ABC):
     @abstractmethod
     def merge(self, rows: Rows, folded: Folded, count: int, curvature: Any, rate: float) -> None: ...
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
-        """What `merge` needs for each table, from a block's trained rows and the keys' chances as negatives."""
+    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
+        """What `merge` needs for each table, from a block's trained rows and what each has gained."""
         return {}
+
+    def for_keys(self, coincidence: float) -> Objective:
+        """As it trains a shard where two negatives are the same key with this chance. It draws no more than before."""
+        return self
 
     def stages(self) -> dict[str, Objective]:
         """By name, all that may train this objective's tables. Each has settings of its own, such as its epochs."""

@@ -121,7 +121,7 @@ class NextItem(SkipGram):
         step = kernels.next_item.Step.allocate(*trained, history_weights(settings.window), settings.negative)
         return Stepper(kernels.next_item.train_next_item, trained, (shape, step))
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
+    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
         """Rows are scored by their directions, so the loss curves alike in all of them, whatever the other table."""
         return {}
 

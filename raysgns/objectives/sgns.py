@@ -76,7 +76,7 @@ class SkipGram(Objective):
         others = (shape, *sgns.tiles(shape.vector_size), sgns.Step.allocate(shape))
         return Stepper(sgns.train_skip_gram, (tables["words"], tables["context"]), others)
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
+    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
         # A row's loss curves as the second moment of the rows that it is scored against.
         for_words = self._bowl(tables["context"], gains["context"])
         return {"words": for_words, "pieces": for_words, "context": self._bowl(tables["words"], gains["words"])}

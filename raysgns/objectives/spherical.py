@@ -12,6 +12,7 @@ from raysgns.arrays import Array
 from raysgns.objectives.base import KEY_TABLES, Objective, Pairs, Stepper, Tables
 from raysgns.options.config import Config
 from raysgns.options.objective_defaults import DEFAULTS
+from raysgns.options.settings import Settings
 
 if TYPE_CHECKING:
     from raysgns.kernels.rows import Rows
@@ -20,6 +21,10 @@ _CURVATURE = 0.3
 _MOST_CURVATURE = 1.5
 # Among fewer keys than this, a row's few partners all move when it does, and the merge would overshoot.
 _MANY_KEYS = 750
+# A centre's draws, as a multiple of `negative`. Among few keys, a negative is often of its anchors' own kind. Their
+# pushes then add up, and it takes more draws to average that noise out.
+_FEWEST_DRAWS = 0.5
+_MOST_DRAWS = 3.0
 
 
 class Spherical(Objective):
@@ -30,10 +35,21 @@ class Spherical(Objective):
     first_sum = 0.0
     damping = (_CURVATURE, 0.0)
 
+    def __init__(self, settings: Settings, coincidence: float = 1) -> None:
+        super().__init__(settings)
+        self._crowding = _MANY_KEYS * coincidence
+        self._draws = settings.negative * min(max(self._crowding, _FEWEST_DRAWS), _MOST_DRAWS)
+
+    def for_keys(self, coincidence: float) -> Spherical:
+        return Spherical(self.settings, coincidence)
+
     @property
     def drawing(self) -> kernels.windows.Drawing:
-        # Twice `negative` that a window's positions share, and `negative` for the document.
-        return kernels.windows.Drawing(3.0 * self.settings.negative)
+        return kernels.windows.Drawing(self._draws, self._shape.span)
+
+    @property
+    def _shape(self) -> kernels.spherical.Shape:
+        return kernels.spherical.Shape.of(self.settings)
 
     @property
     def untrained_loss(self) -> float:
@@ -53,16 +69,11 @@ class Spherical(Objective):
         kernels.rows.randomise(rows.vectors, slots, salted, self.settings.seed, self.settings.vector_size, 1.0, True)
 
     def stepper(self, tables: Tables) -> Stepper:
-        settings = self.settings
-        margins = (settings.margin, settings.document_margin)
-        shape = (settings.vector_size, settings.window, settings.negative)
-        scratch = kernels.spherical.Scratch.allocate(settings.window, settings.negative, settings.vector_size)
-        others = (margins, float(settings.document_weight), *shape, scratch)
+        others = (self._shape, self._draws, *kernels.spherical.allocate(self._shape, self._draws))
         return Stepper(kernels.spherical.train_spherical, tuple(tables[name] for name in self.tables), others)
 
-    def curvature(self, tables: Tables, gains: Mapping[str, Array], chances: Array) -> dict[str, Any]:
-        crowding = _MANY_KEYS * float(np.square(chances, dtype=np.float64).sum())  # the sum is 1 / n for n equal keys
-        return dict.fromkeys(KEY_TABLES, min(_CURVATURE * max(crowding, 1), _MOST_CURVATURE))
+    def curvature(self, tables: Tables, gains: Mapping[str, Array]) -> dict[str, Any]:
+        return dict.fromkeys(KEY_TABLES, min(_CURVATURE * max(self._crowding, 1), _MOST_CURVATURE))
 
     def merge(self, rows: Rows, folded: kernels.merge.Folded, count: int, curvature: float | None, rate: float) -> None:
         kernels.merge.merge_on_sphere(rows, folded, count, curvature or _CURVATURE)

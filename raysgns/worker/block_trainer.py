@@ -128,7 +128,7 @@ class BlockTrainer:
             copy.release(legs)
             compose_for_good(copy.tables, plan.pieces, plan.ids, by_id)
         tasks: list[Callable[[], Any]] = [
-            lambda: self.objective.curvature(*copy.trained(), material.shard.chances),
+            lambda: self.objective.for_keys(material.shard.coincidence).curvature(*copy.trained()),
             lambda: copy.release(legs),
         ]
         curvature: dict[str, Any] = run_on_threads(operator.call, tasks, self._crew.threads)[0]

@@ -31,6 +31,7 @@ class Shard:
         self.rows = np.concatenate([np.zeros(1, np.int32), rows])
         self.keep = np.concatenate([np.zeros(1, np.uint32), keep])
         self.chances = np.concatenate([[0], chances], dtype=np.float32)
+        self.coincidence = float(np.einsum("k,k", self.chances, self.chances, dtype=np.float64))
         self._order, self._ends = scratch_zeros(2 * (len(offsets) - 1), np.int64).reshape(2, -1)
         self._seed: int | None = None
         self.recency = empty(np.float32)  # by token, where events count less as they age
@@ -41,7 +42,9 @@ class Shard:
         if seed != self._seed:
             shuffle(self.offsets, self._order, self._ends, seed)
             self._seed = seed
-        return Epoch(self.tokens, self.offsets, self._order, self._ends, self.keep, window, seed)
+        return Epoch(
+            self.tokens, self.offsets, self._order, self._ends, self.keep, window, seed, coincidence=self.coincidence
+        )
 
     @cached_property
     def own_negatives(self) -> OwnNegatives:

@@ -114,6 +114,7 @@ class Crew:
         self, tables: Tables, epoch: Epoch, slots: Slots, frequent: Array, legs: Sequence[Leg], supply: Supply
     ) -> Trained:
         """`frequent` lists ids whose rows stay in both key tables for all the legs, most frequent first."""
+        objective = self.objective.for_keys(epoch.coincidence)
         length = sum(leg.block.stop - leg.block.start for leg in legs)
         working = min(self.threads, max(length // (_SHORTEST_STRETCH * _FEWEST_STRETCHES), 1))
         longest = STRETCH_TOKENS if working == 1 else min(STRETCH_TOKENS, length // (_FEWEST_STRETCHES * working))
@@ -122,7 +123,7 @@ class Crew:
         work = Work(
             epoch=epoch,
             slots=_with_private_slots(slots, frequent, max(len(tables["words"].sums), len(tables["context"].sums))),
-            drawing=self.objective.drawing,
+            drawing=objective.drawing,
             stretches=stretches,
             taken=np.zeros(1, np.int64),
             unfinished=np.bincount(stretches["leg"], minlength=len(legs)),
@@ -130,11 +131,11 @@ class Crew:
             words=tables["words"],
             context=tables["context"],
             hot=slots.by_id[frequent].astype(np.int64),
-            damping=self.objective.damping,
-            sharing=Sharing(self.objective.on_sphere, self.objective.is_adagrad),
+            damping=objective.damping,
+            sharing=Sharing(objective.on_sphere, objective.is_adagrad),
         )
         workspaces = self._ready(working)
-        stepper = self.objective.stepper(tables)
+        stepper = objective.stepper(tables)
         drawn = (workspaces[0].windows, 0, (0.0, 0.0))
         addresses = (
             address_of(next_stretch, (work, workspaces[0]), 0),
@@ -143,7 +144,7 @@ class Crew:
         waits: list[float] = []
 
         def thread(own: Workspace) -> Iterator[bool]:
-            others = self.objective.stepper(tables).others  # fresh scratch space, so that no block sways another
+            others = objective.stepper(tables).others  # fresh scratch space, so that no block sways another
             arguments = (work, own, *addresses, stepper.tables, others, _STRETCHES_A_TURN)
             while (status := train_stretches(*arguments)) != FINISHED:
                 if status == WAITING:

@@ -100,7 +100,7 @@ class ShardWorker(Worker):
         started = time.perf_counter()
         is_alone = self._settings.num_workers == 1
         own = None if is_alone or self._settings.incremental else shard.own_negatives
-        count = self._pool_size(block, _FEWEST_NEGATIVES if is_alone else _FEWEST_SHARED_NEGATIVES)
+        count = self._pool_size(shard, block, _FEWEST_NEGATIVES if is_alone else _FEWEST_SHARED_NEGATIVES)
         draws = in_background(
             self._catalogue.draw_negatives, count // USES if own else count, block.negatives_seed, ingest.plan.weights
         )
@@ -121,7 +121,7 @@ class ShardWorker(Worker):
         seed = derive_seed(self._settings.seed, assignment.shard)
         block = Block(0, len(shard.tokens), seed, seed, (0.0, 0.0))
         chances = shard.chances.astype(np.float64)
-        count = self._pool_size(block, _FEWEST_NEGATIVES)
+        count = self._pool_size(shard, block, _FEWEST_NEGATIVES)
         draws = np.random.default_rng(seed).choice(shard.rows, count, p=chances / chances.sum())
         material = Material(shard, block, lambda: draws, None, empty(np.int32), self._pieces(shard))
         return self._trainers[block.stage].train_on_copy(self._servers, material, None)
@@ -165,6 +165,7 @@ class ShardWorker(Worker):
     def _pieces(self, shard: Shard) -> Pieces | None:
         return shard.find_pieces(partial(self._catalogue.rows_of, "pieces"))
 
-    def _pool_size(self, block: Block, fewest: int) -> int:
-        draws = int((block.stop - block.start) * self._trainers[block.stage].objective.drawing.negatives)
+    def _pool_size(self, shard: Shard, block: Block, fewest: int) -> int:
+        objective = self._trainers[block.stage].objective.for_keys(shard.coincidence)
+        draws = int((block.stop - block.start) * objective.drawing.negatives)
         return min(max(draws, fewest), _MOST_NEGATIVES)

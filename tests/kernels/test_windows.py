@@ -14,7 +14,7 @@ from tests.kernels.support import ALWAYS, OWN_WIDTHS, SPANS, draw, make_epoch
 
 def pairs(epoch, start=0, stop=None):
     listed = reference.list_windows(*draw(epoch, OWN_WIDTHS, start, stop))
-    return Counter((centre, other) for centre, others, _, _ in listed for other in others)
+    return Counter((centre, other) for centre, others, _ in listed for other in others)
 
 
 def test_two_tokens_make_two_pairs_and_windows_never_cross_rows():

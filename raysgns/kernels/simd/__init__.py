@@ -4,6 +4,7 @@ from raysgns.kernels.simd.logistic import decay_and_softness, polynomial_terms
 from raysgns.kernels.simd.packs import (
     LANES,
     SCORES,
+    add_products,
     fma,
     if_negative,
     keep_rolled,
@@ -17,6 +18,7 @@ from raysgns.kernels.simd.packs import (
     prefetch_item_to_write,
     row,
     rows,
+    spread,
     sqrt,
     store,
     unknown,
@@ -45,6 +47,7 @@ from raysgns.kernels.simd.tiles import (
 __all__ = [
     "LANES",
     "SCORES",
+    "add_products",
     "as_scores",
     "constant_scores",
     "decay_and_softness",
@@ -69,6 +72,7 @@ __all__ = [
     "row",
     "rows",
     "score_packed",
+    "spread",
     "sqrt",
     "store",
     "store_packed",

@@ -207,6 +207,31 @@ def store(_: Any, addresses: Any, column: Any, pack: Any) -> Any:
     return types.void(addresses, types.int64, pack), lower
 
 
+@intrinsic
+def spread(_: Any, array: Any, start: Any, tile: Any) -> Any:
+    """A pack whose vector i has array[start + i] in every lane."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        first = item_address(context, builder, array, *values[:2])
+        items = [builder.load(builder.gep(first, [I32(i)])) for i in range(len(tile))]
+        return cgutils.pack_array(builder, [splat(builder, item, LANES) for item in items])
+
+    return Pack(len(tile), LANES)(array, types.int64, tile), lower
+
+
+@intrinsic
+def add_products(_: Any, left: Any, right: Any, so_far: Any) -> Any:
+    """The pack of one `so_far`, plus the product of each vector of `left` with that of `right`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> ir.Value:
+        total = builder.extract_value(values[2], 0)
+        for pair in zip(*(cgutils.unpack_tuple(builder, pack) for pack in values[:2]), strict=True):
+            total = call_llvm(builder, "fmuladd", *pair, total)
+        return cgutils.pack_array(builder, [total])
+
+    return so_far(left, right, so_far), lower
+
+
 def emit_prefetch(builder: Any, pointer: ir.Value, to_write: bool) -> None:
     """A line fetched only to be read would need a second trip to any core that shares it, when it is written."""
     declared = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from raysgns.arrays import Array, sums_between
+from raysgns.arrays import Array, aligned_rows, sums_between
 from raysgns.data.source import MemorySource
 from raysgns.kernels import spherical
 from raysgns.kernels.rows import Rows, randomise
@@ -33,19 +33,10 @@ def infer_rows(words: Rows, keep: Array, negatives: Array, texts: Texts, rate: f
     documents = Rows.allocate(len(texts.seeds), size)
     known = np.flatnonzero(np.diff(texts.offsets))
     randomise(documents.vectors, known, texts.seeds[known], config.seed, size, 1.0, True)
-    spherical.infer_documents(
-        words,
-        documents,
-        *texts,
-        keep,
-        negatives,
-        config.epochs or INFERENCE_EPOCHS,
-        rate,
-        config.document_margin,
-        size,
-        config.negative,
-        spherical.Scratch.allocate(1, config.negative, size),
-    )
+    shape = spherical.Shape.of(config)
+    epochs = config.epochs or INFERENCE_EPOCHS
+    scratch = aligned_rows(1, size)
+    spherical.infer_documents(words.vectors, documents.vectors, *texts, keep, negatives, epochs, rate, shape, scratch)
     return np.ascontiguousarray(documents.vectors[:, :size])
 
 
