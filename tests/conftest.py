@@ -28,6 +28,8 @@ os.environ.update(
     RAY_TMPDIR=_HOME,
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # keeps Ray on loopback
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_enable_worker_prestart="0",  # most of those processes would import Ray and never be used
+    RAY_prestart_worker_first_driver="0",
     RAY_USAGE_STATS_ENABLED="0",
     RAY_USAGE_STATS_REPORT_URL="disabled",
     RAY_AUTH_TOKEN=secrets.token_hex(32),

@@ -13,7 +13,7 @@ from numpy import float32 as f32
 from raysgns.arrays import Array, aligned_rows
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import Rows, add_row, prefetch_all
+from raysgns.kernels.rows import Rows, add_row, dot_rows, prefetch_all, scale_row
 from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, load_tile, store_scores, store_tile
 from raysgns.kernels.windows import DRAWS_AHEAD, Windows
 
@@ -24,7 +24,6 @@ SHORTEST = 0.5
 _TILE_ROWS = 4
 _TILE = (0, 0)
 _TILE_WIDTH = len(_TILE) * LANES
-_VECTOR = (0,)
 _NEVER = -1e6  # the cosine of what is no negative
 
 
@@ -116,22 +115,6 @@ class Step(NamedTuple):
 
 
 @inlined
-def _dot(left: Any, right: Any, width: int) -> f32:
-    products = simd.zeros(_VECTOR)
-    for column in range(0, width, LANES):
-        keep_rolled()
-        products = fma(simd.load(left, column), simd.load(right, column), products)
-    return simd.total(products)
-
-
-@inlined
-def _scale(target: Any, source: Any, factor: Any, width: int) -> None:
-    for column in range(0, width, LANES):
-        keep_rolled()
-        simd.store(target, column, simd.load(source, column) * f32(factor))
-
-
-@inlined
 def _multiply(left: Array, right: Array, product: Array, rows: int, inner: int) -> None:
     """product[:rows] = left[:rows, :inner] @ right[:inner], with `rows` rounded up to whole tiles."""
     for column in range(0, right.shape[1], _TILE_WIDTH):
@@ -156,8 +139,8 @@ def _take_output(context: Array, slot: int, count: int, shape: Shape, outputs: O
     if outputs.places[slot]:
         return count
     row = simd.row(context, slot)
-    length = np.sqrt(_dot(row, row, context.shape[1])) + f32(shape.least_length)
-    _scale(simd.row(outputs.rows, count), row, 1 / length, context.shape[1])
+    length = np.sqrt(dot_rows(row, row, context.shape[1])) + f32(shape.least_length)
+    scale_row(simd.row(outputs.rows, count), row, 1 / length, context.shape[1])
     outputs.lengths[count] = length
     outputs.slots[count] = slot
     outputs.biases[count] = 0
@@ -186,7 +169,7 @@ def _take_history(words: Array, items: Array, history: int, count: int, shape: S
     width = words.shape[1]
     entries = step.entries
     query = simd.row(step.queries.rows, history)
-    _scale(query, query, 0, width)
+    scale_row(query, query, 0, width)
     for k in range(min(len(items), len(step.weights))):
         add_row(query, simd.row(words, items[k]), step.weights[k], width)
         entries.slots[count] = items[k]
@@ -195,9 +178,9 @@ def _take_history(words: Array, items: Array, history: int, count: int, shape: S
         entries.earlier[count] = entries.latest[items[k]]
         count += 1
         entries.latest[items[k]] = count
-    length = np.sqrt(_dot(query, query, width)) + f32(shape.least_length)
+    length = np.sqrt(dot_rows(query, query, width)) + f32(shape.least_length)
     step.queries.lengths[history] = length
-    _scale(query, query, 1 / length, width)
+    scale_row(query, query, 1 / length, width)
     for k in range(width):
         step.queries.columns[k, history] = step.queries.rows[history, k]
     return count
@@ -216,7 +199,7 @@ def _score(negatives: int, histories: int, entries: int, width: int, shape: Shap
     for history in range(histories):
         target = queries.targets[history]
         step.scores[target, history] = _NEVER
-        cosine = _dot(simd.row(queries.rows, history), simd.row(outputs.rows, target), width)
+        cosine = dot_rows(simd.row(queries.rows, history), simd.row(outputs.rows, target), width)
         queries.errors[history] = shape.concentration * cosine + shape.length_weight * np.log(outputs.lengths[target])
 
 
@@ -259,7 +242,7 @@ def _sum_gradients(negatives: int, output_count: int, histories: int, width: int
             error += step.scores[i, history]
         outputs.errors[i] = error
     for i in range(negatives, output_count):
-        _scale(simd.row(outputs.gradients, i), simd.row(outputs.rows, i), 0, width)
+        scale_row(simd.row(outputs.gradients, i), simd.row(outputs.rows, i), 0, width)
         outputs.errors[i] = 0
     for history in range(histories):
         target = queries.targets[history]
@@ -272,14 +255,14 @@ def _sum_gradients(negatives: int, output_count: int, histories: int, width: int
 @inlined
 def _unnormalise(gradient: Any, direction: Any, length: Any, outward: Any, width: int) -> None:
     """From the gradient by a direction to that by its vector. `outward` is the derivative by ln(length)."""
-    add_row(gradient, direction, f32(outward) - _dot(gradient, direction, width), width)
-    _scale(gradient, gradient, 1 / max(length, SHORTEST), width)
+    add_row(gradient, direction, f32(outward) - dot_rows(gradient, direction, width), width)
+    scale_row(gradient, gradient, 1 / max(length, SHORTEST), width)
 
 
 @inlined
 def _descend(table: Rows, slot: int, gradient: Any, rate: float) -> None:
     width = table.vectors.shape[1]
-    table.sums[slot] += _dot(gradient, gradient, width)
+    table.sums[slot] += dot_rows(gradient, gradient, width)
     add_row(simd.row(table.vectors, slot), gradient, f32(-rate / np.sqrt(table.sums[slot])), width)
 
 
@@ -305,7 +288,7 @@ def _move_words(words: Rows, histories: int, count: int, rate: float, step: Step
     for first in range(count):
         slot = entries.slots[first]
         if entries.latest[slot]:
-            _scale(gradient, gradient, 0, width)
+            scale_row(gradient, gradient, 0, width)
             while entries.latest[slot]:
                 entry = entries.latest[slot] - 1
                 add_row(gradient, simd.row(queries.gradients, entries.histories[entry]), entries.weights[entry], width)

@@ -57,6 +57,22 @@ def add_row(target: object, source: object, factor: Any, width: int) -> None:
 
 
 @inlined
+def scale_row(target: object, source: object, factor: Any, width: int) -> None:
+    for column in range(0, width, simd.LANES):
+        simd.keep_rolled()
+        simd.store(target, column, simd.load(source, column) * np.float32(factor))
+
+
+@inlined
+def dot_rows(left: object, right: object, width: int) -> Any:
+    products = simd.zeros(left)
+    for column in range(0, width, simd.LANES):
+        simd.keep_rolled()
+        products = simd.fma(simd.load(left, column), simd.load(right, column), products)
+    return simd.total(products)
+
+
+@inlined
 def normalise(vector: Array) -> None:
     square = np.float32(0)
     for k in range(len(vector)):

@@ -22,7 +22,7 @@ from raysgns.arrays import Array, aligned_rows, thread_scratch
 from raysgns.kernels import simd
 from raysgns.kernels.hashing import below, scramble
 from raysgns.kernels.jit import inlined, kernel
-from raysgns.kernels.rows import FROZEN, Rows, add_row
+from raysgns.kernels.rows import FROZEN, Rows, add_row, dot_rows, scale_row
 from raysgns.kernels.simd import LANES, SCORES, fma, keep_rolled, load_scores, store_scores
 from raysgns.kernels.windows import DRAWS_AHEAD, NO_DOCUMENT, Windows, distance_weights
 
@@ -219,24 +219,8 @@ def _move_words(words: Array, rows: int, width: int, step: Step, copies: Copies)
 
 
 @inlined
-def _dot(left: Any, right: Any, width: int) -> Any:
-    products = simd.zeros(left)
-    for column in range(0, width, LANES):
-        keep_rolled()
-        products = fma(simd.load(left, column), simd.load(right, column), products)
-    return simd.total(products)
-
-
-@inlined
-def _scale(row: Any, factor: Any, width: int) -> None:
-    for column in range(0, width, LANES):
-        keep_rolled()
-        simd.store(row, column, simd.load(row, column) * factor)
-
-
-@inlined
 def _retract(row: Any, width: int) -> None:
-    _scale(row, f32(1) / np.sqrt(_dot(row, row, width) + f32(1e-30)), width)
+    scale_row(row, row, f32(1) / np.sqrt(dot_rows(row, row, width) + f32(1e-30)), width)
 
 
 @inlined
@@ -345,11 +329,11 @@ def infer_documents(
             if step % len(text) and np.uint32(bits) >= keep[token]:
                 continue
             word = simd.row(words, token)
-            cosine = _dot(anchor, word, width)
+            cosine = dot_rows(anchor, word, width)
             pulls = radial = f32(0)
             for q in range(shape.negative):
                 negative = simd.row(words, negatives[below(scramble(bits, q), len(negatives))])
-                gap = cosine - _dot(anchor, negative, width)
+                gap = cosine - dot_rows(anchor, negative, width)
                 if gap < f32(shape.document_margin):
                     pull = f32(1) - gap * f32(_INVERSE_GRADIENT_NORM)
                     add_row(gradient, negative, -pull, width)
@@ -358,7 +342,7 @@ def infer_documents(
             if pulls:
                 rate = f32(first_rate * (1 - step / steps))
                 add_row(gradient, word, pulls, width)
-                _scale(anchor, f32(1) - rate * radial, width)
+                scale_row(anchor, anchor, f32(1) - rate * radial, width)
                 add_row(anchor, gradient, rate, width)
                 _retract(anchor, width)
-                _scale(gradient, f32(0), width)
+                scale_row(gradient, gradient, f32(0), width)
