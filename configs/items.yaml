@@ -1,5 +1,5 @@
 # For recommend, from sessions, baskets or users' histories. docs/performance.md has the figures.
-# Where items age, add a half_life: about an hour for news, and some weeks for a shop.
+# Where items age, add a half_life: about 15m for news, and some weeks for a shop.
 objective: next-item
 # The score weighs each item by its count, so rare items do no harm.
 min_count: 1

@@ -18,7 +18,7 @@ from benchmarks.output import print_table
 ENDS = pd.date_range("2017-10-02 15:00Z", "2017-10-16 15:00Z")
 UPDATES = {"replay 1": {"replay": 1}, "no replay": {"replay": 0}}
 EVENTS = {"group_by": "session", "order_by": "time", "column": "item"}
-OPTIONS = {"config": CONFIG, "half_life": "1h", "use_ray": False} | EVENTS
+OPTIONS = {"config": CONFIG, "half_life": "15m", "use_ray": False} | EVENTS
 
 
 def day_by_day(arguments: argparse.Namespace, scratch: Path, seed: int) -> Scores:

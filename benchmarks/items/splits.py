@@ -44,7 +44,7 @@ def globo(folder: Path, is_validation: bool) -> Split:
 def globo_window(folder: Path, moment: str) -> Split:
     clicks = pd.read_parquet(folder / "globo/events.parquet").sort_values(["time", "item"])
     start = pd.Timestamp(moment)
-    return _split(clicks, "session", "item", "time", start, start + pd.Timedelta("2h"))._replace(half_life="1h")
+    return _split(clicks, "session", "item", "time", start, start + pd.Timedelta("2h"))._replace(half_life="15m")
 
 
 def _split(events: pd.DataFrame, group: str, item: str, time: str, start: object, stop: object) -> Split:

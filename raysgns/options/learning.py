@@ -67,7 +67,7 @@ class Learning(Options):
         "Passes over the input.",
         ge=1,
         le=1_000_000,
-        shown_default="5; spherical 10; next-item 3, or 7 with half_life; updates and incremental runs have their own",
+        shown_default="5; spherical 10; next-item 7 with half_life; updates and incremental runs have their own",
         in_report=True,
     )
     seed: int = option(1, "Seed of every random choice.", ge=0, lt=2**63)

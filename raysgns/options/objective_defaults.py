@@ -65,7 +65,7 @@ DEFAULTS: Mapping[ObjectiveName, ObjectiveDefaults] = {
         window=20,
         negative=256,
         by_kind={
-            "train": RunDefaults(3, 0.3, "linear"),
+            "train": RunDefaults(5, 0.3, "linear"),
             "incremental": RunDefaults(1, 0.3, "constant"),
             "update": RunDefaults(3, 0.3, "linear"),
             "update with replay": RunDefaults(3, 0.3, "linear"),
