@@ -7,7 +7,7 @@ Nor does it depend on the order of the pushes, so none has to wait for another. 
 rounded to a multiple of QUANTUM, and float64 adds those exactly while the sum is under 8,192.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +15,8 @@ from raysgns.arrays import Array
 from raysgns.kernels import simd
 from raysgns.kernels.jit import inlined, kernel
 from raysgns.kernels.rounding import Rounded
-from raysgns.kernels.rows import Rows, add_row, ahead, distance_covered, normalise, prefetch_all
-from raysgns.kernels.simd import LANES, fma, prefetch_item
+from raysgns.kernels.rows import Rows, add_row, ahead, distance_covered, dot_rows, normalise, prefetch_all
+from raysgns.kernels.simd import prefetch_item
 
 QUANTUM = 2.0**-40
 # Of a row's totals. p is how far a worker moved the row, and a gain is what it added to the row's sum.
@@ -104,15 +104,6 @@ def _kept_share(curvature: float, one: float, together: float) -> float:
     return _decay(x) * y / (_decay(y) * x)
 
 
-@inlined
-def _dot(left: Any, right: Any, width: int) -> Any:
-    products = simd.zeros(left)
-    for column in range(0, width, LANES):
-        simd.keep_rolled()
-        products = fma(simd.load(left, column), simd.load(right, column), products)
-    return simd.total(products)
-
-
 @kernel
 def merge_in_bowl(
     table: Rows, folded: Folded, count: int, curvatures: Array, directions: Array, change: Array, shares: Array
@@ -143,7 +134,7 @@ def merge_in_bowl(
                 shares[d] = most * _kept_share(curvatures[d], one, together)
             rest = shares[0]
             for d in range(len(directions)):
-                along = _dot(simd.row(change, 0), simd.row(directions, d), width)
+                along = dot_rows(simd.row(change, 0), simd.row(directions, d), width)
                 add_row(row, simd.row(directions, d), along * (shares[d + 1] - rest), width)
         add_row(row, simd.row(change, 0), rest, width)
 
