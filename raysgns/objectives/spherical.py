@@ -25,6 +25,7 @@ _MANY_KEYS = 750
 # pushes then add up, and it takes more draws to average that noise out.
 _FEWEST_DRAWS = 0.5
 _MOST_DRAWS = 3.0
+_MANY_WORKERS = 32  # whose merge adds noise of its own, so that they draw at least twice the fewest
 
 
 class Spherical(Objective):
@@ -38,7 +39,8 @@ class Spherical(Objective):
     def __init__(self, settings: Settings, coincidence: float = 1) -> None:
         super().__init__(settings)
         self._crowding = _MANY_KEYS * coincidence
-        self._draws = settings.negative * min(max(self._crowding, _FEWEST_DRAWS), _MOST_DRAWS)
+        fewest = _FEWEST_DRAWS * (2 if settings.num_workers >= _MANY_WORKERS else 1)
+        self._draws = settings.negative * min(max(self._crowding, fewest), _MOST_DRAWS)
 
     def for_keys(self, coincidence: float) -> Spherical:
         return Spherical(self.settings, coincidence)
