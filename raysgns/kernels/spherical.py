@@ -43,7 +43,8 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, options: object) -> "Shape":
-        return cls(*(getattr(options, name) for name in cls._fields))
+        """A whole number in the place of a float would compile the kernels again."""
+        return cls(*(kind(getattr(options, name)) for name, kind in cls.__annotations__.items()))
 
     @property
     def span(self) -> int:
