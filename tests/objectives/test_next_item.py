@@ -51,10 +51,10 @@ def test_skip_gram_comes_first_and_each_stage_has_its_own_schedule():
     seen = []
     report = train(walks(), **NEXT_ITEM, holdout=0.1, on_epoch=seen.append).report
     rates = [point.learning_rate for point in report.curve]
-    assert rates == pytest.approx([*np.linspace(1, 0.1, 10), 0.3, 0.2, 0.1])
-    assert [progress.done for progress in seen] == pytest.approx(np.arange(1, 14) / 13)
+    assert rates == pytest.approx([*np.linspace(1, 0.1, 10), *np.linspace(0.3, 0.06, 5)])
+    assert [progress.done for progress in seen] == pytest.approx(np.arange(1, 16) / 15)
     losses = [point.loss for point in report.held_out]
-    assert len(losses) == 3 and losses[2] < losses[0]
+    assert len(losses) == 5 and losses[-1] < losses[0]
 
 
 def test_a_run_that_is_stopped_in_its_start_still_has_rows_on_the_sphere():
