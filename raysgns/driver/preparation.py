@@ -117,6 +117,7 @@ class BatchPreparer:
         first_row = state.rows_read_in_life if is_new else state.rows_read_in_life - rows
         origins = number_rows((span for span, _ in spans), first_row)
         if is_new:
+            self.upkeep.files.note_hashes([piece for report in reports for piece in report.pieces])
             self._admit_keys(plans, tokens_read)
         present = Timeline.joined([report.timeline for report in reports]).present()
         plans = [replace(plan, present=present) for plan in plans]
@@ -127,7 +128,7 @@ class BatchPreparer:
             self._admit_ids(has_tokens)
             for report in (*reports, *bound):
                 state.report.add(**report.tallies)
-            self.upkeep.files.note_spans(spans, origins, [piece for report in reports for piece in report.pieces])
+            self.upkeep.files.note_spans(spans, origins)
         state.end_counting(rows if is_new else 0, has_tokens, sum(shard_tokens))
         return shard_tokens
 

@@ -55,14 +55,18 @@ class RunFiles(FileRecord):
             log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
         return splits, {(split.span.source, split.span.range_start): 0 for split in splits}
 
+    def note_hashes(self, pieces: Sequence[Piece]) -> None:
+        self._hashes.add(pieces)
+        if not (self._state.settings.incremental or self._state.run.is_update):
+            self._hashes.check_distinct([not source.row_count for source in self._sources])
+
     def note_reached(self, mark: Mark) -> None:
         self._finished = mark.source
         self._state.reach_files(min(mark.source + (mark.unread is not None), len(self._files)))
 
-    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins, pieces: Sequence[Piece]) -> None:
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
         if not self._files:
             return
-        self._hashes.add(pieces)
         logged = [number for number, source in enumerate(self._sources) if source.has_events]
         log_tokens = 0
         for span, tokens in sorted(spans):

@@ -17,7 +17,9 @@ from raysgns.driver.progress import Observers, notebook_bar
 from raysgns.errors import InputError, ModelError, TrainingError
 from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
+from raysgns.lifecycle.new_rows.first_run import SharedRowsError
 from raysgns.lifecycle.new_rows.hashing import Hasher, MapInOrder
+from raysgns.lifecycle.new_rows.planning import leave_out_shared_rows
 from raysgns.lifecycle.opening import RunInputs
 from raysgns.lifecycle.replay import can_replay
 from raysgns.lifecycle.upkeep.alignment import check_target
@@ -195,6 +197,21 @@ class Runner:
 
         Returns whether the gate rejected its result but spared some of its files, which are then due again.
         """
+        try:
+            return self._attempt(inputs, config, new)
+        except SharedRowsError as shared:
+            urls = shared.urls
+        log.info("%d files share rows, so the run starts again and leaves the repeats out.", len(urls))
+        checkpoint = new or self.writer.manifest.checkpoint
+        assert checkpoint
+        history = History(None, self.writer.folder)
+        history.apply(checkpoint.run.changes)
+        leave_out_shared_rows(urls, history, Hasher(config, self.caller.map_in_order), checkpoint.run)
+        if not new:
+            self.writer.commit(self.writer.manifest.model, checkpoint)
+        return self._finish(replace(inputs, rows=opening.reopen_input(checkpoint.run, history, config)), config, new)
+
+    def _attempt(self, inputs: RunInputs, config: Config, new: Checkpoint | None) -> bool:
         writer = self.writer
         checkpoint = new or writer.manifest.checkpoint
         assert checkpoint

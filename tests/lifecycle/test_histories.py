@@ -54,13 +54,22 @@ class Life:
 
     def refresh(self):
         self.steps.append("refresh")
-        model = raysgns.refresh(self.model, self.path, **QUICK | {"epochs": 1, "keep_versions": 9, "replay": 1_000})
         before = self.versions[-1]
-        if new := self.present() - before - self.rejected:
+        new = self.present() - before - self.rejected
+        model = raysgns.refresh(self.model, self.path, **QUICK | {"epochs": 1, "keep_versions": 9, "replay": 1_000})
+        if new:
             self.versions.append(before | new)
-            replayable = sum(len(self.texts[row].split()) for row in before & self.present())
-            assert model.report.tokens_replayed == replayable, self.steps
-        assert counts(model) == Counter(key for row in self.versions[-1] for key in self.texts[row].split()), self.steps
+            replayable = self.keys(before & self.present()).total()
+            assert abs(model.report.tokens_replayed - replayable) <= self.keys(self.mistakable(before)).total(), (
+                self.steps
+            )
+        assert counts(model) == self.keys(self.versions[-1]), self.steps
+
+    def mistakable(self, counted):
+        return set()
+
+    def keys(self, rows):
+        return Counter(key for row in rows for key in self.texts[row].split())
 
     def roll_back(self):
         if len(self.versions) > 2:
@@ -73,8 +82,20 @@ class Folder(Life):
         super().__init__(folder, seed)
         self.path.mkdir()
         self.files = {}
+        self.last_night = {}
+        self.shuffled = set()
         self.serials = itertools.count()
         self.add()
+
+    def mistakable(self, counted):
+        """Of a counted and a rejected row with one text, nothing shows which has gone after they were shuffled."""
+        left = {(self.texts[row], row in counted) for row in self.shuffled & self.present() & (counted | self.rejected)}
+        gone = (self.shuffled - self.present()) & (counted | self.rejected)
+        return {row for row in gone if (self.texts[row], row not in counted) in left}
+
+    def refresh(self):
+        super().refresh()
+        self.last_night = dict(self.files)
 
     def present(self):
         return set().union(*self.files.values())
@@ -108,13 +129,20 @@ class Folder(Life):
         """As a job does that sorts or repartitions."""
         rows = self.take_away(self.random.randint(1, 4))[1]
         self.random.shuffle(rows)
+        self.shuffled.update(rows)
         parts = self.random.randint(1, 3)
+        job = next(self.serials)
         for part in range(parts):
-            self.write(rows[part::parts])
+            self.write(rows[part::parts], f"part-{part:05}-{job}.parquet")
 
     def expire(self):
-        if len(self.files) > 1:
-            self.take_away()
+        """Not a file of tonight. What is left of a file that was shuffled and cut in one night is like a new one."""
+        if len(self.files) > 1 and (
+            old := [name for name, rows in self.files.items() if self.last_night.get(name) == rows]
+        ):
+            name = self.random.choice(old)
+            (self.path / name).unlink()
+            del self.files[name]
 
 
 class Table(Life):

@@ -1,17 +1,22 @@
 """An update trains the rows that were neither trained nor rejected before, whatever files they are now in."""
 
 import gzip
+import itertools
 import os
 import random
 import shutil
 from collections import Counter
+from unittest import mock
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import raysgns
 from raysgns import InputError
 from raysgns.files.file import File
+from raysgns.lifecycle.new_rows.first_run import WorkersHashes
 from raysgns.storage.history import history
 from tests.support import QUICK, Crash, counts, run_cli, train, update, write_parquet
 from tests.web import web_server
@@ -33,6 +38,11 @@ def baskets(number, rows=300):
 
 def verdicts(number, rows=60):
     return random.Random(number).choices(["ok ok", "fail fail", "try again"], k=rows)
+
+
+def cycle(number, kinds=20):
+    """As a health check writes. Each day is longer, and some begin at another point."""
+    return [f"check{(number % 3 + line) % kinds} passed" for line in range(200 + 37 * number)]
 
 
 def shuffled(rows):
@@ -145,6 +155,92 @@ def test_a_first_training_counts_a_log_and_its_copies_once_and_hashes_the_rest_o
     assert folder.counts({"all.txt": day(3, 3_000) + shuffled(day(0) + day(1) + day(2))}) == expected
 
 
+@pytest.mark.parametrize("options", [{}, {"num_workers": 3}, {"incremental": True}], ids=str)
+@pytest.mark.parametrize("order", [list, shuffled])
+def test_a_first_training_counts_once_what_was_joined_while_its_parts_are_still_there(folder, order, options):
+    files = {"0.txt": day(0), "1.txt.gz": day(1), "2.txt": day(2), "all.txt": order(day(3) + day(0) + day(1))}
+    expected = keys(*map(day, range(4)))
+    assert folder.counts(files, **options) == expected
+    assert folder.refresh().outcome == "idle"
+    folder.replace_all({"all.txt": files["all.txt"], "2.txt": day(2), "4.txt": day(4)})
+    model = folder.refresh(replay=9)
+    assert (counts(model), model.report.tokens_replayed) == (expected + keys(day(4)), expected.total())
+
+
+def test_a_first_training_that_was_killed_before_it_compared_its_files_is_resumed(folder, monkeypatch):
+    folder.replace_all({"0.txt": day(0), "all.txt": day(1) + day(0)})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(WorkersHashes, "check_distinct", mock.Mock(side_effect=KeyboardInterrupt))
+        train(folder.path, folder.model)
+    assert counts(raysgns.resume(folder.model)) == keys(day(0), day(1))
+
+
+@pytest.mark.parametrize("nights", [[4], [1, 4], [1, 2, 3, 4]], ids=str)
+@pytest.mark.parametrize(("length", "step"), [(150, 50), (2_010, 2_000)])
+@pytest.mark.parametrize(("kept", "direction"), [(1, 1), (4, 1), (1, -1), (4, -1)])
+def test_exports_that_overlap_count_once_however_many_arrive_together(folder, nights, length, step, kept, direction):
+    rows = day(0, 3 * step + length)
+    exports = [(f"{number * 3 % 4}.txt", rows[number * step :][:length][::direction]) for number in range(4)]
+    for before, night in itertools.pairwise([0, *nights]):
+        files = dict(exports[max(min(before, night - kept), 0) : night])
+        assert folder.counts(files) == keys(rows[: (night - 1) * step + length])
+
+
+def test_a_shuffled_part_of_a_file_that_has_gone_is_old_though_few_of_its_rows_are_rare(folder):
+    rows = day(0, 8) + alike(0, 40) + ["ok ok"] * 6 + ["try again"] * 4
+    folder.counts({"a.txt": rows})
+    assert folder.counts({"b.txt": shuffled(rows[5:20] + rows[-8:-2])}) == keys(rows)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_events_with_times_are_known_in_a_shuffled_export_that_is_mostly_new(folder, is_kept):
+    events = pa.table({"user": np.arange(500) // 5, "time": np.arange(500), "item": [f"i{n}" for n in range(500)]})
+    folder.path.mkdir()
+    pq.write_table(events[:300], folder.path / "0.parquet")
+    folder.refresh(group_by="user", order_by="time", column="item")
+    pq.write_table(events.take(shuffled(range(200, 500))), folder.path / f"{int(is_kept)}.parquet")
+    assert counts(folder.refresh()) == Counter(events["item"].to_pylist())
+
+
+def test_events_that_two_exports_have_count_once_in_a_first_training(folder):
+    events = pa.table({"user": np.arange(300) // 5, "time": np.arange(300), "item": [f"i{n}" for n in range(300)]})
+    folder.path.mkdir()
+    for number in range(2):
+        pq.write_table(events.slice(100 * number, 200), folder.path / f"{number}.parquet")
+    model = folder.refresh(group_by="user", order_by="time", column="item")
+    assert (counts(model), model.report.rows_read) == (Counter(events["item"].to_pylist()), 60)
+
+
+@pytest.mark.parametrize("nights", [[5], [1, 2, 3, 4, 5]], ids=str)
+@pytest.mark.parametrize("kinds", [2, 20])
+@pytest.mark.parametrize("numbers", [range(5), range(4, -1, -1)], ids=["growing", "shrinking"])
+def test_days_whose_rows_go_round_in_a_cycle_are_all_new(folder, nights, kinds, numbers):
+    days = [cycle(number, kinds) for number in numbers]
+    for night in nights:
+        assert folder.counts({f"{number}.txt": days[number] for number in range(night)}) == keys(*days[:night])
+
+
+def test_a_header_that_files_share_is_counted_in_each(folder):
+    files = {f"{number}.txt": day(9) + day(number) for number in range(3)}
+    assert folder.counts(files) == keys(*files.values())
+
+
+@pytest.mark.parametrize("rows", [13, 200])
+def test_parts_of_one_job_that_got_equal_rows_are_all_counted_and_replayed(folder, rows):
+    def parts(number, count):
+        return {f"day{number}/part-{part:05}.parquet": alike(number, 6 * rows // count) for part in range(count)}
+
+    days = [alike(number, 6 * rows) for number in range(2)]
+    assert folder.counts(parts(0, 2)) == keys(days[0])
+    folder.replace_all(parts(0, 3) | parts(1, 2))
+    model = folder.refresh(replay=9)
+    assert (counts(model), model.report.tokens_replayed) == (keys(*days), keys(days[0]).total())
+
+
+def test_a_part_that_is_a_copy_of_another_counts_once(folder):
+    assert folder.counts({"part-0.parquet": day(0), "part-1.parquet": day(0)}) == keys(day(0))
+
+
 def test_the_same_rows_in_another_partition_are_other_rows(folder):
     folder.counts({"day=1/part.txt": day(0)})
     assert folder.counts({"day=1/part.txt": day(0), "day=2/part.txt": day(0)}) == keys(day(0), day(0))
@@ -179,6 +275,17 @@ def test_rejected_rows_stay_out_wherever_they_go(folder):
     model = folder.refresh(replay=9)
     assert (counts(model), model.report.tokens_replayed) == (keys(day(0), day(2)), 150)
     assert counts(folder.refresh(retry_rejected=True)) == keys(day(0), day(1), day(2))
+
+
+def test_a_new_day_that_comes_with_a_repartition_is_rejected_whole_and_alone(folder):
+    old = day(0) + ["ok ok"] * 20
+    folder.counts({"0.txt": old})
+    parts = {"a.txt": shuffled(old)[::2], "b.txt": shuffled(old)[1::2]}
+    folder.counts(parts | {"1.txt": day(1, 5) + ["ok ok"] * 10})
+    raysgns.rollback(folder.model)
+    assert folder.refresh().report.files_rejected == 1
+    folder.replace_all(parts | {"2.txt": day(2)})
+    assert folder.refresh(replay=9).report.tokens_replayed == keys(old).total()
 
 
 def test_a_rollback_from_a_retrain_rejects_the_files_that_only_that_knew(folder):

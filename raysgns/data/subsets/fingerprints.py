@@ -74,6 +74,20 @@ def ordered_sum(hashes: Array) -> int:
     return int(np.dot(hashes, _powers(len(hashes))))
 
 
+def sums_at(hashes: Array, starts: Array, rows: int) -> Array:
+    """The ordered sum of a few rows from each start."""
+    sums = np.zeros(len(starts), np.uint64)
+    for step, power in enumerate(_powers(rows)):
+        sums += hashes[starts + step] * power
+    return sums
+
+
+def is_cyclic(hashes: Array) -> bool:
+    """Whether a few rows come again and again in one order, or all rows are one."""
+    periods = np.flatnonzero(hashes[1 : len(hashes) // 2 + 1] == hashes[0]) + 1
+    return bool(len(periods)) and RunFinder(hashes).repeats_after(periods)
+
+
 class RunFinder:
     """Finds the rows that a summary stands for where they follow each other, in one step for each place tried."""
 
@@ -81,10 +95,15 @@ class RunFinder:
         self._powers = _powers(len(hashes))
         self._sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hashes * self._powers)])
 
-    def find(self, ordered: int, rows: int, starts: Array) -> int | None:
+    def find(self, ordered: int, rows: int, starts: Array) -> Array:
+        """Those of the starts at which they stand."""
         starts = starts[starts + rows < len(self._sums)]
         fits = self._sums[starts + rows] - self._sums[starts] == self._powers[starts] * np.uint64(ordered)
-        return int(starts[fits][0]) if fits.any() else None
+        return np.asarray(starts[fits])
+
+    def repeats_after(self, periods: Array) -> bool:
+        rest = self._sums[-1] - self._sums[periods]
+        return bool((rest == self._powers[periods] * self._sums[-1 - periods]).any())
 
 
 class Task(NamedTuple):

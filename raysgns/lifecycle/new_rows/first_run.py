@@ -1,32 +1,35 @@
 """A first training has no earlier rows to look for. So its files are read once, and workers hash them on the way."""
 
-from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from raysgns.arrays import Array, empty
 from raysgns.data.subsets.fingerprints import Piece, Summary, blocks_of
 from raysgns.files.file import File
+from raysgns.files.listing import Listing
+from raysgns.lifecycle.new_rows.matching import Matching
+from raysgns.lifecycle.new_rows.pool import NewFile
+from raysgns.options.config import Config
 from raysgns.storage.history.history import History
 from raysgns.storage.history.records import InputFile, KnownFile
 
 
-def to_hash_first(files: Sequence[File]) -> list[File]:
-    """Those of which the run may have to leave rows out: files with the same ends, and logs with their rotations."""
-    with ThreadPoolExecutor(16) as pool:  # an object store's latency would add up
-        digests = Counter(pool.map(lambda file: file.digest, files))
-    urls = sorted(str(file.location) for file in files)
-    rotated = set()
-    for url in urls:
-        for mark in ".-":
-            if later := urls[bisect_left(urls, url + mark) : bisect_left(urls, url + chr(ord(mark) + 1))]:
-                rotated |= {url, *later}
+class SharedRowsError(Exception):
+    """Some files have rows of others. Nothing has been counted yet, and the run has to leave those out."""
+
+    def __init__(self, urls: set[str]) -> None:
+        self.urls = urls
+
+
+def to_hash_first(files: Sequence[File], listing: Listing, config: Config) -> list[File]:
+    """Those with deleted rows. An incremental run trains one file before it reads the next, so it cannot wait."""
+    cannot_wait = config.incremental and len(files) > 1
     return [
-        file for file in files if digests[file.digest] > 1 or file.deleted is not None or str(file.location) in rotated
+        file for file in files if file.deleted is not None or (cannot_wait and not listing.table_of(str(file.location)))
     ]
 
 
@@ -46,6 +49,30 @@ class WorkersHashes:
         for piece in sorted(pieces, key=lambda piece: piece.span):
             if piece.span.source in self._files:
                 self._pieces[piece.span.source].append(piece)
+
+    def check_distinct(self, are_text: Sequence[bool]) -> None:
+        """For files that have been read to their ends. `are_text` has an entry for every source."""
+        numbers = [number for number in self._pieces if not self._files[number].table]
+        numbers = [number for number in numbers if all(piece.hashes is not None for piece in self._pieces[number])]
+        if len(numbers) > 1:
+            files = [self._as_new(number, are_text[number]) for number in numbers]
+            Matching(files, [], [], lambda *_: False).run()
+            if urls := {file.url for file in files if file.accounted or file.carried}:
+                raise SharedRowsError(urls)
+
+    def _as_new(self, number: int, is_text: bool) -> NewFile:
+        file = self._files[number]
+        record, hashes = self._extended(self._history.files[file.name], self._pieces[number])
+        return NewFile(
+            url=file.url,
+            rows=record.rows,
+            summary_text=record.summary,
+            digest=file.digest,
+            table="",
+            load_hashes=lambda: hashes,
+            load_ids=partial(np.arange, record.first_id, record.stop_id),
+            is_text=is_text,
+        )
 
     def enter(self, finished: int) -> None:
         """Of a file that is only begun, the record describes the beginning. It has no stamp, and is read again."""

@@ -1,22 +1,33 @@
 """Finding earlier files' rows in new files. The steps go from the surest to the least sure."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from posixpath import splitext
+from functools import partial
+from posixpath import split, splitext
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from raysgns.arrays import Array
-from raysgns.data.subsets.fingerprints import RunFinder, ordered_sum
+from raysgns.data.subsets.fingerprints import RunFinder, is_cyclic, ordered_sum
 from raysgns.files.delta import Origin
-from raysgns.lifecycle.new_rows.evidence import Hit, SampleIndex, Verdict, is_telling, judge_overlap, judge_whole
-from raysgns.lifecycle.new_rows.pool import FileRows, NewFile, Pool, Tally
+from raysgns.lifecycle.new_rows.evidence import (
+    MOST_PEERS,
+    Hit,
+    SampleIndex,
+    Verdict,
+    is_telling,
+    judge_overlap,
+    judge_whole,
+)
+from raysgns.lifecycle.new_rows.overlaps import EndIndex, join_overlaps, take_overlaps
+from raysgns.lifecycle.new_rows.pool import FileRows, NewFile, Pool, Tally, likeliest_first
 from raysgns.storage.history.finding import may_be_rotated, stem_of
 from raysgns.storage.history.records import OLD
 
 Side = TypeVar("Side", bound=FileRows)
-_STARTS_TRIED = 8
+_PART = re.compile(r"part[-._](?:[mr]-)?(\d+)")
 
 
 class Doubt(NamedTuple):
@@ -31,7 +42,7 @@ class Doubt(NamedTuple):
 
     def settle_as_old(self) -> None:
         """Without the earlier rows' hashes, nothing tells which rows are theirs."""
-        pool = Pool(self.files)
+        pool = Pool(likeliest_first(self.files, self.earlier))
         for each in self.earlier:
             if each.hashes is not None:
                 pool.take(each, np.flatnonzero(each.is_unfound))
@@ -72,6 +83,7 @@ class Matching:
         self._settle_plain_doubts()
         self._match_edits()
         self._match_joined_edits()
+        join_overlaps(self._open_files())
         return [doubt for doubt in self._doubts if doubt.stands()]
 
     def _open_files(self) -> list[NewFile]:
@@ -106,12 +118,18 @@ class Matching:
         alike = defaultdict[str, list[FileRows]](list)
         for each in (*self._earlier, *self._replaced):
             alike[each.summary_text].append(each)
+        peers = defaultdict[tuple[str, str], list[FileRows]](list)  # by summary, with the digest and with none
         for file in self._open_files():
-            originals = [each for each in alike[file.summary_text] if file.may_hold(each) and _is_copy(file, each)]
+            similar = [peers[file.summary_text, digest] for digest in (file.digest, "")]
+            others = [each for some in similar for each in some[-MOST_PEERS:] if not _are_even_parts(file, each)]
+            originals = [
+                each for each in alike[file.summary_text] + others if file.may_hold(each) and _is_copy(file, each)
+            ]
             if originals and not file.accounted:
                 _begin_as(file, max(originals, key=lambda each: (each.is_wanted, each.url == file.url)))
             else:
-                alike[file.summary_text].append(file)
+                for some in similar:
+                    some.append(file)
 
     def _match_growth(self) -> None:
         """A file that has just left, with more rows after it. This needs no earlier hashes, and no sorting."""
@@ -149,13 +167,15 @@ class Matching:
 
     def _match_within(self) -> None:
         """Whole files within one file: earlier ones, and smaller ones that are new too."""
-        peers = SampleIndex(self._files, most_holders=2)  # a file itself, and the one that carries it
+        peers = SampleIndex(self._open_files(), are_new=True)
         ranks: dict[FileRows, int] = {file: rank for rank, file in enumerate(self._files)}
         for file in self._open_files():
             hits = self._index.hits(self._sampled[file])
             if ranks[file]:
                 hits += [
-                    hit for hit in peers.hits(peers.values_in(file.own_hashes)) if ranks[hit.earlier] < ranks[file]
+                    hit
+                    for hit in peers.hits(peers.values_in(file.own_hashes))
+                    if ranks[hit.earlier] < ranks[file] and not _are_even_parts(file, hit.earlier)
                 ]
             hits = [hit for hit in hits if hit.is_full and hit.earlier is not file.begins_as]
             hits = [hit for hit in hits if hit.earlier.rows <= file.rows and file.may_hold(hit.earlier)]
@@ -168,10 +188,10 @@ class Matching:
         for hit in hits:
             earlier = hit.earlier
             if earlier.rows <= pool.rows:
-                start = runs.find(earlier.summary.ordered, earlier.rows, pool.rows_with(earlier.summary.first))
-                if start is not None:
-                    earlier.hashes = file.own_hashes[start : start + earlier.rows]
-                self._take_whole(hit, pool, start)
+                starts = runs.find(earlier.summary.ordered, earlier.rows, pool.rows_with(earlier.summary.first))
+                if len(starts):
+                    earlier.hashes = file.own_hashes[starts[0] : starts[0] + earlier.rows]
+                self._take_whole(hit, pool, starts[:2].tolist())
 
     def _match_across(self) -> None:
         """Whole earlier files whose rows are spread over several new ones."""
@@ -181,12 +201,13 @@ class Matching:
         hits = {hit.earlier: hit for hit in self._index.hits(sampled) if hit.is_full and not hit.earlier.carried}
         for earlier in _by_place(sorted(hits, key=lambda each: (not each.is_wanted, -each.rows))):
             if len(holders := [file for file in files if file.may_hold(earlier[0])]) > 1:
-                pool = Pool(holders)
+                pool = Pool(likeliest_first(holders, earlier))
                 for each in earlier:
-                    self._take_whole(hits[each], pool, None)
+                    self._take_whole(hits[each], pool, [])
 
-    def _take_whole(self, hit: Hit, pool: Pool, start: int | None) -> None:
-        """`start` is where the earlier file's rows stand in their order, in the pool's one file."""
+    def _take_whole(self, hit: Hit, pool: Pool, starts: list[int]) -> None:
+        """`starts` are where the earlier file's rows stand in their order, in the pool's one file."""
+        start = starts[0] if starts else None
         earlier = hit.earlier
         first = pool.files[0]
         if earlier.hashes is None:
@@ -194,7 +215,7 @@ class Matching:
         else:
             is_named_alike = may_be_rotated(first.url, earlier.url) or may_be_rotated(earlier.url, first.url)
             has_grown = start == 0 and first.is_text and is_named_alike
-            verdict = judge_whole(hit, earlier.hashes, pool, start is not None, has_grown)
+            verdict = judge_whole(hit, earlier.hashes, pool, len(starts), has_grown)
         follows_old_rows = start and not first.is_free[start - 1]
         if verdict is Verdict.CARRIED or (verdict is Verdict.UNSURE and follows_old_rows):
             pool.take(earlier, np.arange(earlier.rows))
@@ -225,6 +246,7 @@ class Matching:
     def _match_edits(self) -> None:
         """A file of which some rows were deleted or changed, or only some were copied."""
         at_url = {each.url: [each] for each in self._earlier if each.is_wanted}
+        ends = EndIndex(self._earlier)
         for file in self._open_files():
             hits = [hit for hit in self._index.hits(self._sampled[file]) if hit.has_own]
             for hit in hits:
@@ -232,13 +254,14 @@ class Matching:
                 if hit.earlier.is_wanted and is_mostly_there and hit.earlier.hashes is None:
                     self._doubts.append(Doubt([file], [hit.earlier]))
             related = dict.fromkeys(at_url.get(file.url, []) + [hit.earlier for hit in hits])
+            take_overlaps(file, [*related, *ends.newest_in(file)])
             new = None
             for each in related:
                 if file.accounted and each.carried < each.rows:  # it may share rows with a file that was found
                     each.mark_found(np.isin(each.ids, file.ids[~file.is_free]) & (each.ids != OLD))
                 if each.carried < each.rows and file.may_hold(each) and each.hashes is not None:
                     new = new or Tally.of(file.free_hashes())
-                    if _take_stretch(file, each) or self._take_shared(file, each, new):
+                    if self._take_shared(file, each, new):
                         new = None
 
     def _match_joined_edits(self) -> None:
@@ -251,17 +274,20 @@ class Matching:
             if not earlier:
                 continue
             old = Tally.of(np.concatenate([each.unfound_hashes() for each in earlier]))
-            made = [file for file in files if judge_overlap(old, Tally.of(file.free_hashes()), True) is Verdict.CARRIED]
+            judge = partial(judge_overlap, have_just_left=True, is_labelled=files[0].is_labelled)
+            made = [file for file in files if judge(old, Tally.of(file.free_hashes())) is Verdict.CARRIED]
             if made:
                 Doubt(made, earlier).settle_as_old()
             if rest := [file for file in files if file not in made]:
                 new = Tally.of(np.concatenate([file.free_hashes() for file in rest]))
-                verdicts = {each: judge_overlap(Tally.of(each.unfound_hashes()), new, True) for each in earlier}
+                verdicts = {each: judge(Tally.of(each.unfound_hashes()), new) for each in earlier}
                 Doubt(rest, [each for each in earlier if verdicts[each] is Verdict.CARRIED]).settle_as_old()
                 self._doubts += [Doubt(rest, [each]) for each in earlier if verdicts[each] is Verdict.UNSURE]
 
     def _take_shared(self, file: NewFile, earlier: FileRows, new: Tally) -> bool:
-        verdict = judge_overlap(Tally.of(earlier.unfound_hashes()), new, earlier.has_just_left)
+        if not earlier.has_just_left and earlier.hashes is not None and is_cyclic(earlier.hashes):
+            return False
+        verdict = judge_overlap(Tally.of(earlier.unfound_hashes()), new, earlier.has_just_left, file.is_labelled)
         if verdict is Verdict.CARRIED:
             Doubt([file], [earlier]).settle_as_old()
         elif verdict is Verdict.UNSURE:
@@ -273,7 +299,16 @@ def _is_copy(file: NewFile, earlier: FileRows) -> bool:
     """Of two files with the same rows. Other bytes in one format may be other columns, such as another day's times."""
     if earlier.is_wanted or file.digest == earlier.digest or file.url == earlier.url:
         return True
-    return splitext(file.url)[1] != splitext(earlier.url)[1] or is_telling(file.own_hashes)
+    is_converted = splitext(file.url)[1] != splitext(earlier.url)[1]
+    return is_converted or (is_telling(file.own_hashes) and not is_cyclic(file.own_hashes))
+
+
+def _are_even_parts(file: NewFile, other: FileRows) -> bool:
+    """Of two new files. A job that deals equal rows out to its parts may write the same bytes twice."""
+    (folder, name), (other_folder, other_name) = split(file.url), split(other.url)
+    part, other_part = _PART.match(name), _PART.match(other_name)
+    are_parts = part and other_part and folder == other_folder and part[1] != other_part[1]
+    return bool(are_parts) and other.hashes is not None and not is_telling(other.hashes)
 
 
 def _begins_with(file: NewFile, earlier: FileRows) -> bool:
@@ -284,21 +319,6 @@ def _begin_as(file: NewFile, earlier: FileRows, rows: int | None = None) -> None
     file.account_for(slice(earlier.rows if rows is None else rows), earlier.ids[:rows])
     file.begins_as = earlier
     earlier.mark_found(slice(None))
-
-
-def _take_stretch(file: NewFile, earlier: FileRows) -> bool:
-    """A file that begins in the middle of an earlier one, as a window of the last days or a piece of it does."""
-    assert earlier.hashes is not None
-    starts = np.flatnonzero(earlier.hashes == file.own_hashes[0])
-    tries = 1 if file.summary.first == earlier.summary.first else _STARTS_TRIED  # one that begins alike is no window
-    for start in starts[:tries] if not file.accounted else ():
-        stretch = earlier.hashes[start : start + file.rows]
-        if np.array_equal(stretch, file.own_hashes[: len(stretch)]) and is_telling(stretch):
-            rows = slice(start, start + len(stretch))
-            file.account_for(slice(len(stretch)), earlier.ids[rows])
-            earlier.mark_found(rows)
-            return True
-    return False
 
 
 def _by_place(files: Iterable[Side]) -> Iterable[list[Side]]:

@@ -1,7 +1,8 @@
 """Which rows of which files a run reads: those that were neither counted nor rejected before."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,7 +33,7 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     # An empty file may be filled tomorrow, and no reader could open it yet.
     files = {str(file.location): file for group in listing.groups for file in group if file.size or not run.is_update}
     recognition = Recognition(listing, history, hasher)
-    recognition.run(list(files.values()) if run.is_update else to_hash_first(list(files.values())))
+    recognition.run(list(files.values()) if run.is_update else to_hash_first(list(files.values()), listing, config))
     if recognition.edited and config.strict:
         raise InputError(
             f"{recognition.edited[0]} has changed: rows that were trained are no longer in it, nor in any other file. "
@@ -42,18 +43,43 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     if edited := recognition.edited:
         log.warning("%s file(s), such as %s, no longer hold rows that were trained.", f"{len(edited):,}", edited[0])
 
-    needed = history.list_names()
-    history.lists.write({name: numbers for name, numbers in recognition.lists.items() if name in needed})
-    run.changes = recognition.changes
+    _store(recognition, history, run)
     run.files = _choose(listing, recognition, history, config, run)
     if not run.is_update:
         chosen = {entry.url: entry for entry in run.files}
+        with ThreadPoolExecutor(16) as pool:  # an object store's latency would add up
+            list(pool.map(lambda file: file.digest, files.values()))
         unhashed = {url: _unhashed(files[url], listing, config) for url in files if url not in recognition.records}
         run.files = [entry for url in files if (entry := chosen.get(url) or unhashed.get(url))]
     run.report.files_changed += recognition.edited
     run.report.files_ignored += listing.ignored + sum(map(len, listing.groups)) - len(files)
     opened = recognition.sources if run.is_update else {}  # a first run's columns are settled on all its files
     return _Opening(history, config, opened).open([(entry, files[entry.url]) for entry in run.files])
+
+
+def leave_out_shared_rows(urls: Collection[str], history: History, hasher: Hasher, run: Run) -> None:
+    """Changes a first training that has counted nothing, as if these of its files had been hashed before it."""
+    assert run.files
+    finder = Finder(hasher.config.storage_options)
+    groups: list[list[File]] = [[] for _ in range(run.files[-1].group + 1)]
+    for entry in run.files:
+        if entry.url in urls:
+            file = finder.at_its_place(entry)
+            if file is None:
+                raise InputError(f"{entry.url} has gone since the run began. Train again.")
+            groups[entry.group].append(file)
+    listing = Listing(groups, ignored=0, places=set(), tables={})
+    recognition = Recognition(listing, history, hasher)
+    recognition.run([file for group in groups for file in group])
+    _store(recognition, history, run)
+    chosen = {entry.url: entry for entry in _choose(listing, recognition, history, hasher.config, run)}
+    run.files = [chosen.get(entry.url, entry) for entry in run.files if entry.url in chosen or entry.url not in urls]
+
+
+def _store(recognition: Recognition, history: History, run: Run) -> None:
+    needed = history.list_names()
+    history.lists.write({name: numbers for name, numbers in recognition.lists.items() if name in needed})
+    run.changes = run.changes.followed_by(recognition.changes)
 
 
 def reopen_files(run: Run, history: History, config: Config) -> list[Source]:

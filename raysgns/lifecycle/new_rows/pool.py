@@ -68,6 +68,7 @@ class NewFile(FileRows):
     """A file that no record describes. Each row has a stand-in for its id until it is found to be an earlier one."""
 
     accounted: int = 0  # rows that are
+    is_labelled: bool = False  # its rows have ids or times, so that they seldom equal others by chance
     begins_as: FileRows | None = None  # the earlier file with whose rows it begins
 
     @cached_property
@@ -101,12 +102,13 @@ class Tally(NamedTuple):
     values: Array  # distinct hashes, ascending
     counts: Array
     rows: int
-    doubles: int  # values with a count of 2
+    singles: int = 0  # values with a count of 1
+    doubles: int = 0
 
     @classmethod
     def of(cls, hashes: Array) -> Self:
         values, counts = np.unique(hashes, return_counts=True)
-        return cls(values, counts, len(hashes), int(np.count_nonzero(counts == 2)))
+        return cls(values, counts, len(hashes), int(np.count_nonzero(counts == 1)), int(np.count_nonzero(counts == 2)))
 
     def count_of(self, values: Array) -> Array:
         if not len(self.values):
@@ -130,7 +132,7 @@ class Pool:
 
     def count(self, values: Array) -> Array:
         """How many free rows have each of these hashes."""
-        return Tally(self._values, self._free, self.rows, 0).count_of(values)
+        return Tally(self._values, self._free, self.rows).count_of(values)
 
     def rows_with(self, value: int) -> Array:
         """For a pool of one file: the numbers of the rows with this hash that were free at first."""
@@ -164,6 +166,20 @@ class Pool:
             own = slice(start, start + count)
             rows = self._rows[number]
             self.files[number].account_for(rows[places[own] - (self._ends[number] - len(rows))], ids[order[own]])
+
+
+def likeliest_first(files: Sequence[NewFile], earlier: Sequence[FileRows]) -> Sequence[NewFile]:
+    """For a pool. A row that comes every day should stay new in a new day's file, which may yet be rejected."""
+    hashes = [each.hashes for each in earlier if each.hashes is not None]
+    if len(files) < 2 or not hashes:
+        return files
+    old = Tally.of(np.concatenate(hashes))
+
+    def share_of_old_rows(file: NewFile) -> float:
+        new = Tally.of(file.free_hashes())
+        return float(np.minimum(new.counts, old.count_of(new.values)).sum() / max(new.rows, 1))
+
+    return sorted(files, key=share_of_old_rows, reverse=True)
 
 
 def _groups(ascending: Array) -> tuple[Array, Array, Array]:

@@ -199,6 +199,7 @@ class Recognition:
             load_ids=partial(np.arange, first_stand_in, first_stand_in + len(hashed.hashes)),
             origin=self._listing.how_added(url),
             is_text=not source.row_count,
+            is_labelled=bool(self._config.order_by if source.has_events else self._config.id_column),
         )
 
     def _as_earlier(self, record: KnownFile) -> FileRows:
