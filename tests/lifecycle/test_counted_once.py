@@ -188,6 +188,15 @@ class Life(RuleBasedStateMachine):
                     todo.setdefault(row, (name, content, row))
         return list(todo.values())
 
+    def has_fork(self, state):
+        """Whether two files share new rows that are no file's whole. Nothing tells those from a header."""
+        contents = [set(rows) for rows in self.files.values()]
+        for one, other in itertools.combinations(contents, 2):
+            wholes = [rows for rows in contents if rows <= one & other]
+            if (one & other).difference(state["rows"], state["rejected"], *wholes):
+                return True
+        return False
+
     def run(self, command, state, ending, rounds):
         """`state` is where the run starts, and has the rows that it is to count."""
         todo, is_over = state["todo"], True
@@ -229,11 +238,13 @@ class Life(RuleBasedStateMachine):
         def command(on_round):
             train(data, self.model, overwrite=overwrite, on_round=on_round, **options, **OPTIONS)
 
-        state = self.start({"rows": set(), "rejected": set(), "removed": set(), "runs": 0}, rows, earlier)
-        if not overwrite and (earlier or (finished and (finished["runs"] > 1 or finished["streamed"]))):
+        removed = finished["removed"] if finished else set()
+        state = self.start({"rows": set(), "rejected": set(), "removed": removed, "runs": 0}, rows, earlier)
+        has_history = finished and (finished["runs"] > 1 or finished["streamed"] or finished["rejected"])
+        if not overwrite and (earlier or has_history):
             with pytest.raises(ModelError, match="overwrite"):
                 command(None)
-        elif state["todo"]:
+        elif state["todo"] and (stream or not self.has_fork(state)):
             self.run(command, state, ending, rounds)
 
     @precondition(lambda self: self.base())
@@ -242,6 +253,8 @@ class Life(RuleBasedStateMachine):
         base, rows = self.base(), self.new_rows(stream)
         state = self.start(base, rows, None if base is self.finished else base | {"earlier": None})
         data = iter(row.text for row in rows) if stream else self.logs
+        if not stream and self.has_fork(state):
+            return
         if state["todo"]:
             self.run(lambda on_round: update(self.model, data, on_round=on_round), state, ending, rounds)
         elif base is self.finished:

@@ -220,6 +220,11 @@ def test_days_whose_rows_go_round_in_a_cycle_are_all_new(folder, nights, kinds, 
         assert folder.counts({f"{number}.txt": days[number] for number in range(night)}) == keys(*days[:night])
 
 
+def test_a_short_file_and_its_copy_that_has_grown_count_once(folder):
+    rows = [*day(0, 4), "ok ok", *day(1, 4), "ok ok"]
+    assert folder.counts({"a.txt": rows[:5], "b.txt": rows}) == keys(rows)
+
+
 def test_a_header_that_files_share_is_counted_in_each(folder):
     files = {f"{number}.txt": day(9) + day(number) for number in range(3)}
     assert folder.counts(files) == keys(*files.values())
@@ -286,6 +291,13 @@ def test_a_new_day_that_comes_with_a_repartition_is_rejected_whole_and_alone(fol
     assert folder.refresh().report.files_rejected == 1
     folder.replace_all(parts | {"2.txt": day(2)})
     assert folder.refresh(replay=9).report.tokens_replayed == keys(old).total()
+
+
+def test_a_model_from_memory_has_nothing_to_replay_though_its_first_files_share_rows(folder):
+    train(day(0), folder.model)
+    folder.replace_all({"1.txt": day(1), "all.txt": day(2) + day(1)})
+    model = update(folder.model, folder.path)
+    assert (counts(model), model.config.replay) == (keys(day(0), day(1), day(2)), 0)
 
 
 def test_a_rollback_from_a_retrain_rejects_the_files_that_only_that_knew(folder):

@@ -150,7 +150,8 @@ def judge_whole(hit: Hit, hashes: Array, pool: Pool, places: int, has_grown: boo
         return Verdict.CARRIED if is_plain else Verdict.UNSURE
     if has_grown and (is_tied & (is_own | (len(values) > 2))).any():
         return Verdict.CARRIED
-    return Verdict.CARRIED if is_tied[is_own].all() and bits[is_own].sum() >= _SOME_BITS else Verdict.UNRELATED
+    is_plain = bits[is_own].sum() >= _SOME_BITS and (is_tied[is_own].all() or (is_in_order and not is_cyclic(hashes)))
+    return Verdict.CARRIED if is_plain else Verdict.UNRELATED
 
 
 def judge_overlap(old: Tally, new: Tally, have_just_left: bool, is_labelled: bool) -> Verdict:

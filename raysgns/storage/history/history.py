@@ -142,6 +142,8 @@ class History:
 
     def positions_and_tokens(self, ids: Array) -> tuple[Array, Array]:
         """For rows that the stored version has counted. The tokens are those of a usual row of its range."""
+        if not len(self._ranges):  # all that it has counted came from memory
+            return np.full(len(ids), NO_POSITION), np.ones(len(ids))
         firsts, stops, positions, tokens = self._ranges.T
         places = (firsts.searchsorted(ids, "right") - 1).clip(0)
         is_placed = (ids >= 0) & (positions[places] >= 0)

@@ -61,7 +61,11 @@ class Rereader:
         # A file that has left its Delta table may still be there, with rows that were deleted.
         records = [each for each in records if not (each.has_left and (each.table or each.url in taken_urls))]
         counts = self._counted.count_within(*self.history.bounds_of(records))
-        return [record for record, count in zip(records, counts, strict=True) if count or record.ids]
+        return [
+            record
+            for record, count in zip(records, counts, strict=True)
+            if count or (record.ids and OLD in self.history.ids_of(record))
+        ]
 
     def logs(self, records: Sequence[KnownFile]) -> list[list[KnownFile]]:
         """The files of events among them, as they are to be read together."""
