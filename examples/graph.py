@@ -43,6 +43,9 @@ visits = pa.array(nodes.tolist(), pa.large_string()).take(np.stack(steps, axis=1
 walks = pa.table({"walk": pa.FixedSizeListArray.from_arrays(visits, WALK_LENGTH)})
 
 use_ray = False if arguments.no_ray else None  # None uses Ray only where there is a cluster
-model = raysgns.train(walks, vector_size=32, epochs=2, min_count=1, sample=0, use_ray=use_ray)
+# The window is DeepWalk's. Shared negatives would blur a graph that has only a few communities.
+model = raysgns.train(
+    walks, vector_size=32, window=10, shared_windows=1, epochs=2, min_count=1, sample=0, use_ray=use_ray
+)
 for node in model.wv.index_to_key[:5]:
     print(f"{node}: {' '.join(key for key, _ in model.wv.most_similar(node, topn=5))}")

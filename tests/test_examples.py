@@ -40,4 +40,4 @@ def test_documents(tmp_path):
 def test_graph(tmp_path):
     printed = run_example("graph.py", tmp_path)
     of_own_club = [other.split("-")[0] == node.split("-")[0] for node, others in printed.items() for other in others]
-    assert len(of_own_club) == 25 and sum(of_own_club) >= 20  # chance is one in ten
+    assert len(of_own_club) == 25 and sum(of_own_club) >= 23  # chance is one in ten
