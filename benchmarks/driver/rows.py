@@ -29,11 +29,12 @@ def timed(owner: Any, name: str, spent: list[float]) -> Any:
 
 
 def first_training(name: str, data: Path, **options: Any) -> list[str]:
-    """Adds up the time of every thread in hashing rows and storing the hashes, so it overstates the delay."""
+    """Adds up the time of every thread in making, comparing and storing hashes, so it overstates the delay."""
     spent: list[float] = []
     with (
         tempfile.TemporaryDirectory() as folder,
         timed(Collector, "add", spent),
+        timed(WorkersHashes, "check_distinct", spent),
         timed(WorkersHashes, "enter", spent),
     ):
         started = time.perf_counter()

@@ -72,7 +72,8 @@ def year_and_retrain(arguments: argparse.Namespace) -> tuple[list[Scores], Score
     with tempfile.TemporaryDirectory() as scratch:
         logs, updated, retrained = (Path(scratch, name) for name in ("logs", "updated", "retrained"))
         year = live(arguments, logs, updated)
-        usage, model = harness.run_raysgns("train", logs, "-o", retrained, use_ray=False), raysgns.load(retrained)
+        usage = harness.run_raysgns("train", logs, "-o", retrained, *arguments.flags, use_ray=False)
+        model = raysgns.load(retrained)
         assert np.array_equal(model.wv.counts, raysgns.load(updated).wv.counts), "a day was lost, or counted twice"
         return year, {"seconds": usage.seconds, "keys": len(model.wv)} | harness.score_model(arguments, model)
 

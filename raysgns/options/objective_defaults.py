@@ -20,6 +20,7 @@ class ObjectiveDefaults(NamedTuple):
     by_kind: Mapping[RunKind, RunDefaults]
     sample: float = 1e-3
     ns_exponent: float = 0.75
+    replay: float = 7  # of an update, where replay can take the place of epochs
     has_documents: bool = False
     has_score_offset: bool = True
 
@@ -45,8 +46,10 @@ DEFAULTS: Mapping[ObjectiveName, ObjectiveDefaults] = {
             "train": RunDefaults(4, 3.0, "linear", 3),
             "incremental": RunDefaults(1, 2.5, "constant", 1),
             "update": RunDefaults(7, 0.6, "constant", 2),
-            "update with replay": RunDefaults(8, 0.9, "constant", 3),
+            "update with replay": RunDefaults(8, 0.9, "constant", 1),
         },
+        # With more, or with shared negatives, the newest rows get too little and a model falls behind a retrain.
+        replay=3,
     ),
     "spherical": ObjectiveDefaults(
         window=10,

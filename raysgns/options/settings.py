@@ -10,7 +10,6 @@ _MOST_CATALOGUE_PARTS = 32
 _FEWEST_REPLAYED_EPOCHS = 3
 _FADED_EPOCHS = 7
 _LITTLE_REPLAY = 1
-_MUCH_REPLAY = 7
 
 
 def default_replay(config: Config) -> float:
@@ -19,7 +18,7 @@ def default_replay(config: Config) -> float:
         return 0
     # Much replay is cheap only where it takes the place of epochs. A log's items age, and its files are read whole.
     has_fixed_epochs = config.epochs is not None or config.incremental or config.has_documents
-    return _LITTLE_REPLAY if has_fixed_epochs or config.group_by else _MUCH_REPLAY
+    return _LITTLE_REPLAY if has_fixed_epochs or config.group_by else DEFAULTS[config.objective].replay
 
 
 def with_defaults(config: Config, is_update: bool) -> Config:

@@ -15,7 +15,7 @@ class Updating(Options):
     replay: float | None = option(
         None,
         "In an update, earlier tokens read again for each new one.",
-        shown_default="7 or 1, if earlier files can be read",
+        shown_default="1 to 7, if earlier files can be read",
         ge=0,
         only_updates=True,
         in_report=True,

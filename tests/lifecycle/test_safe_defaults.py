@@ -176,7 +176,7 @@ def test_a_run_that_cannot_be_aligned_is_kept_and_not_published(tmp_path):
     ("options", "replay", "epochs"),
     [
         ({}, 7, 3),
-        ({"objective": "cbow"}, 7, 3),
+        ({"objective": "cbow"}, 3, 4),
         ({"objective": "spherical"}, 1, 10),
         ({"epochs": 4}, 1, 4),
         ({"incremental": True}, 1, 1),
