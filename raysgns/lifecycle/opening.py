@@ -19,7 +19,7 @@ from raysgns.files.location import Location, PathLike
 from raysgns.lifecycle import run_options
 from raysgns.lifecycle.features import News
 from raysgns.lifecycle.new_rows.hashing import Hasher
-from raysgns.lifecycle.new_rows.planning import open_new_rows, reopen_files
+from raysgns.lifecycle.new_rows.planning import open_new_rows, reopen_files, without_shared_rows
 from raysgns.options.config import Config
 from raysgns.storage.history.history import History, copy_lists
 from raysgns.storage.manifest import Run
@@ -99,6 +99,10 @@ class InputOpener:
 
 def reopen_input(run: Run, history: History, config: Config) -> Input:
     return SourceInput(reopen_files(run, history, config), config)
+
+
+def reopen_without_shared(urls: Collection[str], rows: Input, run: Run, output: Location, hasher: Hasher) -> Input:
+    return SourceInput(without_shared_rows(urls, rows.sources, History(None, output), hasher, run), hasher.config)
 
 
 def open_validation(config: Config) -> list[Source]:

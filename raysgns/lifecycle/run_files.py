@@ -57,7 +57,9 @@ class RunFiles(FileRecord):
 
     def note_hashes(self, pieces: Sequence[Piece]) -> None:
         self._hashes.add(pieces)
-        if not (self._state.settings.incremental or self._state.run.is_update):
+        run = self._state.run
+        are_compared = run.is_update or any(file.taken for file in run.files or ())
+        if not (are_compared or self._state.settings.incremental):
             self._hashes.check_distinct([not source.row_count for source in self._sources])
 
     def note_reached(self, mark: Mark) -> None:

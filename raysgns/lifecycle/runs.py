@@ -19,7 +19,6 @@ from raysgns.files.location import Location, StorageOptions
 from raysgns.lifecycle import features, opening, publishing, run_options
 from raysgns.lifecycle.new_rows.first_run import SharedRowsError
 from raysgns.lifecycle.new_rows.hashing import Hasher, MapInOrder
-from raysgns.lifecycle.new_rows.planning import leave_out_shared_rows
 from raysgns.lifecycle.opening import RunInputs
 from raysgns.lifecycle.replay import can_replay
 from raysgns.lifecycle.upkeep.alignment import check_target
@@ -141,7 +140,7 @@ class Runner:
         news = features.read_news(base, config, self.caller.features, is_inherited=given.features is None)
         config = config.replacing(features=news.features)
         validation = opening.open_validation(config)
-        hasher = Hasher(config, self.caller.map_in_order)
+        hasher = self._hasher(config)
         opener = opening.InputOpener(run, config, asked - news.options, validation, self.caller.open_dataset, hasher)
         rows = opener.open(data, base, self.writer.folder)
         config = config.replacing(settled_columns=rows.settled or config.settled_columns)
@@ -204,12 +203,15 @@ class Runner:
         log.info("%d files share rows, so the run starts again and leaves the repeats out.", len(urls))
         checkpoint = new or self.writer.manifest.checkpoint
         assert checkpoint
-        history = History(None, self.writer.folder)
-        history.apply(checkpoint.run.changes)
-        leave_out_shared_rows(urls, history, Hasher(config, self.caller.map_in_order), checkpoint.run)
+        rows = opening.reopen_without_shared(
+            urls, inputs.rows, checkpoint.run, self.writer.folder, self._hasher(config)
+        )
         if not new:
             self.writer.commit(self.writer.manifest.model, checkpoint)
-        return self._finish(replace(inputs, rows=opening.reopen_input(checkpoint.run, history, config)), config, new)
+        return self._attempt(replace(inputs, rows=rows), config, new)
+
+    def _hasher(self, config: Config) -> Hasher:
+        return Hasher(config, self.caller.map_in_order)
 
     def _attempt(self, inputs: RunInputs, config: Config, new: Checkpoint | None) -> bool:
         writer = self.writer

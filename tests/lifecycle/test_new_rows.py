@@ -19,7 +19,7 @@ from raysgns.files.file import File
 from raysgns.lifecycle.new_rows.first_run import WorkersHashes
 from raysgns.storage.history import history
 from tests.support import QUICK, Crash, counts, run_cli, train, update, write_parquet
-from tests.web import web_server
+from tests.web import SIGNATURE, web_server
 
 
 def day(number, rows=50):
@@ -165,6 +165,14 @@ def test_a_first_training_counts_once_what_was_joined_while_its_parts_are_still_
     folder.replace_all({"all.txt": files["all.txt"], "2.txt": day(2), "4.txt": day(4)})
     model = folder.refresh(replay=9)
     assert (counts(model), model.report.tokens_replayed) == (expected + keys(day(4)), expected.total())
+
+
+def test_a_first_training_compares_files_whose_addresses_it_may_not_store(folder):
+    with web_server(None) as web:
+        web.files["/private/a.txt"] = "\n".join(day(0)).encode()
+        web.files["/private/b.txt"] = "\n".join(day(1) + day(0)).encode()
+        model = train([f"{web.url}{path}?X-Amz-Signature={SIGNATURE}" for path in web.files], folder.model)
+    assert counts(model) == keys(day(0), day(1))
 
 
 def test_a_first_training_that_was_killed_before_it_compared_its_files_is_resumed(folder, monkeypatch):

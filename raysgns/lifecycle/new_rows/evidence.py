@@ -25,7 +25,7 @@ _CERTAIN_BITS = 60
 # An earlier file was edited if it shares more than the second of these, and is unrelated up to the first.
 _UNRELATED_SHARE = 0.5
 _EDITED_SHARE = 0.79
-_LABELLED_SHARE = 0.05  # is enough where rows have ids or times
+_LABELLED_SHARE = 0.25  # is enough where rows have ids or times. Those may start again every day
 _SLIM_CHANCE = 0.02
 # New files are not compared for a row that so many of them have, or the time would grow with their square.
 MOST_PEERS = 32

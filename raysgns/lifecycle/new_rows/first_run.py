@@ -26,8 +26,11 @@ class SharedRowsError(Exception):
 
 
 def to_hash_first(files: Sequence[File], listing: Listing, config: Config) -> list[File]:
-    """Those with deleted rows. An incremental run trains one file before it reads the next, so it cannot wait."""
-    cannot_wait = config.incremental and len(files) > 1
+    """Files with deleted rows, and with them those that are in no Delta table, since all are compared at once.
+
+    An incremental run trains one file before it reads the next, so it cannot wait for the workers' hashes either.
+    """
+    cannot_wait = (config.incremental and len(files) > 1) or any(file.deleted is not None for file in files)
     return [
         file for file in files if file.deleted is not None or (cannot_wait and not listing.table_of(str(file.location)))
     ]

@@ -57,29 +57,29 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     return _Opening(history, config, opened).open([(entry, files[entry.url]) for entry in run.files])
 
 
-def leave_out_shared_rows(urls: Collection[str], history: History, hasher: Hasher, run: Run) -> None:
+def without_shared_rows(
+    urls: Collection[str], sources: Sequence[Source], history: History, hasher: Hasher, run: Run
+) -> list[Source]:
     """Changes a first training that has counted nothing, as if these of its files had been hashed before it."""
     assert run.files
-    finder = Finder(hasher.config.storage_options)
-    groups: list[list[File]] = [[] for _ in range(run.files[-1].group + 1)]
+    files = {entry.url: source.file for entry, source in zip(run.files, sources, strict=True) if source.file}
+    groups: list[list[File]] = [[] for _ in range(max(entry.group for entry in run.files) + 1)]
     for entry in run.files:
         if entry.url in urls:
-            file = finder.at_its_place(entry)
-            if file is None:
-                raise InputError(f"{entry.url} has gone since the run began. Train again.")
-            groups[entry.group].append(file)
+            groups[entry.group].append(files[entry.url])
     listing = Listing(groups, ignored=0, places=set(), tables={})
     recognition = Recognition(listing, history, hasher)
     recognition.run([file for group in groups for file in group])
     _store(recognition, history, run)
     chosen = {entry.url: entry for entry in _choose(listing, recognition, history, hasher.config, run)}
     run.files = [chosen.get(entry.url, entry) for entry in run.files if entry.url in chosen or entry.url not in urls]
+    return _Opening(history, hasher.config, {}).open([(entry, files[entry.url]) for entry in run.files])
 
 
 def _store(recognition: Recognition, history: History, run: Run) -> None:
     needed = history.list_names()
     history.lists.write({name: numbers for name, numbers in recognition.lists.items() if name in needed})
-    run.changes = run.changes.followed_by(recognition.changes)
+    run.changes = recognition.changes
 
 
 def reopen_files(run: Run, history: History, config: Config) -> list[Source]:
