@@ -14,6 +14,7 @@ from benchmarks import harness
 from benchmarks.output import print_table
 from raysgns.data.subsets.fingerprints import Collector
 from raysgns.lifecycle.new_rows.first_run import WorkersHashes
+from raysgns.lifecycle.run_files import RunFiles
 
 
 def timed(owner: Any, name: str, spent: list[float]) -> Any:
@@ -34,7 +35,7 @@ def first_training(name: str, data: Path, **options: Any) -> list[str]:
     with (
         tempfile.TemporaryDirectory() as folder,
         timed(Collector, "add", spent),
-        timed(WorkersHashes, "check_distinct", spent),
+        timed(RunFiles, "compare", spent),
         timed(WorkersHashes, "enter", spent),
     ):
         started = time.perf_counter()

@@ -93,6 +93,8 @@ class Loop:
                 self._stopping.raise_failure()
             self._start(self._input.sources or (batch and batch.sources) or ())
         state.report.add_seconds("start", time.perf_counter() - started)
+        with self._stopping.reading():
+            self._preparer.compare_ahead()
         while batch is not None and self._goes_on:
             self._train(batch)
             with self._stopping.reading(), state.timing("read"):

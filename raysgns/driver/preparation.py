@@ -15,6 +15,7 @@ from raysgns.data.events.shuffle import Shuffle
 from raysgns.data.inputs import Batch, Input, SourceInput
 from raysgns.data.source import Source, Split, by_source, common_type
 from raysgns.data.splits import cut, deal, number_rows
+from raysgns.data.subsets.fingerprints import pieces_of
 from raysgns.data.text.sample import choose_tokenizer, draw_sample
 from raysgns.data.text.tokenize import Tokenizer
 from raysgns.driver.dispatcher import Dispatcher, Job
@@ -84,6 +85,15 @@ class BatchPreparer:
         self._phrases: Ref[pa.Table] | None = None
         self._tokenizer: Ref[Tokenizer] | None = None
 
+    def compare_ahead(self) -> None:
+        """An incremental run trains one file before it reads the next, so it cannot wait for the workers' hashes."""
+        if not (self._settings.incremental and self.upkeep.files.must_compare):
+            return
+        with self.state.timing("read"):
+            most_rows = (self.upkeep.files.hashes_a_shard or 0) * self._settings.num_workers
+            pieces = self._hosts.reader.ask(Reader.fingerprint, self.sources, most_rows)
+            self.upkeep.files.compare(pieces_of(self.sources, most_rows) if pieces is None else pieces)
+
     def prepare(self, batch: Batch) -> list[int]:
         """Returns the tokens that each shard has to train on."""
         state = self.state
@@ -113,11 +123,13 @@ class BatchPreparer:
         tokens_read = sum(report.tallies["tokens_read"] for report in reports)
         has_tokens = tokens_read > 0
         spans = [entry for report in reports for entry in report.spans]
+        pieces = [piece for report in reports for piece in report.pieces]
         rows = sum(span.rows for span, _ in spans)
         first_row = state.rows_read_in_life if is_new else state.rows_read_in_life - rows
         origins = number_rows((span for span, _ in spans), first_row)
         if is_new:
-            self.upkeep.files.note_hashes([piece for report in reports for piece in report.pieces])
+            if self.upkeep.files.must_compare and not self._settings.incremental:
+                self.upkeep.files.compare(pieces)
             self._admit_keys(plans, tokens_read)
         present = Timeline.joined([report.timeline for report in reports]).present()
         plans = [replace(plan, present=present) for plan in plans]
@@ -128,7 +140,7 @@ class BatchPreparer:
             self._admit_ids(has_tokens)
             for report in (*reports, *bound):
                 state.report.add(**report.tallies)
-            self.upkeep.files.note_spans(spans, origins)
+            self.upkeep.files.note_spans(spans, origins, pieces)
         state.end_counting(rows if is_new else 0, has_tokens, sum(shard_tokens))
         return shard_tokens
 

@@ -33,14 +33,18 @@ class FileRecord(Protocol):
     def draw_replay(self, new_tokens: int, seed: int) -> tuple[list[Split], Origins]:
         """Earlier rows to train beside so many new tokens."""
 
-    def note_hashes(self, pieces: Sequence[Piece]) -> None:
-        """The fingerprints of a new batch, before it is counted. It may raise an error that starts the run again."""
+    @property
+    def must_compare(self) -> bool:
+        """Whether the run's files may share rows, for all that is known yet."""
+
+    def compare(self, pieces: Sequence[Piece]) -> None:
+        """By the fingerprints of the whole input. If files share rows, it raises an error that starts the run again."""
 
     def note_reached(self, mark: Mark) -> None:
         """The run has counted its input up to `mark`."""
 
-    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
-        """The spans of a new batch, with their tokens. It comes after `note_reached`."""
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins, pieces: Sequence[Piece]) -> None:
+        """The spans of a new batch, with their tokens, and their fingerprints. It comes after `note_reached`."""
 
 
 class Upkeep(Protocol):

@@ -11,7 +11,7 @@ from raysgns.data.source import Mark, Source, Span, Split
 from raysgns.data.subsets.fingerprints import Piece
 from raysgns.driver.run_state import RunState
 from raysgns.driver.upkeep import FileRecord, Origins
-from raysgns.lifecycle.new_rows.first_run import WorkersHashes
+from raysgns.lifecycle.new_rows.first_run import WorkersHashes, check_distinct
 from raysgns.lifecycle.replay import draw_replay
 from raysgns.storage.history import history
 from raysgns.storage.history.history import NO_POSITION, CountedRange, History
@@ -55,20 +55,25 @@ class RunFiles(FileRecord):
             log.warning("There is nothing to replay: the model knows no earlier file that can still be read.")
         return splits, {(split.span.source, split.span.range_start): 0 for split in splits}
 
-    def note_hashes(self, pieces: Sequence[Piece]) -> None:
-        self._hashes.add(pieces)
+    @property
+    def must_compare(self) -> bool:
+        """Files that were hashed before the run have been compared, and a Delta table means the rows that it has."""
         run = self._state.run
-        are_compared = run.is_update or any(file.taken for file in run.files or ())
-        if not (are_compared or self._state.settings.incremental):
-            self._hashes.check_distinct([not source.row_count for source in self._sources])
+        files = [file for file in run.files or () if not file.table]
+        has_begun = run.is_update or run.position.counted or run.position.batch > 0
+        return len(files) > 1 and not has_begun and not any(file.taken for file in files)
+
+    def compare(self, pieces: Sequence[Piece]) -> None:
+        check_distinct(self._files, self._sources, pieces)
 
     def note_reached(self, mark: Mark) -> None:
         self._finished = mark.source
         self._state.reach_files(min(mark.source + (mark.unread is not None), len(self._files)))
 
-    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins) -> None:
+    def note_spans(self, spans: Sequence[tuple[Span, int]], origins: Origins, pieces: Sequence[Piece]) -> None:
         if not self._files:
             return
+        self._hashes.add(pieces)
         logged = [number for number, source in enumerate(self._sources) if source.has_events]
         log_tokens = 0
         for span, tokens in sorted(spans):

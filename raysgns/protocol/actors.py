@@ -11,6 +11,7 @@ from raysgns.arrays import Array
 from raysgns.data.events.shuffle import Receipt, Share
 from raysgns.data.inputs import Batch
 from raysgns.data.source import Mark, Source
+from raysgns.data.subsets.fingerprints import Piece
 from raysgns.data.text.sample import Sample
 from raysgns.files.location import Location
 from raysgns.model.moving_in.source import Published
@@ -212,6 +213,9 @@ class Reader(Protocol):
 
     def sample(self, sources: Sequence[Source]) -> Sample | None:
         """Rows to settle the tokenizer by. None if it cannot read them, as where it cannot see the files."""
+
+    def fingerprint(self, sources: Sequence[Source], most_rows: int) -> list[Piece] | None:
+        """None if it cannot see the sources."""
 
     def share(self, payload: Payload) -> Ref[Payload]:
         """Keeps what every worker needs, so that the driver sends it once."""

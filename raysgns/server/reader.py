@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from raysgns.data.inputs import Batch, stream_batches
 from raysgns.data.source import Mark, Source
+from raysgns.data.subsets.fingerprints import Piece, pieces_of
 from raysgns.data.text.sample import Sample, draw_sample
 from raysgns.errors import InputError
 from raysgns.files.location import Location
@@ -39,6 +40,9 @@ class InputReader(Reader):
         with suppress(InputError):
             return draw_sample(sources)
         return None
+
+    def fingerprint(self, sources: Sequence[Source], most_rows: int) -> list[Piece] | None:
+        return pieces_of(sources, most_rows) if all(source.is_visible() for source in sources) else None
 
     def share(self, payload: Payload) -> Ref[Payload]:
         return self._make_ref(payload)

@@ -16,7 +16,7 @@ import pytest
 import raysgns
 from raysgns import InputError
 from raysgns.files.file import File
-from raysgns.lifecycle.new_rows.first_run import WorkersHashes
+from raysgns.lifecycle.run_files import RunFiles
 from raysgns.storage.history import history
 from tests.support import QUICK, Crash, counts, run_cli, train, update, write_parquet
 from tests.web import SIGNATURE, web_server
@@ -178,7 +178,7 @@ def test_a_first_training_compares_files_whose_addresses_it_may_not_store(folder
 def test_a_first_training_that_was_killed_before_it_compared_its_files_is_resumed(folder, monkeypatch):
     folder.replace_all({"0.txt": day(0), "all.txt": day(1) + day(0)})
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(WorkersHashes, "check_distinct", mock.Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(RunFiles, "compare", mock.Mock(side_effect=KeyboardInterrupt))
         train(folder.path, folder.model)
     assert counts(raysgns.resume(folder.model)) == keys(day(0), day(1))
 
@@ -302,7 +302,7 @@ def test_a_new_day_that_comes_with_a_repartition_is_rejected_whole_and_alone(fol
 
 
 def test_a_model_from_memory_has_nothing_to_replay_though_its_first_files_share_rows(folder):
-    train(day(0), folder.model)
+    train(iter(day(0)), folder.model)
     folder.replace_all({"1.txt": day(1), "all.txt": day(2) + day(1)})
     model = update(folder.model, folder.path)
     assert (counts(model), model.config.replay) == (keys(day(0), day(1), day(2)), 0)

@@ -15,6 +15,7 @@ from raysgns.arrays import Array
 from raysgns.data.columns import INTEGER, STRING, is_list, scalar_key_type
 from raysgns.data.events.columns import ITEM
 from raysgns.data.source import CHUNK_BYTES, Chunk, Source, Span, Split
+from raysgns.parallel import map_on_threads
 
 SAMPLE_SIZE = 16
 _BASE = np.uint64(0x9E3779B97F4A7C15)  # odd, so that none of its powers is 0
@@ -157,7 +158,7 @@ def tasks_for(sources: Sequence[Source]) -> Iterator[Task]:
     for number, source in enumerate(sources):
         splits: list[Split] = []
         weight = 0.0
-        for split in source.cut(0, max(source.weight, 1), 1):
+        for split in source.cut(number, max(source.weight, 1), 1):
             if weight >= _BYTES_A_TASK:
                 yield Task(number, splits)
                 splits = []
@@ -171,6 +172,18 @@ def tasks_for(sources: Sequence[Source]) -> Iterator[Task]:
 def read_hashes(task: Task) -> list[tuple[Span, int, Array]]:
     """Each chunk's span, size and hashes."""
     return [(chunk.span, chunk.texts.nbytes, row_hashes(chunk)) for chunk in task.splits[0].source.read(task.splits)]
+
+
+def pieces_of(sources: Sequence[Source], most_rows: int) -> list[Piece]:
+    """Reads the sources for their fingerprints alone."""
+    collector = Collector(most_rows)
+
+    def collect(task: Task) -> None:
+        for chunk in task.splits[0].source.read(task.splits):
+            collector.add(chunk)
+
+    list(map_on_threads(collect, tasks_for(sources), pa.cpu_count()))
+    return collector.pieces
 
 
 def row_hashes(chunk: Chunk) -> Array:

@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 
 from raysgns.arrays import Array, empty
+from raysgns.data.source import Source
 from raysgns.data.subsets.fingerprints import Piece, Summary, blocks_of
 from raysgns.files.file import File
 from raysgns.files.listing import Listing
 from raysgns.lifecycle.new_rows.matching import Matching
 from raysgns.lifecycle.new_rows.pool import NewFile
-from raysgns.options.config import Config
 from raysgns.storage.history.history import History
 from raysgns.storage.history.records import InputFile, KnownFile
 
@@ -25,15 +25,41 @@ class SharedRowsError(Exception):
         self.urls = urls
 
 
-def to_hash_first(files: Sequence[File], listing: Listing, config: Config) -> list[File]:
-    """Files with deleted rows, and with them those that are in no Delta table, since all are compared at once.
+def to_hash_first(files: Sequence[File], listing: Listing) -> list[File]:
+    """Files with deleted rows, and with them those that are in no Delta table, since those are compared at once."""
+    if all(file.deleted is None for file in files):
+        return []
+    return [file for file in files if file.deleted is not None or not listing.table_of(str(file.location))]
 
-    An incremental run trains one file before it reads the next, so it cannot wait for the workers' hashes either.
-    """
-    cannot_wait = (config.incremental and len(files) > 1) or any(file.deleted is not None for file in files)
-    return [
-        file for file in files if file.deleted is not None or (cannot_wait and not listing.table_of(str(file.location)))
+
+def check_distinct(files: Sequence[InputFile], sources: Sequence[Source], pieces: Sequence[Piece]) -> None:
+    """Files whose hashes have not all been kept are left out."""
+    by_number = defaultdict(list)
+    for piece in sorted(pieces, key=lambda piece: piece.span):
+        by_number[piece.span.source].append(piece)
+    compared = [
+        _as_new(files[number], sources[number], own)
+        for number, own in by_number.items()
+        if not files[number].table and all(piece.hashes is not None for piece in own)
     ]
+    Matching(compared, [], [], lambda *_: False).run()
+    if urls := {file.url for file in compared if file.accounted or file.carried}:
+        raise SharedRowsError(urls)
+
+
+def _as_new(file: InputFile, source: Source, pieces: Sequence[Piece]) -> NewFile:
+    rows = sum(piece.span.rows for piece in pieces)
+    first_id = file.taken[0][0]
+    return NewFile(
+        url=file.url,
+        rows=rows,
+        summary_text=Summary.joined([(piece.summary, piece.span.rows) for piece in pieces]).text(),
+        digest=file.digest,
+        table="",
+        load_hashes=partial(np.concatenate, [piece.hashes for piece in pieces]),
+        load_ids=partial(np.arange, first_id, first_id + rows),
+        is_text=not source.row_count,
+    )
 
 
 class WorkersHashes:
@@ -52,30 +78,6 @@ class WorkersHashes:
         for piece in sorted(pieces, key=lambda piece: piece.span):
             if piece.span.source in self._files:
                 self._pieces[piece.span.source].append(piece)
-
-    def check_distinct(self, are_text: Sequence[bool]) -> None:
-        """For files that have been read to their ends. `are_text` has an entry for every source."""
-        numbers = [number for number in self._pieces if not self._files[number].table]
-        numbers = [number for number in numbers if all(piece.hashes is not None for piece in self._pieces[number])]
-        if len(numbers) > 1:
-            files = [self._as_new(number, are_text[number]) for number in numbers]
-            Matching(files, [], [], lambda *_: False).run()
-            if urls := {file.url for file in files if file.accounted or file.carried}:
-                raise SharedRowsError(urls)
-
-    def _as_new(self, number: int, is_text: bool) -> NewFile:
-        file = self._files[number]
-        record, hashes = self._extended(self._history.files[file.name], self._pieces[number])
-        return NewFile(
-            url=file.url,
-            rows=record.rows,
-            summary_text=record.summary,
-            digest=file.digest,
-            table="",
-            load_hashes=lambda: hashes,
-            load_ids=partial(np.arange, record.first_id, record.stop_id),
-            is_text=is_text,
-        )
 
     def enter(self, finished: int) -> None:
         """Of a file that is only begun, the record describes the beginning. It has no stamp, and is read again."""

@@ -172,11 +172,12 @@ class Matching:
         for file in self._open_files():
             hits = self._index.hits(self._sampled[file])
             if ranks[file]:
-                hits += [
-                    hit
-                    for hit in peers.hits(peers.values_in(file.own_hashes))
-                    if ranks[hit.earlier] < ranks[file] and not _are_even_parts(file, hit.earlier)
-                ]
+                smaller = (
+                    hit for hit in peers.hits(peers.values_in(file.own_hashes)) if ranks[hit.earlier] < ranks[file]
+                )
+                # One with the same rows in the same order has been found to be no copy.
+                others = (hit for hit in smaller if hit.earlier.summary_text != file.summary_text)
+                hits += [hit for hit in others if not _are_even_parts(file, hit.earlier)]
             hits = [hit for hit in hits if hit.is_full and hit.earlier is not file.begins_as]
             hits = [hit for hit in hits if hit.earlier.rows <= file.rows and file.may_hold(hit.earlier)]
             if hits:

@@ -85,6 +85,8 @@ def _overlap(first: FileRows, second: FileRows) -> Overlap | None:
         return None
     starts = np.flatnonzero(first.hashes[: first.rows - MANY_ROWS + 1] == second.hashes[0])
     starts = starts[sums_at(first.hashes, starts, MANY_ROWS) == _beginning_of(second.hashes)]
+    if len(starts) > 1 and starts[0] == 0:  # they begin alike, which says more than that the beginning comes again
+        return None
     fits = []
     for start in starts[:_PLACES_TRIED].tolist():
         stretch = first.hashes[start : start + second.rows]

@@ -33,7 +33,7 @@ def open_new_rows(listing: Listing, history: History, hasher: Hasher, run: Run) 
     # An empty file may be filled tomorrow, and no reader could open it yet.
     files = {str(file.location): file for group in listing.groups for file in group if file.size or not run.is_update}
     recognition = Recognition(listing, history, hasher)
-    recognition.run(list(files.values()) if run.is_update else to_hash_first(list(files.values()), listing, config))
+    recognition.run(list(files.values()) if run.is_update else to_hash_first(list(files.values()), listing))
     if recognition.edited and config.strict:
         raise InputError(
             f"{recognition.edited[0]} has changed: rows that were trained are no longer in it, nor in any other file. "
